@@ -1,0 +1,121 @@
+//! Measures `tollgate serve`, and a gateway with a worker, on a policy folder and on one trivial policy.
+#![allow(clippy::unwrap_used)]
+
+mod load;
+mod workload;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Parser;
+use serde_json::json;
+use tollgate_rig::fixtures::validating;
+use tollgate_rig::{Site, Tollgate};
+
+use crate::load::Sample;
+use crate::workload::Workload;
+
+/// Sends pod reviews to /validate over HTTP/1.1 and TLS on loopback, and checks every verdict. Linux only.
+#[derive(Parser)]
+#[command(name = "scripts/bench", bin_name = "scripts/bench")]
+struct Flags {
+    /// The policies to measure, with their bindings and params
+    #[arg(long, value_name = "PATH", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/policies"))]
+    policies: PathBuf,
+    /// The length of one measurement
+    #[arg(long, default_value_t = 3.0)]
+    seconds: f64,
+    /// Measurements of each set-up; they are interleaved, and medians are reported
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// Connections, each with one request in flight
+    #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..))]
+    connections: u16,
+    /// Passed by cargo
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+struct Subject {
+    layout: &'static str,
+    workload: Workload,
+    /// The first takes the requests.
+    processes: Vec<Tollgate>,
+    samples: Vec<Sample>,
+}
+
+impl Subject {
+    fn median(&self, figure: impl Fn(&Sample) -> f64) -> f64 {
+        let mut figures: Vec<_> = self.samples.iter().map(figure).collect();
+        figures.sort_by(f64::total_cmp);
+        figures[figures.len() / 2]
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let flags = Flags::parse();
+    let site = Site::new(env!("CARGO_BIN_EXE_tollgate"));
+    site.write_documents("trivial.yaml", &[validating("trivial", "object.metadata.name != ''", json!({}))]);
+
+    let mut subjects = Vec::new();
+    for path in [site.policies(), flags.policies] {
+        let workload = Workload::new(&path).unwrap_or_else(|error| {
+            eprintln!("{error}");
+            std::process::exit(2)
+        });
+        let policies = format!("--policies={}", path.display());
+        let (mut split, mut targets) = (Vec::new(), Vec::new());
+        for pool in &workload.pools {
+            let worker = site.start("worker", &[&policies, "--pool", pool]).await;
+            targets.push(format!("--workers={pool}={}", worker.address));
+            split.push(worker);
+        }
+        split.insert(0, site.start("gateway", &targets.iter().map(String::as_str).collect::<Vec<_>>()).await);
+        for (layout, processes) in
+            [("serve", vec![site.start("serve", &[&policies]).await]), ("gateway + worker", split)]
+        {
+            subjects.push(Subject { layout, workload: workload.clone(), processes, samples: Vec::new() });
+        }
+    }
+
+    let length = Duration::from_secs_f64(flags.seconds);
+    for round in 0..=flags.rounds {
+        for subject in &mut subjects {
+            // Round 0 warms up.
+            let length = if round == 0 { length / 4 } else { length };
+            let sample = load::run(&subject.processes, &subject.workload, flags.connections, length).await;
+            subject.samples.extend(Some(sample).filter(|_| round > 0));
+        }
+    }
+    report(&subjects);
+    std::process::exit(subjects.iter().flat_map(|subject| &subject.samples).any(|sample| sample.wrong > 0).into());
+}
+
+fn report(subjects: &[Subject]) {
+    println!(
+        "| Layout | Policies | Denied | Reviews/s | p50 (ms) | p99 (ms) | CPU (us/review) | Peak memory (MiB) | Wrong |"
+    );
+    println!("| --- | --- | --- | --- | --- | --- | --- | --- | --- |");
+    for subject in subjects {
+        let memory: Vec<_> = subject.processes.iter().map(|process| (process.memory().1 >> 20).to_string()).collect();
+        println!(
+            "| {} | {} | {:.0}% | {:.0} | {:.2} | {:.2} | {:.0} | {} | {} |",
+            subject.layout,
+            subject.workload.policies,
+            100.0 * subject.workload.share_denied(),
+            subject.median(|sample| sample.rate),
+            subject.median(|sample| sample.p50.as_secs_f64() * 1e3),
+            subject.median(|sample| sample.p99.as_secs_f64() * 1e3),
+            subject.median(|sample| sample.cpu_per_review.as_secs_f64() * 1e6),
+            memory.join(" + "),
+            subject.samples.iter().map(|sample| sample.wrong).sum::<usize>(),
+        );
+    }
+    println!();
+    let (trivial, given) = subjects.split_at(subjects.len() / 2);
+    for (trivial, given) in trivial.iter().zip(given) {
+        let ratio = given.median(|sample| sample.rate) / trivial.median(|sample| sample.rate);
+        println!("{}: {:.0}% of the rate with one trivial policy", given.layout, 100.0 * ratio);
+    }
+}

@@ -1,0 +1,90 @@
+//! Evaluation errors. `a || b` raises and drops them routinely, so they cost a pointer and are worded only when shown.
+
+use std::fmt;
+
+use crate::Value;
+
+pub(crate) type Eval<'a, T = Value<'a>> = Result<T, Error<'a>>;
+
+/// Its text may quote the object under review, so it is for the requester and never for a log.
+#[derive(Clone, Copy, Debug)]
+pub struct Error<'a>(pub(crate) &'a Cause<'a>);
+
+#[derive(Debug)]
+pub(crate) enum Cause<'a> {
+    Text(&'a str),
+    NoSuchKey(Value<'a>),
+    Variable(&'a str, Error<'a>),
+    Halt(Halt),
+}
+
+/// Why evaluation was stopped. Unlike other errors, `||`, `&&`, `all` and `exists` never absorb these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Halt {
+    /// One expression passed its cost limit.
+    Cost,
+    /// A group of expressions passed their shared cost budget.
+    Budget,
+    Memory,
+    Deadline,
+    Cancelled,
+}
+
+pub(crate) const NO_OVERLOAD: Error<'static> = Error(&Cause::Text("no such overload"));
+
+/// An error with a fixed text.
+macro_rules! fixed {
+    ($text:literal) => {
+        $crate::Error(&$crate::error::Cause::Text($text))
+    };
+}
+pub(crate) use fixed;
+
+impl Error<'_> {
+    pub fn halt(&self) -> Option<Halt> {
+        if let Cause::Halt(halt) = self.0 { Some(*halt) } else { None }
+    }
+}
+
+impl From<Halt> for Error<'_> {
+    fn from(halt: Halt) -> Self {
+        Self(match halt {
+            Halt::Cost => &Cause::Halt(Halt::Cost),
+            Halt::Budget => &Cause::Halt(Halt::Budget),
+            Halt::Memory => &Cause::Halt(Halt::Memory),
+            Halt::Deadline => &Cause::Halt(Halt::Deadline),
+            Halt::Cancelled => &Cause::Halt(Halt::Cancelled),
+        })
+    }
+}
+
+impl fmt::Display for Halt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cost => "operation cancelled: actual cost limit exceeded",
+            Self::Budget => {
+                "validation failed due to running out of cost budget, no further validation rules will be run"
+            }
+            Self::Memory => "operation cancelled: memory limit exceeded",
+            Self::Deadline => "operation cancelled: deadline exceeded",
+            Self::Cancelled => "operation cancelled",
+        })
+    }
+}
+
+impl fmt::Display for Error<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Cause::Text(text) => f.write_str(text),
+            Cause::NoSuchKey(Value::String(key)) => write!(f, "no such key: {key:.256}"),
+            Cause::NoSuchKey(Value::Bool(key)) => write!(f, "no such key: {key}"),
+            Cause::NoSuchKey(Value::Double(key)) => write!(f, "no such key: {key}"),
+            Cause::NoSuchKey(key) => match key.as_whole() {
+                Some(key) => write!(f, "no such key: {key}"),
+                None => write!(f, "unsupported key type: {}", key.type_name()),
+            },
+            Cause::Variable(name, error) => write!(f, "composited variable {name:?} fails to evaluate: {error}"),
+            Cause::Halt(halt) => halt.fmt(f),
+        }
+    }
+}

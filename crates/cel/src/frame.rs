@@ -1,0 +1,213 @@
+//! The state of one evaluation: slots, remembered variables, and the meter that stops runaways.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
+
+use crate::compile::Variable;
+use crate::error::{Cause, Eval, NO_OVERLOAD};
+use crate::{Arena, Environment, Error, Halt, Program, Value};
+
+/// kube-apiserver's limit for one expression or variable.
+const EXPRESSION_COST_LIMIT: u64 = 1_000_000;
+/// What the expressions of one frame may allocate.
+const MEMORY_LIMIT: usize = 128 << 20;
+/// Units of cost or work between two looks at the clock; some tens of microseconds.
+const CHECK_INTERVAL: u64 = 4096;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limits<'a> {
+    pub deadline: Option<Instant>,
+    pub cancelled: Option<&'a AtomicBool>,
+}
+
+/// Runs the programs of one [`Environment`].
+///
+/// *Cost* never exceeds what kube-apiserver would count, so nothing that it accepts is refused here. *Work* is time
+/// that it does not count; it only brings the next look at the clock forward.
+pub struct Frame<'a> {
+    pub(crate) arena: &'a Arena,
+    /// The inputs, then the loop variables.
+    pub(crate) slots: &'a mut [Value<'a>],
+    variables: &'a [Variable],
+    remembered: &'a mut [Option<Eval<'a>>],
+    limits: Limits<'a>,
+    memory_ceiling: usize,
+    /// The three marks below are values of `spent`.
+    spent: u64,
+    next_check: u64,
+    expression_end: u64,
+    budget_end: u64,
+}
+
+impl<'a> Frame<'a> {
+    /// `inputs` are in the order in which the environment names them. Any that are left out are null.
+    pub fn new(environment: &'a Environment, arena: &'a Arena, inputs: &[Value<'a>], limits: Limits<'a>) -> Self {
+        let slots = arena.alloc_slice_fill_with(environment.slots(), |i| inputs.get(i).copied().unwrap_or(Value::Null));
+        Self {
+            arena,
+            slots,
+            variables: environment.variables(),
+            remembered: arena.alloc_slice_fill_copy(environment.variables().len(), None),
+            limits,
+            memory_ceiling: arena.allocated_bytes() + MEMORY_LIMIT,
+            spent: 0,
+            next_check: CHECK_INTERVAL,
+            expression_end: EXPRESSION_COST_LIMIT,
+            budget_end: u64::MAX,
+        }
+    }
+
+    /// Replaces an input. Variables that were remembered are forgotten.
+    pub fn set_input(&mut self, position: usize, value: Value<'a>) {
+        self.slots[position] = value;
+        self.remembered.fill(None);
+    }
+
+    /// Gives the programs that run from now on a shared cost budget.
+    pub fn set_budget(&mut self, cost: u64) {
+        self.budget_end = self.spent.saturating_add(cost);
+    }
+
+    pub fn eval(&mut self, program: &'a Program) -> Result<Value<'a>, Error<'a>> {
+        self.expression_end = self.spent + EXPRESSION_COST_LIMIT;
+        self.work(program.size)?;
+        program.root.eval(self)
+    }
+
+    /// Runs a program that must give a bool.
+    pub fn test(&mut self, program: &'a Program) -> Result<bool, Error<'a>> {
+        match self.eval(program)? {
+            Value::Bool(result) => Ok(result),
+            other => Err(self.error(format_args!("must evaluate to bool but got {}", other.type_name()))),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn variable(&mut self, index: usize) -> Eval<'a> {
+        match self.remembered[index] {
+            Some(result) => result,
+            None => self.first_use(index),
+        }
+    }
+
+    fn first_use(&mut self, index: usize) -> Eval<'a> {
+        let Variable { name, program } = &self.variables[index];
+        let left = self.expression_end.saturating_sub(self.spent);
+        let result = self.eval(program).map_err(|error| match error.halt() {
+            Some(_) => error,
+            None => Error(self.arena.alloc(Cause::Variable(name, error))),
+        });
+        self.expression_end = self.spent + left;
+        self.remembered[index] = Some(result);
+        result
+    }
+
+    /// Adds cost without checking it. The enclosing loop will.
+    #[inline]
+    pub(crate) fn count(&mut self, cost: u64) {
+        self.spent += cost;
+    }
+
+    #[inline]
+    pub(crate) fn charge(&mut self, cost: usize, work: usize) -> Eval<'a, ()> {
+        self.spent = self.spent.saturating_add(cost as u64);
+        self.work(work)
+    }
+
+    #[inline]
+    pub(crate) fn work(&mut self, work: usize) -> Eval<'a, ()> {
+        self.next_check = self.next_check.saturating_sub(work as u64);
+        if self.spent >= self.next_check { self.check() } else { Ok(()) }
+    }
+
+    /// Pays for reading text. kube-apiserver counts a tenth for each character, which is one to four bytes.
+    #[inline]
+    pub(crate) fn scan(&mut self, bytes: usize) -> Eval<'a, ()> {
+        self.charge(bytes / 40, bytes / 8)
+    }
+
+    /// To be called before an allocation whose size the expression controls.
+    #[inline]
+    pub(crate) fn reserve(&mut self, bytes: usize) -> Eval<'a, ()> {
+        if bytes > 4096 && self.arena.allocated_bytes().saturating_add(bytes) > self.memory_ceiling {
+            return Err(Halt::Memory.into());
+        }
+        self.work(bytes / 16)
+    }
+
+    #[cold]
+    fn check(&mut self) -> Eval<'a, ()> {
+        let halt = if self.spent > self.expression_end {
+            Halt::Cost
+        } else if self.spent > self.budget_end {
+            Halt::Budget
+        } else if self.arena.allocated_bytes() > self.memory_ceiling {
+            Halt::Memory
+        } else if self.limits.cancelled.is_some_and(|cancelled| cancelled.load(Ordering::Relaxed)) {
+            Halt::Cancelled
+        } else if self.limits.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            Halt::Deadline
+        } else {
+            self.next_check = self.spent + CHECK_INTERVAL;
+            return Ok(());
+        };
+        Err(halt.into())
+    }
+
+    #[cold]
+    pub(crate) fn error(&self, text: fmt::Arguments<'_>) -> Error<'a> {
+        Error(self.arena.alloc(Cause::Text(self.print(text))))
+    }
+
+    pub(crate) fn no_such_key(&self, key: Value<'a>) -> Error<'a> {
+        Error(self.arena.alloc(Cause::NoSuchKey(key)))
+    }
+
+    pub(crate) fn print(&self, text: fmt::Arguments<'_>) -> &'a str {
+        let mut printed = ArenaString::new_in(self.arena);
+        // Writing to memory cannot fail.
+        let _ = fmt::Write::write_fmt(&mut printed, text);
+        printed.into_bump_str()
+    }
+
+    pub(crate) fn some(&self, value: Value<'a>) -> Value<'a> {
+        Value::Optional(Some(self.arena.alloc(value)))
+    }
+
+    /// An empty buffer with room for `capacity` items.
+    pub(crate) fn buffer<T>(&mut self, capacity: usize) -> Eval<'a, ArenaVec<'a, T>> {
+        self.reserve(capacity.saturating_mul(size_of::<T>()))?;
+        Ok(ArenaVec::with_capacity_in(capacity, self.arena))
+    }
+
+    pub(crate) fn text(&mut self, capacity: usize) -> Eval<'a, ArenaString<'a>> {
+        self.reserve(capacity)?;
+        Ok(ArenaString::with_capacity_in(capacity, self.arena))
+    }
+
+    /// Collects items of which the number is not known ahead.
+    pub(crate) fn list(&mut self, items: impl IntoIterator<Item = Value<'a>>) -> Eval<'a> {
+        let mut list = self.buffer(4)?;
+        for item in items {
+            self.push(&mut list, item)?;
+        }
+        Ok(Value::List(list.into_bump_slice()))
+    }
+
+    #[inline]
+    pub(crate) fn push<T>(&mut self, buffer: &mut ArenaVec<'a, T>, item: T) -> Eval<'a, ()> {
+        if buffer.len() == buffer.capacity() {
+            self.reserve(2 * size_of_val(buffer.as_slice()))?;
+        }
+        buffer.push(item);
+        self.work(1)
+    }
+}
+
+#[inline]
+pub(crate) fn as_bool(value: Value<'_>) -> Eval<'_, bool> {
+    if let Value::Bool(result) = value { Ok(result) } else { Err(NO_OVERLOAD) }
+}

@@ -1,0 +1,50 @@
+//! Optional values. `or`, `orValue`, `optMap` and `optFlatMap` are lazy, so they are compiled as macros.
+
+use super::{Function, Native, global, method, overloads};
+use crate::error::{NO_OVERLOAD, fixed};
+use crate::value::Value::{self, *};
+
+const UNWRAP: Native = overloads! { frame =>
+    [List(items)] => {
+        let mut present = frame.buffer(items.len())?;
+        for item in items {
+            let Optional(value) = item else { return Err(NO_OVERLOAD) };
+            present.extend(value.copied());
+        }
+        Ok(List(present.into_bump_slice()))
+    },
+};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    global("optional.none", 0..=0, overloads! { _ => [] => Ok(Optional(None)) }),
+    global("optional.of", 1..=1, overloads! { frame => [value] => Ok(frame.some(value)) }),
+    global(
+        "optional.ofNonZeroValue",
+        1..=1,
+        overloads! { frame =>
+            [value] => Ok(if is_zero(value) { Optional(None) } else { frame.some(value) }),
+        },
+    ),
+    global("optional.unwrap", 1..=1, UNWRAP),
+    method("unwrapOpt", 1..=1, UNWRAP),
+    method("hasValue", 1..=1, overloads! { _ => [Optional(value)] => Ok(Bool(value.is_some())) }),
+    method(
+        "value",
+        1..=1,
+        overloads! { _ =>
+            [Optional(value)] => value.copied().ok_or(fixed!("optional.none() dereference")),
+        },
+    ),
+    method("first", 1..=1, overloads! { _ => [List(items)] => Ok(Optional(items.first())) }),
+    method("last", 1..=1, overloads! { _ => [List(items)] => Ok(Optional(items.last())) }),
+];
+
+fn is_zero(value: Value<'_>) -> bool {
+    match value {
+        Null | Bool(false) | Int(0) | Uint(0) | Double(0.0) | Duration(0) | String("") | Bytes([]) | List([]) => true,
+        Map(map) => map.entries().is_empty(),
+        Struct(value) => value.fields.entries().is_empty(),
+        Timestamp(at) => (at.seconds, at.nanos) == (*super::time::RANGE.start(), 0),
+        _ => false,
+    }
+}

@@ -1,0 +1,206 @@
+//! What CEL's operators do with values.
+
+use std::cmp::Ordering;
+
+use crate::error::{Eval, NO_OVERLOAD, fixed};
+use crate::library::time;
+use crate::value::Value::{self, *};
+use crate::{Error, Frame};
+
+pub(crate) const OVERFLOW: Error<'static> = fixed!("integer overflow");
+pub(crate) const UNSIGNED_OVERFLOW: Error<'static> = fixed!("unsigned integer overflow");
+
+/// `container[key]` and `container.key`. On an optional, the result is optional too.
+pub(crate) fn index<'a>(frame: &mut Frame<'a>, container: Value<'a>, key: Value<'a>) -> Eval<'a> {
+    match (container, lookup(frame, container, key)?) {
+        (Optional(_), found) => Ok(Optional(found)),
+        (_, Some(found)) => Ok(*found),
+        (List(_), None) => Err(frame.error(format_args!("index out of bounds: {}", key.as_whole().unwrap_or(0)))),
+        (_, None) => Err(frame.no_such_key(key)),
+    }
+}
+
+/// The element, if there is one. What is neither list nor map has none.
+pub(crate) fn lookup<'a>(frame: &Frame<'a>, container: Value<'a>, key: Value<'a>) -> Eval<'a, Option<&'a Value<'a>>> {
+    match container {
+        Map(map) if crate::Map::is_key(&key) || matches!(key, Double(_)) => Ok(map.get(&key)),
+        Map(_) => Err(frame.no_such_key(key)),
+        Struct(value) => Ok(value.fields.get(&key)),
+        List(items) => match key.as_whole() {
+            Some(i) => Ok(usize::try_from(i).ok().and_then(|i| items.get(i))),
+            None => Err(frame.error(format_args!("unsupported index type '{}' in list", key.type_name()))),
+        },
+        Optional(Some(inner)) => lookup(frame, *inner, key),
+        _ => Ok(None),
+    }
+}
+
+#[inline]
+pub(crate) fn equal<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a, bool> {
+    match (a, b) {
+        (String(a), String(b)) if a.len() < 1024 => Ok(a == b),
+        (Bool(a), Bool(b)) => Ok(a == b),
+        (Int(a), Int(b)) => Ok(a == b),
+        _ => equal_in_depth(frame, a, b),
+    }
+}
+
+fn equal_in_depth<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a, bool> {
+    Ok(match (a, b) {
+        (Null, Null) | (Optional(None), Optional(None)) => true,
+        (Optional(Some(a)), Optional(Some(b))) => equal(frame, a, b)?,
+        (Type(a), Type(b)) => a == b,
+        (Quantity(a), Quantity(b)) => a == b,
+        // Kubernetes' opaque types refuse other types, where CEL's own are merely unequal.
+        (Quantity(_), other) if !matches!(other, Null) => return Err(NO_OVERLOAD),
+        (Struct(a), Struct(b)) => a.name == b.name && equal(frame, &Map(a.fields), &Map(b.fields))?,
+        (List(a), List(b)) if a.len() == b.len() => {
+            frame.work(a.len())?;
+            for (a, b) in a.iter().zip(*b) {
+                if !equal(frame, a, b)? {
+                    return Ok(false);
+                }
+            }
+            true
+        }
+        (Map(a), Map(b)) if a.entries().len() == b.entries().len() => {
+            frame.work(2 * a.entries().len())?;
+            for (key, a) in a.entries() {
+                match b.get(key) {
+                    Some(b) if equal(frame, a, b)? => {}
+                    _ => return Ok(false),
+                }
+            }
+            true
+        }
+        _ => frame.work(bulk(a) / 64).map(|()| order(a, b) == Some(Ordering::Equal))?,
+    })
+}
+
+fn bulk(value: &Value<'_>) -> usize {
+    match value {
+        String(text) => text.len(),
+        Bytes(bytes) => bytes.len(),
+        _ => 0,
+    }
+}
+
+pub(crate) fn order(a: &Value<'_>, b: &Value<'_>) -> Option<Ordering> {
+    match (*a, *b) {
+        (Int(a), Int(b)) | (Duration(a), Duration(b)) => Some(a.cmp(&b)),
+        (Int(_) | Uint(_), Int(_) | Uint(_)) => Some(a.as_whole().cmp(&b.as_whole())),
+        (Double(a), Double(b)) => a.partial_cmp(&b),
+        (Double(a), Int(_) | Uint(_)) => b.as_whole().and_then(|b| a.partial_cmp(&(b as f64))),
+        (Int(_) | Uint(_), Double(b)) => a.as_whole().and_then(|a| (a as f64).partial_cmp(&b)),
+        (String(a), String(b)) => Some(a.cmp(b)),
+        (Bytes(a), Bytes(b)) => Some(a.cmp(b)),
+        (Bool(a), Bool(b)) => Some(a.cmp(&b)),
+        (Timestamp(a), Timestamp(b)) => Some((a.seconds, a.nanos).cmp(&(b.seconds, b.nanos))),
+        _ => None,
+    }
+}
+
+pub(crate) fn compare<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a, Ordering> {
+    let is_nan = |value: &Value<'_>| matches!(value, Double(n) if n.is_nan());
+    frame.work(bulk(a) / 64)?;
+    order(a, b).ok_or_else(|| if is_nan(a) || is_nan(b) { fixed!("NaN values cannot be ordered") } else { NO_OVERLOAD })
+}
+
+pub(crate) fn position<'a>(
+    frame: &mut Frame<'a>,
+    item: &Value<'a>,
+    items: impl ExactSizeIterator<Item = &'a Value<'a>>,
+) -> Eval<'a, Option<usize>> {
+    frame.work(items.len())?;
+    for (i, candidate) in items.enumerate() {
+        if equal(frame, item, candidate)? {
+            return Ok(Some(i));
+        }
+    }
+    Ok(None)
+}
+
+pub(crate) fn contains<'a>(frame: &mut Frame<'a>, item: &Value<'a>, container: &Value<'a>) -> Eval<'a, bool> {
+    match container {
+        List(items) => Ok(position(frame, item, items.iter())?.is_some()),
+        Map(map) => Ok(map.get(item).is_some()),
+        _ => Err(NO_OVERLOAD),
+    }
+}
+
+pub(crate) fn add<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a> {
+    match (*a, *b) {
+        (Int(a), Int(b)) => a.checked_add(b).map(Int).ok_or(OVERFLOW),
+        (Uint(a), Uint(b)) => a.checked_add(b).map(Uint).ok_or(UNSIGNED_OVERFLOW),
+        (Double(a), Double(b)) => Ok(Double(a + b)),
+        (String(a), String(b)) => {
+            let mut joined = frame.text(a.len() + b.len())?;
+            joined.push_str(a);
+            joined.push_str(b);
+            Ok(String(joined.into_bump_str()))
+        }
+        (Bytes(a), Bytes(b)) => concatenate(frame, a, b).map(Bytes),
+        (List(a), List(b)) => concatenate(frame, a, b).map(List),
+        (Duration(a), Duration(b)) => a.checked_add(b).map(Duration).ok_or(OVERFLOW),
+        (Timestamp(at), Duration(by)) | (Duration(by), Timestamp(at)) => time::shift(at, by.into()),
+        _ => Err(NO_OVERLOAD),
+    }
+}
+
+fn concatenate<'a, T: Copy>(frame: &mut Frame<'a>, a: &'a [T], b: &'a [T]) -> Eval<'a, &'a [T]> {
+    if a.is_empty() || b.is_empty() {
+        return Ok(if a.is_empty() { b } else { a });
+    }
+    let mut joined = frame.buffer(a.len() + b.len())?;
+    joined.extend_from_slice_copy(a);
+    joined.extend_from_slice_copy(b);
+    Ok(joined.into_bump_slice())
+}
+
+pub(crate) fn subtract<'a>(_: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a> {
+    match (*a, *b) {
+        (Int(a), Int(b)) => a.checked_sub(b).map(Int).ok_or(OVERFLOW),
+        (Uint(a), Uint(b)) => a.checked_sub(b).map(Uint).ok_or(UNSIGNED_OVERFLOW),
+        (Double(a), Double(b)) => Ok(Double(a - b)),
+        (Duration(a), Duration(b)) => a.checked_sub(b).map(Duration).ok_or(OVERFLOW),
+        (Timestamp(at), Duration(by)) => time::shift(at, -i128::from(by)),
+        (Timestamp(a), Timestamp(b)) => (time::nanos(a) - time::nanos(b)).try_into().map(Duration).or(Err(OVERFLOW)),
+        _ => Err(NO_OVERLOAD),
+    }
+}
+
+pub(crate) fn multiply<'a>(_: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a> {
+    match (*a, *b) {
+        (Int(a), Int(b)) => a.checked_mul(b).map(Int).ok_or(OVERFLOW),
+        (Uint(a), Uint(b)) => a.checked_mul(b).map(Uint).ok_or(UNSIGNED_OVERFLOW),
+        (Double(a), Double(b)) => Ok(Double(a * b)),
+        _ => Err(NO_OVERLOAD),
+    }
+}
+
+pub(crate) fn divide<'a>(_: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a> {
+    match (*a, *b) {
+        (Int(_), Int(0)) | (Uint(_), Uint(0)) => Err(fixed!("division by zero")),
+        (Int(a), Int(b)) => a.checked_div(b).map(Int).ok_or(OVERFLOW),
+        (Uint(a), Uint(b)) => Ok(Uint(a / b)),
+        (Double(a), Double(b)) => Ok(Double(a / b)),
+        _ => Err(NO_OVERLOAD),
+    }
+}
+
+pub(crate) fn remainder<'a>(_: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a> {
+    match (*a, *b) {
+        (Int(_), Int(0)) | (Uint(_), Uint(0)) => Err(fixed!("modulus by zero")),
+        (Int(a), Int(b)) => a.checked_rem(b).map(Int).ok_or(OVERFLOW),
+        (Uint(a), Uint(b)) => Ok(Uint(a % b)),
+        _ => Err(NO_OVERLOAD),
+    }
+}
+
+pub(crate) fn negate(value: Value<'_>) -> Eval<'_> {
+    match value {
+        Int(n) => n.checked_neg().map(Int).ok_or(OVERFLOW),
+        Double(n) => Ok(Double(-n)),
+        _ => Err(NO_OVERLOAD),
+    }
+}

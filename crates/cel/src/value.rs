@@ -1,0 +1,170 @@
+//! Values. They are `Copy`, and borrow everything larger than a number.
+
+use std::cmp::Ordering;
+
+use tollgate_policy::quantity::Quantity;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Value<'a> {
+    Null,
+    Bool(bool),
+    Int(i64),
+    Uint(u64),
+    Double(f64),
+    String(&'a str),
+    Bytes(&'a [u8]),
+    List(&'a [Value<'a>]),
+    Map(Map<'a>),
+    Struct(&'a Struct<'a>),
+    Optional(Option<&'a Value<'a>>),
+    Type(&'a str),
+    /// Nanoseconds.
+    Duration(i64),
+    Timestamp(Timestamp),
+    Quantity(&'a Quantity),
+}
+
+/// `JSONPatch{...}` or `Object{...}`.
+#[derive(Clone, Copy, Debug)]
+pub struct Struct<'a> {
+    pub name: &'a str,
+    pub fields: Map<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timestamp {
+    pub seconds: i64,
+    pub nanos: u32,
+    /// Seconds east of UTC, as written. It only affects how the instant is printed.
+    pub offset: i32,
+}
+
+impl<'a> Value<'a> {
+    pub fn type_name(&self) -> &'a str {
+        match self {
+            Self::Null => "null_type",
+            Self::Bool(_) => "bool",
+            Self::Int(_) => "int",
+            Self::Uint(_) => "uint",
+            Self::Double(_) => "double",
+            Self::String(_) => "string",
+            Self::Bytes(_) => "bytes",
+            Self::List(_) => "list",
+            Self::Map(_) => "map",
+            Self::Struct(value) => value.name,
+            Self::Optional(_) => "optional_type",
+            Self::Type(_) => "type",
+            Self::Duration(_) => "google.protobuf.Duration",
+            Self::Timestamp(_) => "google.protobuf.Timestamp",
+            Self::Quantity(_) => "kubernetes.Quantity",
+        }
+    }
+
+    /// A field of a map or struct, or null if there is none.
+    pub fn get(&self, name: &str) -> Value<'a> {
+        let found = match self {
+            Self::Map(map) => map.field(name),
+            Self::Struct(value) => value.fields.field(name),
+            _ => None,
+        };
+        found.copied().unwrap_or(Self::Null)
+    }
+
+    pub fn as_str(&self) -> Option<&'a str> {
+        if let Self::String(text) = self { Some(text) } else { None }
+    }
+
+    /// The value as a list index or an integer key, which a whole double may be.
+    pub(crate) fn as_whole(&self) -> Option<i128> {
+        match *self {
+            Self::Int(n) => Some(n.into()),
+            Self::Uint(n) => Some(n.into()),
+            Self::Double(n) if n.fract() == 0.0 => Some(n as i128),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) type Entry<'a> = (Value<'a>, Value<'a>);
+
+/// Entries as written if there are few, else sorted by key: a scan is faster on the small maps that objects are made
+/// of, and a search keeps a loop over a large ConfigMap from going quadratic.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Map<'a>(&'a [Entry<'a>]);
+
+const SCAN_LIMIT: usize = 32;
+
+/// Keys in their sort order. Numbers of different types are one key if they are equal.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Key<'a> {
+    Other,
+    Bool(bool),
+    Number(i128),
+    String(&'a str),
+}
+
+impl<'a> Key<'a> {
+    fn of(value: &Value<'a>) -> Self {
+        match *value {
+            Value::String(text) => Self::String(text),
+            Value::Bool(flag) => Self::Bool(flag),
+            _ => value.as_whole().map_or(Self::Other, Self::Number),
+        }
+    }
+}
+
+impl<'a> Map<'a> {
+    /// Of two entries with one key, lookups find the later.
+    pub fn new(entries: &'a mut [Entry<'a>]) -> Self {
+        if entries.len() > SCAN_LIMIT {
+            entries.sort_by(by_key);
+        }
+        Self(entries)
+    }
+
+    /// Like `new`, but keeps only the last entry for each key.
+    pub(crate) fn distinct(entries: &'a mut [Entry<'a>]) -> Self {
+        entries.sort_by(by_key);
+        let mut kept = 0;
+        for i in 0..entries.len() {
+            if entries.get(i + 1).is_none_or(|next| by_key(&entries[i], next).is_ne()) {
+                entries[kept] = entries[i];
+                kept += 1;
+            }
+        }
+        Self(&entries[..kept])
+    }
+
+    pub(crate) fn is_key(value: &Value<'_>) -> bool {
+        Key::of(value) != Key::Other
+    }
+
+    pub fn entries(&self) -> &'a [(Value<'a>, Value<'a>)] {
+        self.0
+    }
+
+    #[inline]
+    pub fn field(&self, name: &str) -> Option<&'a Value<'a>> {
+        if self.0.len() > SCAN_LIMIT {
+            return self.search(&Key::String(name));
+        }
+        self.0.iter().rev().find(|(key, _)| matches!(key, Value::String(key) if *key == name)).map(|(_, value)| value)
+    }
+
+    pub(crate) fn get(&self, key: &Value<'_>) -> Option<&'a Value<'a>> {
+        match Key::of(key) {
+            Key::String(name) => self.field(name),
+            key if self.0.len() > SCAN_LIMIT => self.search(&key),
+            key => self.0.iter().rev().find(|entry| Key::of(&entry.0) == key).map(|(_, value)| value),
+        }
+    }
+
+    fn search(&self, key: &Key<'_>) -> Option<&'a Value<'a>> {
+        let (found, value) = self.0[..self.0.partition_point(|entry| Key::of(&entry.0) <= *key)].last()?;
+        (Key::of(found) == *key).then_some(value)
+    }
+}
+
+fn by_key(a: &Entry<'_>, b: &Entry<'_>) -> Ordering {
+    Key::of(&a.0).cmp(&Key::of(&b.0))
+}

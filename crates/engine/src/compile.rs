@@ -1,0 +1,146 @@
+//! Compiles one policy's expressions.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tollgate_cel::{CompileError, Environment, Expect, Program};
+use tollgate_policy::{Kind, NamedExpression, Policy, Spec};
+use twox_hash::XxHash3_64;
+
+/// The top-level names, in slot order. `params` is declared only for a policy that has a `paramKind`.
+const INPUTS: [&str; 5] = ["object", "oldObject", "request", "namespaceObject", "params"];
+pub(crate) const NAMESPACE_OBJECT: usize = 3;
+
+pub struct Compiled {
+    pub policy: Policy,
+    /// `Kind/name`, for logs, metrics and routing.
+    pub key: String,
+    /// A hash of `key`, the same on every worker.
+    pub id: u64,
+    pub(crate) code: Arc<Code>,
+}
+
+pub(crate) struct Code {
+    pub environment: Environment,
+    /// Compiled apart from the body, so that a broken policy fails only the requests that it is about.
+    pub conditions: Vec<Program>,
+    pub body: Result<Body, Broken>,
+}
+
+pub(crate) struct Body {
+    pub validations: Vec<(Program, Option<Program>)>,
+    pub audit_annotations: Vec<Program>,
+    pub mutations: Vec<Program>,
+}
+
+pub(crate) struct Broken {
+    pub field: String,
+    pub message: String,
+}
+
+/// A policy that does not compile.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    /// `Kind/name`.
+    pub policy: String,
+    /// `file:line`.
+    pub location: String,
+    pub field: String,
+    pub message: String,
+    /// The last version that compiled is still in force. Otherwise the policy's `failurePolicy` is.
+    pub kept_previous: bool,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}: {}: {}", self.location, self.policy, self.field, self.message)
+    }
+}
+
+impl Compiled {
+    /// Compiles `policy`, or reuses `previous` if it is the same or if `policy` is broken.
+    pub(crate) fn new(mut policy: Policy, previous: Option<&Compiled>) -> (Self, Option<Problem>) {
+        let key = format!("{}/{}", policy.kind, policy.name);
+        let mut code = match previous {
+            Some(previous) if previous.policy.spec == policy.spec => previous.code.clone(),
+            _ => Arc::new(Code::new(&policy.spec)),
+        };
+        let last_good = previous.filter(|previous| previous.code.body.is_ok());
+        let problem = code.body.as_ref().err().map(|Broken { field, message }| Problem {
+            policy: key.clone(),
+            location: policy.origin.locate(field),
+            field: field.clone(),
+            message: message.clone(),
+            kept_previous: last_good.is_some(),
+        });
+        if let (Some(_), Some(previous)) = (&problem, last_good) {
+            (policy.spec, code) = (previous.policy.spec.clone(), previous.code.clone());
+            // A native policy's bindings are objects of their own, and stay current.
+            if policy.kind == Kind::AdmissionPolicy {
+                policy.bindings = previous.policy.bindings.clone();
+            }
+        }
+        (Self { id: XxHash3_64::oneshot(key.as_bytes()), key, policy, code }, problem)
+    }
+}
+
+fn at(list: &str, index: usize, field: &str) -> impl FnOnce(CompileError) -> Broken {
+    let field = format!("spec.{list}[{index}].{field}");
+    |error| Broken { field, message: error.to_string() }
+}
+
+impl Code {
+    fn new(spec: &Spec) -> Self {
+        let mut environment = Environment::new(&INPUTS[..if spec.param_kind.is_some() { 5 } else { 4 }]);
+        let mut conditions = Vec::new();
+        let mut broken = None;
+        for (i, NamedExpression { expression, .. }) in spec.conditions.iter().enumerate() {
+            match environment.compile(expression, Expect::Bool) {
+                Ok(program) => conditions.push(program),
+                Err(error) => broken = broken.or(Some(at("matchConditions", i, "expression")(error))),
+            }
+        }
+        if broken.is_some() {
+            conditions.clear();
+        }
+        let body = broken.map_or_else(|| Body::new(spec, &mut environment), Err);
+        Self { environment, conditions, body }
+    }
+}
+
+impl Body {
+    fn new(spec: &Spec, environment: &mut Environment) -> Result<Self, Broken> {
+        let mut body = Self { validations: Vec::new(), audit_annotations: Vec::new(), mutations: Vec::new() };
+        for (i, NamedExpression { name, expression }) in spec.variables.iter().enumerate() {
+            environment.add_variable(name, expression).map_err(at("variables", i, "expression"))?;
+        }
+        for (i, validation) in spec.validations.iter().enumerate() {
+            let test = environment.compile(&validation.expression, Expect::Bool).map_err(at(
+                "validations",
+                i,
+                "expression",
+            ))?;
+            let message = Some(&validation.message_expression).filter(|source| !source.is_empty());
+            let message = message.map(|source| environment.compile(source, Expect::String)).transpose();
+            body.validations.push((test, message.map_err(at("validations", i, "messageExpression"))?));
+        }
+        for (i, annotation) in spec.audit_annotations.iter().enumerate() {
+            let program = environment.compile(&annotation.value_expression, Expect::StringOrNull);
+            body.audit_annotations.push(program.map_err(at("auditAnnotations", i, "valueExpression"))?);
+        }
+        for (i, mutation) in spec.mutations.iter().enumerate() {
+            let patch = mutation.json_patch.as_ref().ok_or_else(|| Broken {
+                field: format!("spec.mutations[{i}].patchType"),
+                message: "ApplyConfiguration is not supported; use JSONPatch".into(),
+            })?;
+            let program = environment.compile(&patch.expression, Expect::List);
+            body.mutations.push(program.map_err(at("mutations", i, "jsonPatch.expression"))?);
+        }
+        Ok(body)
+    }
+
+    pub fn validation_reads(&self, input: usize) -> bool {
+        let validations = self.validations.iter().flat_map(|(test, message)| [Some(test), message.as_ref()]).flatten();
+        validations.chain(&self.audit_annotations).any(|program| program.reads(input))
+    }
+}

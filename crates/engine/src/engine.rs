@@ -1,0 +1,256 @@
+//! The snapshot, and how the time of a request is shared between its policies.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::hash::Hasher;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use tollgate_cel::{Arena, Value};
+use tollgate_policy::matching::{Index, Operation};
+use tollgate_policy::{Phase, ReinvocationPolicy, Set};
+use twox_hash::XxHash3_64;
+
+use crate::compile::{Compiled, Problem};
+use crate::evaluation::Turn;
+use crate::mutate::{Draft, mutate};
+use crate::outcome::{Outcome, Report, Verdict};
+use crate::review::{InvalidReview, Review};
+use crate::state::State;
+use crate::validate::validate;
+
+/// How long each validating policy may run before the others have had a turn.
+const FIRST_TURN: Duration = Duration::from_millis(2);
+/// An arena that grew past this is freed after the review.
+const KEPT_ARENA_BYTES: usize = 256 << 10;
+
+pub struct Engine {
+    policies: Vec<Compiled>,
+    index: Index,
+    state: State,
+    problems: Vec<Problem>,
+    version: String,
+}
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub phase: Phase,
+    /// An AdmissionReview as JSON.
+    pub review: &'a [u8],
+    /// Only this pool's policies run, and those with an id in `also`.
+    pub pool: &'a str,
+    pub also: &'a [u64],
+    /// Run only the mutations with `reinvocationPolicy: IfNeeded`, once.
+    pub reinvocation: bool,
+    pub deadline: Instant,
+    pub cancelled: Option<&'a AtomicBool>,
+}
+
+pub enum Progress {
+    Done(Outcome),
+    Paused(Paused),
+}
+
+/// An evaluation to be finished by [`Engine::finish`] of the same engine, with the same request.
+#[derive(Default)]
+pub struct Paused {
+    outcome: Outcome,
+    /// The policies that are still to run; `None` for all.
+    pending: Option<Vec<usize>>,
+}
+
+impl Engine {
+    /// Compiles `set`. Where a policy does not compile, its version in `previous` stays in force if there is one.
+    pub fn new(set: Set, previous: Option<&Engine>) -> Self {
+        let earlier = previous.into_iter().flat_map(|engine| &engine.policies);
+        let earlier: HashMap<_, _> = earlier.map(|c| ((c.policy.kind, c.policy.name.clone()), c)).collect();
+        let (policies, problems): (Vec<_>, Vec<_>) = tollgate_cel::with_parser_stack(|| {
+            let compile = |policy: tollgate_policy::Policy| {
+                let previous = earlier.get(&(policy.kind, policy.name.clone())).copied();
+                Compiled::new(policy, previous)
+            };
+            set.policies.into_iter().map(compile).unzip()
+        });
+        let mut hasher = XxHash3_64::new();
+        for Compiled { key, policy, .. } in &policies {
+            hasher.write(format!("{key}{:?}{:?}", policy.spec, policy.bindings).as_bytes());
+        }
+        Self {
+            index: Index::new(policies.iter().map(|compiled| &compiled.policy.spec.constraints)),
+            policies,
+            state: State::new(set.objects),
+            problems: problems.into_iter().flatten().collect(),
+            version: format!("{:016x}", hasher.finish()),
+        }
+    }
+
+    /// The policies in force, by name.
+    pub fn policies(&self) -> &[Compiled] {
+        &self.policies
+    }
+
+    pub fn problems(&self) -> &[Problem] {
+        &self.problems
+    }
+
+    /// Equal on two workers of one release if they enforce the same policies.
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    pub fn evaluate(&self, request: &Request<'_>) -> Result<Outcome, InvalidReview> {
+        self.finish(request, Paused::default())
+    }
+
+    /// Evaluates until `pause_at`, so that a caller can move the rare slow review to another thread.
+    pub fn begin(&self, request: &Request<'_>, pause_at: Instant) -> Result<Progress, InvalidReview> {
+        self.with_review(request, |run| {
+            let mut outcome = Outcome::default();
+            let pending = match request.phase {
+                Phase::Validate => Some(run.validate(&run.candidates(), &mut outcome, |_, _| Some(pause_at))),
+                Phase::Mutate => run.mutate(Some(pause_at)).map(|done| outcome = done).map(|()| Vec::new()),
+            };
+            match pending.as_deref() {
+                Some([]) => Progress::Done(outcome),
+                _ => Progress::Paused(Paused { outcome, pending }),
+            }
+        })
+    }
+
+    /// Every validating policy first gets a short turn, so that a slow one cannot use up the time of a quick one. Those
+    /// that need more then share what is left.
+    pub fn finish(&self, request: &Request<'_>, paused: Paused) -> Result<Outcome, InvalidReview> {
+        self.with_review(request, |run| {
+            let Paused { mut outcome, pending } = paused;
+            if request.phase == Phase::Mutate {
+                return run.mutate(None).unwrap_or(outcome);
+            }
+            let mut pending = pending.unwrap_or_else(|| run.candidates());
+            let share = |now: Instant, left: usize| request.deadline.saturating_duration_since(now) / left as u32;
+            if pending.len() > 1 {
+                pending =
+                    run.validate(&pending, &mut outcome, |now, left| Some(now + FIRST_TURN.min(share(now, left + 1))));
+            }
+            for (i, policy) in pending.iter().enumerate() {
+                let now = Instant::now();
+                run.deadline = now + share(now, pending.len() - i);
+                run.validate(&[*policy], &mut outcome, |_, _| None);
+            }
+            outcome.reports.sort_by_key(|report| report.policy);
+            outcome
+        })
+    }
+
+    fn with_review<T>(&self, request: &Request<'_>, job: impl FnOnce(&mut Run<'_>) -> T) -> Result<T, InvalidReview> {
+        thread_local!(static ARENAS: RefCell<[Arena; 2]> = RefCell::default());
+        ARENAS.with_borrow_mut(|arenas| {
+            let [document, scratch] = arenas;
+            document.reset();
+            let result = Review::parse(document, request.review, &self.state).map(|review| {
+                job(&mut Run { engine: self, request, review: &review, scratch, deadline: request.deadline })
+            });
+            for arena in arenas.iter_mut().filter(|arena| arena.allocated_bytes() > KEPT_ARENA_BYTES) {
+                *arena = Arena::new();
+            }
+            result
+        })
+    }
+}
+
+/// One parsed review on its way through the policies.
+struct Run<'a> {
+    engine: &'a Engine,
+    request: &'a Request<'a>,
+    review: &'a Review<'a>,
+    scratch: &'a mut Arena,
+    /// When the next policy times out, unless its own timeout is shorter.
+    deadline: Instant,
+}
+
+impl<'a> Run<'a> {
+    fn candidates(&self) -> Vec<usize> {
+        let Request { phase, pool, also, reinvocation, .. } = *self.request;
+        let wanted = |position: &usize| {
+            let Compiled { policy, id, .. } = &self.engine.policies[*position];
+            policy.spec.acts_in(phase)
+                && !policy.bindings.is_empty()
+                && (policy.spec.pool == pool || also.contains(id))
+                && (!reinvocation || policy.spec.reinvocation_policy == ReinvocationPolicy::IfNeeded)
+        };
+        self.engine.index.candidates(&self.review.attributes).iter().copied().filter(wanted).collect()
+    }
+
+    /// A policy's turn, and whether running out of time in it is only a pause.
+    fn turn(&self, position: usize, start: Instant, pause_at: Option<Instant>) -> (Turn<'a>, bool) {
+        let compiled = &self.engine.policies[position];
+        let own = compiled.policy.spec.timeout.and_then(|timeout| start.checked_add(timeout));
+        let timeout = own.map_or(self.deadline, |own| own.min(self.deadline));
+        // A policy with a very short timeout gets a second try, in case the thread was only descheduled.
+        let deadline = pause_at.map_or(timeout, |pause_at| pause_at.min(timeout));
+        (Turn { compiled, review: self.review, cancelled: self.request.cancelled, start, deadline }, pause_at.is_some())
+    }
+
+    /// Returns the policies that were paused. `pause_at` is given the time and the number of policies left.
+    fn validate(
+        &mut self,
+        policies: &[usize],
+        outcome: &mut Outcome,
+        pause_at: impl Fn(Instant, usize) -> Option<Instant>,
+    ) -> Vec<usize> {
+        let (mut paused, mut now) = (Vec::new(), Instant::now());
+        outcome.reports.reserve(policies.len());
+        for (i, &position) in policies.iter().enumerate() {
+            let (turn, may_pause) = self.turn(position, now, pause_at(now, policies.len() - i));
+            let mut report = Report::new(position);
+            if !validate(&turn, self.scratch, &mut report) {
+                continue;
+            }
+            now = Instant::now();
+            report.elapsed = now - turn.start;
+            if may_pause && report.verdict == Verdict::Timeout {
+                paused.push(position)
+            } else {
+                outcome.reports.push(report)
+            }
+        }
+        paused
+    }
+
+    /// `None` if it was paused. Each step depends on the last, so a paused chain starts over.
+    fn mutate(&mut self, pause_at: Option<Instant>) -> Option<Outcome> {
+        let mut outcome = Outcome::default();
+        if self.review.attributes.operation == Operation::Delete || matches!(self.review.object, Value::Null) {
+            return Some(outcome);
+        }
+        let mut draft = Draft::new(self.review.object);
+        let mut queue: Vec<_> = self.candidates().into_iter().map(|position| (position, None)).collect();
+        let mut next = 0;
+        while let Some((position, only)) = queue.get_mut(next).map(|(position, only)| (*position, only.take())) {
+            next += 1;
+            // As on kube-apiserver, `IfNeeded` policies run once more after all others, if anything changed.
+            if only.is_some() && !(outcome.allowed() && draft.is_changed()) {
+                break;
+            }
+            let now = Instant::now();
+            let left = self.request.deadline.saturating_duration_since(now);
+            self.deadline = now + if next < queue.len() { left / 2 } else { left };
+            let (turn, may_pause) = self.turn(position, now, pause_at);
+            let mut report = Report::new(position);
+            let Some(invocations) = mutate(&turn, self.scratch, &mut draft, &mut report, only.as_deref()) else {
+                continue;
+            };
+            if may_pause && report.verdict == Verdict::Timeout {
+                return None;
+            }
+            let reinvocable = turn.spec().reinvocation_policy == ReinvocationPolicy::IfNeeded;
+            if reinvocable && only.is_none() && !self.request.reinvocation && !invocations.is_empty() {
+                outcome.reinvocable = true;
+                queue.push((position, Some(invocations)));
+            }
+            report.elapsed = now.elapsed();
+            outcome.reports.push(report);
+        }
+        outcome.patch = draft.into_patch().filter(|_| outcome.allowed());
+        Some(outcome)
+    }
+}

@@ -1,0 +1,126 @@
+//! What validation and mutation share: one policy's turn at one review, its match conditions, and its failures.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use tollgate_cel::{Arena, Document, Error, Frame, Halt, Limits, Value};
+use tollgate_policy::text::truncate;
+use tollgate_policy::{FailurePolicy, Spec};
+
+use crate::compile::{Body, Broken, Compiled};
+use crate::outcome::{Cause, Finding, Report};
+use crate::review::Review;
+
+/// kube-apiserver's cost budgets, for the match conditions together and for each other group of expressions.
+const CONDITIONS_BUDGET: u64 = 2_500_000;
+pub(crate) const BUDGET: u64 = 10_000_000;
+/// How much of an expression a message quotes.
+const MAX_QUOTED: usize = 8 << 10;
+
+pub(crate) struct Failure {
+    pub message: String,
+    pub cause: Cause,
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self { message, cause: Cause::Error }
+    }
+}
+
+pub(crate) struct Turn<'a> {
+    pub compiled: &'a Compiled,
+    pub review: &'a Review<'a>,
+    pub cancelled: Option<&'a AtomicBool>,
+    pub start: Instant,
+    pub deadline: Instant,
+}
+
+impl<'a> Turn<'a> {
+    pub fn spec(&self) -> &'a Spec {
+        &self.compiled.policy.spec
+    }
+
+    pub fn frame<'f>(&self, arena: &'f Arena, object: Value<'f>, param: &'f Option<Arc<Document>>) -> Frame<'f>
+    where
+        'a: 'f,
+    {
+        let param = param.as_ref().map_or(Value::Null, |param| param.value());
+        let inputs = [object, self.review.old_object, self.review.request, Value::Null, param];
+        let declared = if self.spec().param_kind.is_some() { &inputs[..] } else { &inputs[..4] };
+        let limits = Limits { deadline: Some(self.deadline), cancelled: self.cancelled };
+        Frame::new(&self.compiled.code.environment, arena, declared, limits)
+    }
+
+    /// Frames look at the clock only after some work, so a long run of short ones must look in between.
+    pub fn check_clock(&self, now: Instant) -> Result<(), Failure> {
+        let cancelled = self.cancelled.is_some_and(|cancelled| cancelled.load(Ordering::Relaxed));
+        if cancelled || now >= self.deadline { Err(self.timeout()) } else { Ok(()) }
+    }
+
+    fn timeout(&self) -> Failure {
+        let allowed = Duration::from_micros(self.deadline.saturating_duration_since(self.start).as_micros() as u64);
+        Failure { message: format!("evaluation timed out after {allowed:.0?}"), cause: Cause::Timeout }
+    }
+
+    /// The policy's body, if its match conditions hold. A false condition outranks another's error.
+    pub fn enter<'f>(&self, frame: &mut Frame<'f>) -> Result<Option<&'a Body>, Failure>
+    where
+        'a: 'f,
+    {
+        let code = &*self.compiled.code;
+        let mut errors = Vec::new();
+        frame.set_budget(CONDITIONS_BUDGET);
+        for (program, condition) in code.conditions.iter().zip(&self.spec().conditions) {
+            match frame.test(program) {
+                Ok(true) => {}
+                Ok(false) => return Ok(None),
+                Err(error) => errors.push(self.expression_error(&condition.expression, error)?),
+            }
+        }
+        match (errors.len(), &code.body) {
+            (_, Err(Broken { field, message })) => Err(format!("compilation error: {field}: {message}").into()),
+            (0, Ok(body)) => Ok(Some(body)),
+            (1, _) => Err(errors.concat().into()),
+            _ => Err(format!("[{}]", errors.join(", ")).into()),
+        }
+    }
+
+    /// Words an expression's error. `Err` means that the expressions after it cannot run either.
+    pub fn expression_error(&self, source: &str, error: Error<'_>) -> Result<String, Failure> {
+        let quoted = truncate(source, MAX_QUOTED);
+        match error.halt() {
+            Some(Halt::Deadline | Halt::Cancelled) => Err(self.timeout()),
+            Some(Halt::Budget) => Err(error.to_string().into()),
+            Some(Halt::Cost | Halt::Memory) => Ok(format!("expression '{quoted}' resulted in error: {error}")),
+            None => Ok(format!("expression '{quoted}' resulted in error: {}", self.discreet(error))),
+        }
+    }
+
+    /// An error may quote the values that caused it, and those may come from a Secret.
+    pub fn discreet(&self, error: impl fmt::Display) -> String {
+        if self.review.is_secret() || self.spec().param_kind.as_ref().is_some_and(|kind| kind.kind == "Secret") {
+            return "the cause is withheld, since it may quote a Secret".into();
+        }
+        truncate(&error.to_string(), 1024).to_owned()
+    }
+
+    /// Records a failure. Whether it is still to be acted on depends on the `failurePolicy`.
+    pub fn fails_closed(&self, report: &mut Report, failure: &Failure) -> bool {
+        report.raise(failure.cause.into());
+        let closed = self.spec().failure_policy == FailurePolicy::Fail;
+        if !closed {
+            report.add(Finding::FailedOpen(failure.cause));
+        }
+        closed
+    }
+}
+
+/// Turns a panic into a failure of the one policy.
+pub(crate) fn contain<T>(job: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+    catch_unwind(AssertUnwindSafe(job))
+        .unwrap_or_else(|_| Err("internal error: the evaluation panicked".to_owned().into()))
+}

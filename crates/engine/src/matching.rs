@@ -1,0 +1,80 @@
+//! Whether a policy and a binding apply to a review, and with which params.
+
+use std::sync::Arc;
+
+use tollgate_cel::{Document, Value};
+use tollgate_policy::matching::{Match, MatchResources};
+use tollgate_policy::{Binding, NotFoundAction, Spec};
+
+use crate::review::Review;
+use crate::state::label;
+
+/// The params to evaluate with, once each. `None` stands for null.
+pub(crate) type Params = Vec<Option<Arc<Document>>>;
+
+/// Applies the policy's own constraints. An error is worded for the requester.
+pub(crate) fn policy_applies(spec: &Spec, review: &Review<'_>, object: Value<'_>) -> Result<bool, String> {
+    let applies = matches(&spec.constraints, review, object).and_then(|applies| match &spec.param_kind {
+        Some(kind) if applies && !review.state.knows(kind) => {
+            let (group, version) = kind.group_version();
+            Err(format!("failed to find resource referenced by paramKind: '{group}/{version}, Kind={}'", kind.kind))
+        }
+        _ => Ok(applies),
+    });
+    applies.map_err(|error| format!("failed to configure policy: {error}"))
+}
+
+/// No params means that the binding does not apply.
+pub(crate) fn bind(spec: &Spec, binding: &Binding, review: &Review<'_>, object: Value<'_>) -> Result<Params, String> {
+    let params = matches(&binding.resources, review, object).and_then(|applies| {
+        let (true, Some(kind), Some(reference)) = (applies, &spec.param_kind, &binding.param_ref) else {
+            return Ok(if applies { vec![None] } else { Vec::new() });
+        };
+        let found = review.state.params(kind, reference, review.attributes.namespace)?;
+        if found.is_empty() && reference.parameter_not_found_action == NotFoundAction::Deny {
+            return Err("no params found for policy binding with `Deny` parameterNotFoundAction".into());
+        }
+        Ok(found.into_iter().map(Some).collect())
+    });
+    params.map_err(|error| format!("failed to configure binding: {error}"))
+}
+
+fn matches(resources: &MatchResources, review: &Review<'_>, object: Value<'_>) -> Result<bool, String> {
+    let rules = resources.matches_rules(&review.attributes);
+    let selects = |object: Value<'_>| {
+        matches!(object.get("metadata"), Value::Map(_)) && resources.object_selector.matches(label(object))
+    };
+    if rules == Match::No
+        || !(resources.object_selector.is_empty() || selects(object) || selects(review.old_object))
+        || !selects_namespace(resources, review, object)?
+    {
+        return Ok(false);
+    }
+    if rules == Match::OtherVersion {
+        let sent = review.attributes.resource;
+        return Err(format!(
+            "failed to convert object version: the request has {} in {}/{}, which the rules do not name; \
+             add that version, or set matchPolicy: Exact",
+            sent.resource, sent.group, sent.version
+        ));
+    }
+    Ok(true)
+}
+
+fn selects_namespace(resources: &MatchResources, review: &Review<'_>, object: Value<'_>) -> Result<bool, String> {
+    let (selector, request) = (&resources.namespace_selector, &review.attributes);
+    if selector.is_empty() {
+        return Ok(true);
+    }
+    if request.is_namespace() {
+        let is_written = request.subresource.is_empty() && !matches!(object, Value::Null);
+        return Ok(selector.matches(label(if is_written { object } else { review.old_object })));
+    }
+    if !request.is_namespaced() {
+        return Ok(true);
+    }
+    match selector.matches_namespace_name(request.namespace) {
+        Some(verdict) => Ok(verdict),
+        None => Ok(selector.matches(label(review.namespace()?))),
+    }
+}

@@ -1,0 +1,116 @@
+//! What evaluating a review gives.
+
+use std::mem::discriminant;
+use std::time::Duration;
+
+use tollgate_policy::{Action, Reason};
+
+/// Findings of one sort that one policy may report. A selector over many params could otherwise give any number.
+const MAX_FINDINGS: usize = 50;
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// In the order of the policies.
+    pub reports: Vec<Report>,
+    /// An RFC 6902 patch, if the object changed and nothing denied.
+    pub patch: Option<Vec<u8>>,
+    /// A policy with `reinvocationPolicy: IfNeeded` ran, and wants to see later changes.
+    pub reinvocable: bool,
+}
+
+impl Outcome {
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.reports.iter().flat_map(|report| &report.findings)
+    }
+
+    pub fn allowed(&self) -> bool {
+        !self.findings().any(|finding| matches!(finding, Finding::Denial { .. }))
+    }
+}
+
+#[derive(Debug)]
+pub struct Report {
+    /// A position in [`Engine::policies`](crate::Engine::policies).
+    pub policy: usize,
+    pub verdict: Verdict,
+    pub elapsed: Duration,
+    pub findings: Vec<Finding>,
+}
+
+/// Of several, a policy reports the last in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Allow,
+    Mutate,
+    Audit,
+    Warn,
+    Deny,
+    Error,
+    Timeout,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 7] =
+        [Self::Allow, Self::Mutate, Self::Audit, Self::Warn, Self::Deny, Self::Error, Self::Timeout];
+
+    pub fn as_str(self) -> &'static str {
+        ["allow", "mutate", "audit", "warn", "deny", "error", "timeout"][self as usize]
+    }
+}
+
+/// Why a policy could not judge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Error,
+    Timeout,
+}
+
+impl From<Cause> for Verdict {
+    fn from(cause: Cause) -> Self {
+        match cause {
+            Cause::Error => Self::Error,
+            Cause::Timeout => Self::Timeout,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finding {
+    Denial {
+        message: String,
+        reason: Reason,
+        code: u16,
+    },
+    Warning(String),
+    /// A failed validation under the `Audit` action.
+    Audit {
+        message: String,
+        binding: Option<String>,
+        expression_index: usize,
+        actions: Vec<Action>,
+    },
+    /// One of the policy's `auditAnnotations`.
+    Annotation {
+        key: String,
+        value: String,
+    },
+    /// The policy could not judge, and its `failurePolicy` is `Ignore`.
+    FailedOpen(Cause),
+}
+
+impl Report {
+    pub(crate) fn new(policy: usize) -> Self {
+        Self { policy, verdict: Verdict::Allow, elapsed: Duration::ZERO, findings: Vec::new() }
+    }
+
+    pub(crate) fn raise(&mut self, verdict: Verdict) {
+        self.verdict = self.verdict.max(verdict);
+    }
+
+    pub(crate) fn add(&mut self, finding: Finding) {
+        let alike = self.findings.iter().filter(|other| discriminant(*other) == discriminant(&finding)).count();
+        if alike < MAX_FINDINGS && !self.findings.contains(&finding) {
+            self.findings.push(finding);
+        }
+    }
+}

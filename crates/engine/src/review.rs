@@ -1,0 +1,64 @@
+//! An AdmissionReview, parsed once for all policies.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use tollgate_cel::{Arena, Document, Value, json};
+use tollgate_policy::matching::{Attributes, Operation, Resource};
+
+use crate::state::State;
+
+/// It gives a position at most, and never the review's text.
+#[derive(Debug, thiserror::Error)]
+#[error("not an AdmissionReview: {0}")]
+pub struct InvalidReview(String);
+
+pub(crate) struct Review<'a> {
+    pub request: Value<'a>,
+    pub object: Value<'a>,
+    pub old_object: Value<'a>,
+    pub attributes: Attributes<'a>,
+    pub state: &'a State,
+    namespace: OnceCell<Option<Arc<Document>>>,
+}
+
+impl<'a> Review<'a> {
+    pub fn parse(arena: &'a Arena, bytes: &'a [u8], state: &'a State) -> Result<Self, InvalidReview> {
+        let text = str::from_utf8(bytes).map_err(|error| InvalidReview(error.to_string()))?;
+        let request = json::parse(arena, text).map_err(|error| InvalidReview(error.to_string()))?.get("request");
+        let field = |value: Value<'a>, name| value.get(name).as_str().unwrap_or_default();
+        let resource = |name| {
+            let value = request.get(name);
+            let [group, version, resource] = ["group", "version", "resource"].map(|name| field(value, name));
+            Some(Resource { group, version, resource }).filter(|_| !resource.is_empty())
+        };
+        let missing = |name| InvalidReview(format!("request.{name} is missing"));
+        let sent = resource("resource").ok_or_else(|| missing("resource"))?;
+        let attributes = Attributes {
+            operation: Operation::from_name(field(request, "operation")).ok_or_else(|| missing("operation"))?,
+            resource: sent,
+            requested: resource("requestResource").unwrap_or(sent),
+            subresource: field(request, "subResource"),
+            name: field(request, "name"),
+            namespace: field(request, "namespace"),
+        };
+        let (object, old_object) = (request.get("object"), request.get("oldObject"));
+        Ok(Self { request, object, old_object, attributes, state, namespace: OnceCell::new() })
+    }
+
+    /// The request's Namespace, null if it has none, or why it cannot be had.
+    pub fn namespace(&self) -> Result<Value<'_>, String> {
+        if !self.attributes.is_namespaced() {
+            return Ok(Value::Null);
+        }
+        let name = self.attributes.namespace;
+        match self.namespace.get_or_init(|| self.state.namespace(name)) {
+            Some(namespace) => Ok(namespace.value()),
+            None => Err(format!("namespaces {name:?} not found")),
+        }
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.attributes.resource.group.is_empty() && self.attributes.resource.resource == "secrets"
+    }
+}

@@ -1,0 +1,164 @@
+//! One policy's validations and audit annotations, in kube-apiserver's wording.
+
+use std::fmt;
+use std::time::Instant;
+
+use tollgate_cel::{Arena, Frame, Program, Value};
+use tollgate_policy::text::truncate;
+use tollgate_policy::{Action, Binding, Reason, Validation};
+
+use crate::compile::{Body, NAMESPACE_OBJECT};
+use crate::evaluation::{BUDGET, Failure, Turn, contain};
+use crate::matching;
+use crate::outcome::{Finding, Report, Verdict};
+
+const MAX_MESSAGE: usize = 5 << 10;
+const MAX_ANNOTATION: usize = 10 << 10;
+
+/// Returns whether the policy applied to the review.
+pub(crate) fn validate(turn: &Turn<'_>, arena: &mut Arena, report: &mut Report) -> bool {
+    let (spec, review) = (turn.spec(), turn.review);
+    let mut judge = Judge { turn, binding: None, report };
+    match matching::policy_applies(spec, review, review.object) {
+        Ok(true) => {}
+        Ok(false) => return false,
+        Err(message) => {
+            judge.misconfigured(message.into());
+            return true;
+        }
+    }
+    let mut applied = false;
+    for binding in &turn.compiled.policy.bindings {
+        judge.binding = Some(binding);
+        let params = matching::bind(spec, binding, review, review.object).unwrap_or_else(|message| {
+            judge.misconfigured(message.into());
+            applied = true;
+            Vec::new()
+        });
+        for param in &params {
+            let now = if std::mem::replace(&mut applied, true) { Instant::now() } else { turn.start };
+            if let Err(failure) = turn.check_clock(now) {
+                judge.failed(0, failure);
+                break;
+            }
+            arena.reset();
+            if let Err(failure) = contain(|| judge.evaluate(&mut turn.frame(arena, review.object, param))) {
+                judge.failed(0, failure);
+            }
+        }
+    }
+    applied
+}
+
+struct Judge<'a, 'r> {
+    turn: &'r Turn<'a>,
+    binding: Option<&'a Binding>,
+    report: &'r mut Report,
+}
+
+/// The subject of a message: `ValidatingAdmissionPolicy 'p' with binding 'b'`.
+impl fmt::Display for Judge<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let policy = &self.turn.compiled.policy;
+        write!(f, "{} '{}'", policy.kind, policy.name)?;
+        self.binding
+            .and_then(|binding| binding.name.as_ref())
+            .map_or(Ok(()), |name| write!(f, " with binding '{name}'"))
+    }
+}
+
+impl<'a> Judge<'a, '_> {
+    fn evaluate<'f>(&mut self, frame: &mut Frame<'f>) -> Result<(), Failure>
+    where
+        'a: 'f,
+    {
+        let turn = self.turn;
+        let Some(body) = turn.enter(frame)? else { return Ok(()) };
+        if body.validation_reads(NAMESPACE_OBJECT) {
+            frame.set_input(NAMESPACE_OBJECT, turn.review.namespace()?);
+        }
+        frame.set_budget(BUDGET);
+        for (i, ((test, message), validation)) in body.validations.iter().zip(&turn.spec().validations).enumerate() {
+            match frame.test(test) {
+                Ok(true) => {}
+                Ok(false) => self.act(i, validation.reason, &describe(frame, validation, message.as_ref())),
+                Err(error) => self.failed(i, turn.expression_error(&validation.expression, error)?.into()),
+            }
+        }
+        self.annotate(frame, body)
+    }
+
+    fn annotate<'f>(&mut self, frame: &mut Frame<'f>, body: &'f Body) -> Result<(), Failure> {
+        frame.set_budget(BUDGET);
+        for (program, annotation) in body.audit_annotations.iter().zip(&self.turn.spec().audit_annotations) {
+            let source = &annotation.value_expression;
+            let problem = match frame.eval(program) {
+                Ok(Value::Null) => continue,
+                Ok(Value::String(value)) => {
+                    let value = truncate(value.trim(), MAX_ANNOTATION);
+                    if !value.is_empty() {
+                        self.report.add(Finding::Annotation { key: annotation.key.clone(), value: value.to_owned() });
+                    }
+                    continue;
+                }
+                Ok(other) => format!(
+                    "valueExpression '{source}' resulted in unsupported return type: {}. \
+                     Return type must be either string or null.",
+                    other.type_name()
+                ),
+                Err(error) => self.turn.expression_error(source, error)?,
+            };
+            self.misconfigured(problem.into());
+        }
+        Ok(())
+    }
+
+    /// Applies the binding's actions to a validation that did not pass.
+    fn act(&mut self, expression_index: usize, reason: Reason, message: &str) {
+        let Some(binding) = self.binding else { return self.deny(reason, message) };
+        for action in &binding.actions {
+            match action {
+                Action::Deny => self.deny(reason, message),
+                Action::Warn => {
+                    self.report.raise(Verdict::Warn);
+                    self.report.add(Finding::Warning(format!("Validation failed for {self}: {message}")));
+                }
+                Action::Audit => {
+                    let (binding, actions) = (binding.name.clone(), binding.actions.clone());
+                    self.report.raise(Verdict::Audit);
+                    self.report.add(Finding::Audit { message: message.to_owned(), binding, expression_index, actions });
+                }
+            }
+        }
+    }
+
+    fn deny(&mut self, reason: Reason, message: &str) {
+        let message = format!("{self} denied request: {message}");
+        self.report.raise(Verdict::Deny);
+        self.report.add(Finding::Denial { message, reason, code: reason.code() });
+    }
+
+    /// An evaluation error follows the binding's actions.
+    fn failed(&mut self, expression_index: usize, failure: Failure) {
+        if self.turn.fails_closed(self.report, &failure) {
+            self.act(expression_index, Reason::Invalid, &failure.message);
+        }
+    }
+
+    /// A configuration error denies whatever the binding's actions, as on kube-apiserver.
+    fn misconfigured(&mut self, failure: Failure) {
+        if self.turn.fails_closed(self.report, &failure) {
+            self.deny(Reason::Invalid, &failure.message);
+        }
+    }
+}
+
+fn describe<'f>(frame: &mut Frame<'f>, validation: &Validation, computed: Option<&'f Program>) -> String {
+    let computed = computed.and_then(|program| frame.eval(program).ok()?.as_str()).map(str::trim);
+    let usable = |text: &&str| !text.is_empty() && text.len() <= MAX_MESSAGE && !text.contains('\n');
+    match (computed.filter(usable), validation.message.trim()) {
+        (Some(text), _) => text.to_owned(),
+        (None, "") => format!("failed expression: {}", validation.expression.trim()),
+        (None, text) => text.to_owned(),
+    }
+}

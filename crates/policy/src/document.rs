@@ -1,0 +1,125 @@
+//! A Kubernetes object as JSON, with the place it was read from.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+#[derive(Clone, Debug)]
+pub struct Document {
+    pub json: Value,
+    pub origin: Origin,
+}
+
+/// Input that cannot be loaded. It never quotes a document's text beyond the offending name or field.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{location}: {message}")]
+pub struct Error {
+    pub location: String,
+    pub message: String,
+}
+
+impl Error {
+    pub(crate) fn new(location: impl fmt::Display, message: impl fmt::Display) -> Self {
+        Self { location: location.to_string(), message: message.to_string() }
+    }
+}
+
+/// The line of a node and of everything under it. List items are keyed by their index.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Lines {
+    pub line: usize,
+    pub children: Vec<(String, Lines)>,
+}
+
+impl Lines {
+    pub fn child(&self, key: &str) -> Option<&Lines> {
+        self.children.iter().find(|(name, _)| name == key).map(|(_, lines)| lines)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Origin {
+    source: Arc<str>,
+    lines: Option<Arc<Lines>>,
+}
+
+impl Origin {
+    /// An origin that has no lines.
+    pub fn new(source: &str) -> Self {
+        Self { source: source.into(), lines: None }
+    }
+
+    pub(crate) fn with_lines(&self, lines: Lines) -> Self {
+        Self { source: self.source.clone(), lines: Some(Arc::new(lines)) }
+    }
+
+    /// `file:line` of a field such as `spec.validations[0].expression`, or of its nearest ancestor that exists.
+    pub fn locate(&self, field: &str) -> String {
+        let Some(mut lines) = self.lines.as_deref() else { return self.source.to_string() };
+        for key in field.split(['.', '[', ']']).filter(|key| !key.is_empty()) {
+            match lines.child(key) {
+                Some(child) => lines = child,
+                None => break,
+            }
+        }
+        format!("{}:{}", self.source, lines.line)
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.locate(""))
+    }
+}
+
+impl Document {
+    pub fn api_version(&self) -> &str {
+        self.json["apiVersion"].as_str().unwrap_or_default()
+    }
+
+    pub fn kind(&self) -> &str {
+        self.json["kind"].as_str().unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.json["metadata"]["name"].as_str().unwrap_or_default()
+    }
+
+    /// Empty for a cluster-scoped object.
+    pub fn namespace(&self) -> &str {
+        self.json["metadata"]["namespace"].as_str().unwrap_or_default()
+    }
+
+    pub(crate) fn error(&self, field: &str, message: impl fmt::Display) -> Error {
+        let message = match (self.kind(), self.name()) {
+            ("", _) => format!("{field}: {message}"),
+            (kind, "") => format!("{kind}: {field}: {message}"),
+            (kind, name) => format!("{kind} {name:?}: {field}: {message}"),
+        };
+        Error::new(self.origin.locate(field), message)
+    }
+
+    /// Decodes the document. A null field counts as absent, as it does for kube-apiserver.
+    pub(crate) fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let mut json = self.json.clone();
+        drop_nulls(&mut json);
+        serde_path_to_error::deserialize(json).map_err(|error| self.error(&error.path().to_string(), error.inner()))
+    }
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            // A label without a value is the empty string. Dropping it would widen a selector.
+            if let Some(Value::Object(labels)) = fields.get_mut("matchLabels") {
+                labels.values_mut().filter(|value| value.is_null()).for_each(|value| *value = "".into());
+            }
+            fields.retain(|_, value| !value.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}

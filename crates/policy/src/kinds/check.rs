@@ -1,0 +1,92 @@
+//! What a well-typed policy must also satisfy before its expressions are compiled.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use crate::matching::MatchResources;
+use crate::{Action, Binding, Document, Error, Kind, PatchType, Phase, Spec};
+
+pub(super) fn name(document: &Document, field: &str, name: &str) -> Result<(), Error> {
+    let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_label =
+        |label: &str| label.starts_with(edge) && label.ends_with(edge) && label.chars().all(|c| edge(c) || c == '-');
+    if name.len() <= 253 && name.split('.').all(is_label) {
+        return Ok(());
+    }
+    let problem = "must be 1 to 253 lower-case letters, digits, '-' or '.', with a letter or digit at each end";
+    Err(document.error(field, format!("{name:?} {problem}")))
+}
+
+pub(super) fn duration(document: &Document, field: &str, text: &str) -> Result<Duration, Error> {
+    crate::duration::parse_positive(text).map_err(|error| document.error(field, error))
+}
+
+pub(super) fn resources(document: &Document, field: &str, resources: &MatchResources) -> Result<(), Error> {
+    resources.check().map_err(|(inner, problem)| document.error(&format!("{field}.{inner}"), problem))
+}
+
+pub(super) fn constraints(document: &Document, constraints: &MatchResources) -> Result<(), Error> {
+    if constraints.resource_rules.is_empty() {
+        return Err(document.error("spec.matchConstraints.resourceRules", "must have at least one rule"));
+    }
+    resources(document, "spec.matchConstraints", constraints)
+}
+
+pub(super) fn spec(document: &Document, kind: Kind, spec: &Spec) -> Result<(), Error> {
+    constraints(document, &spec.constraints)?;
+    if !spec.acts_in(Phase::Validate) && !spec.acts_in(Phase::Mutate) {
+        let needed = match kind {
+            Kind::AdmissionPolicy => "needs validations, auditAnnotations or mutations",
+            Kind::ValidatingAdmissionPolicy => "needs validations or auditAnnotations",
+            Kind::MutatingAdmissionPolicy => "needs mutations",
+        };
+        return Err(document.error("spec", needed));
+    }
+    unique(document, "matchConditions", "name", spec.conditions.iter().map(|condition| &condition.name))?;
+    unique(document, "variables", "name", spec.variables.iter().map(|variable| &variable.name))?;
+    unique(document, "auditAnnotations", "key", spec.audit_annotations.iter().map(|annotation| &annotation.key))?;
+    for (i, mutation) in spec.mutations.iter().enumerate() {
+        let problem = match (mutation.patch_type, &mutation.json_patch, &mutation.apply_configuration) {
+            (PatchType::JsonPatch, Some(_), None) | (PatchType::ApplyConfiguration, None, Some(_)) => continue,
+            (PatchType::JsonPatch, ..) => "patchType JSONPatch takes jsonPatch, and only that",
+            (PatchType::ApplyConfiguration, ..) => {
+                "patchType ApplyConfiguration takes applyConfiguration, and only that"
+            }
+        };
+        return Err(document.error(&format!("spec.mutations[{i}]"), problem));
+    }
+    Ok(())
+}
+
+fn unique<'a>(
+    document: &Document,
+    list: &str,
+    key: &str,
+    names: impl Iterator<Item = &'a String>,
+) -> Result<(), Error> {
+    let mut seen = HashSet::new();
+    for (i, name) in names.enumerate() {
+        if name.is_empty() || !seen.insert(name) {
+            return Err(document.error(&format!("spec.{list}[{i}].{key}"), format!("{name:?} is empty or used twice")));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn binding(document: &Document, binding: &Binding) -> Result<(), Error> {
+    resources(document, "spec.matchResources", &binding.resources)?;
+    if binding.actions.is_empty() {
+        return Err(document.error("spec.validationActions", "must have at least one of Deny, Warn and Audit"));
+    }
+    if binding.actions.contains(&Action::Deny) && binding.actions.contains(&Action::Warn) {
+        return Err(document.error("spec.validationActions", "must not have both Deny and Warn"));
+    }
+    let Some(param_ref) = &binding.param_ref else { return Ok(()) };
+    match (&param_ref.selector, param_ref.name.is_empty()) {
+        (Some(selector), true) => selector
+            .check()
+            .map_err(|(field, problem)| document.error(&format!("spec.paramRef.selector.{field}"), problem)),
+        (None, false) => Ok(()),
+        _ => Err(document.error("spec.paramRef", "must have exactly one of name and selector")),
+    }
+}

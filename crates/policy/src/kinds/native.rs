@@ -1,0 +1,123 @@
+//! ValidatingAdmissionPolicy, MutatingAdmissionPolicy and their bindings.
+
+use serde::Deserialize;
+
+use super::{Lowered, Metadata, check, decode};
+use crate::matching::MatchResources;
+use crate::{
+    Action, AuditAnnotation, Binding, DEFAULT_POOL, Document, Error, FailurePolicy, Kind, Mutation, NamedExpression,
+    ParamKind, ParamRef, Policy, ReinvocationPolicy, Spec, Validation,
+};
+
+const POOL_ANNOTATION: &str = "tollgate.dev/pool";
+const TIMEOUT_ANNOTATION: &str = "tollgate.dev/timeout";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct ValidatingSpec {
+    match_constraints: MatchResources,
+    param_kind: Option<ParamKind>,
+    match_conditions: Vec<NamedExpression>,
+    variables: Vec<NamedExpression>,
+    validations: Vec<Validation>,
+    audit_annotations: Vec<AuditAnnotation>,
+    failure_policy: FailurePolicy,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct MutatingSpec {
+    match_constraints: MatchResources,
+    param_kind: Option<ParamKind>,
+    match_conditions: Vec<NamedExpression>,
+    variables: Vec<NamedExpression>,
+    mutations: Vec<Mutation>,
+    failure_policy: FailurePolicy,
+    reinvocation_policy: ReinvocationPolicy,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct BindingSpec {
+    policy_name: String,
+    #[serde(default)]
+    match_resources: MatchResources,
+    param_ref: Option<ParamRef>,
+    validation_actions: Option<Vec<Action>>,
+}
+
+pub(super) fn validating_policy(document: &Document) -> Result<Lowered, Error> {
+    let object = decode::<ValidatingSpec>(document)?;
+    let spec = Spec {
+        constraints: object.spec.match_constraints,
+        param_kind: object.spec.param_kind,
+        conditions: object.spec.match_conditions,
+        variables: object.spec.variables,
+        validations: object.spec.validations,
+        audit_annotations: object.spec.audit_annotations,
+        failure_policy: object.spec.failure_policy,
+        ..Spec::default()
+    };
+    policy(document, Kind::ValidatingAdmissionPolicy, object.metadata, spec)
+}
+
+pub(super) fn mutating_policy(document: &Document) -> Result<Lowered, Error> {
+    let object = decode::<MutatingSpec>(document)?;
+    let spec = Spec {
+        constraints: object.spec.match_constraints,
+        param_kind: object.spec.param_kind,
+        conditions: object.spec.match_conditions,
+        variables: object.spec.variables,
+        mutations: object.spec.mutations,
+        failure_policy: object.spec.failure_policy,
+        reinvocation_policy: object.spec.reinvocation_policy,
+        ..Spec::default()
+    };
+    policy(document, Kind::MutatingAdmissionPolicy, object.metadata, spec)
+}
+
+fn policy(document: &Document, kind: Kind, metadata: Metadata, mut spec: Spec) -> Result<Lowered, Error> {
+    const FIELD: &str = "metadata.annotations";
+    spec.pool = DEFAULT_POOL.to_owned();
+    for (key, value) in metadata.annotations {
+        match key.as_str() {
+            POOL_ANNOTATION => spec.pool = check::name(document, FIELD, &value).map(|()| value)?,
+            TIMEOUT_ANNOTATION => spec.timeout = Some(check::duration(document, FIELD, &value)?),
+            _ if key.starts_with("tollgate.dev/") => {
+                let problem = format!("unknown key {key:?}; expected {POOL_ANNOTATION} or {TIMEOUT_ANNOTATION}");
+                return Err(document.error(FIELD, problem));
+            }
+            _ => {}
+        }
+    }
+    check::spec(document, kind, &spec)?;
+    let origin = document.origin.clone();
+    Ok(Lowered::Policy(Box::new(Policy { kind, name: metadata.name, origin, spec, bindings: Vec::new() })))
+}
+
+pub(super) fn validating_binding(document: &Document) -> Result<Lowered, Error> {
+    binding(document, Kind::ValidatingAdmissionPolicy)
+}
+
+pub(super) fn mutating_binding(document: &Document) -> Result<Lowered, Error> {
+    binding(document, Kind::MutatingAdmissionPolicy)
+}
+
+fn binding(document: &Document, kind: Kind) -> Result<Lowered, Error> {
+    let object = decode::<BindingSpec>(document)?;
+    let actions = match (kind, object.spec.validation_actions) {
+        (Kind::MutatingAdmissionPolicy, Some(_)) => {
+            return Err(document.error("spec.validationActions", "unknown field"));
+        }
+        (Kind::MutatingAdmissionPolicy, None) => vec![Action::Deny],
+        (_, actions) => actions.unwrap_or_default(),
+    };
+    let binding = Binding {
+        name: Some(object.metadata.name),
+        resources: object.spec.match_resources,
+        param_ref: object.spec.param_ref,
+        actions,
+    };
+    check::binding(document, &binding)?;
+    Ok(Lowered::Binding { kind, policy: object.spec.policy_name, binding: Box::new(binding) })
+}

@@ -1,0 +1,26 @@
+//! What users write, and what it applies to. No network, and no evaluation.
+//!
+//! [`files`] reads YAML and JSON into [`Document`]s. [`Set::from_documents`] lowers every accepted kind to the one
+//! [`Policy`] model and keeps the other documents as stand-ins for cluster state. [`matching`] decides which requests a
+//! policy wants, for the gateway and the workers alike.
+
+mod document;
+pub mod duration;
+pub mod files;
+mod kinds;
+pub mod matching;
+mod model;
+pub mod quantity;
+pub mod selector;
+mod set;
+pub mod text;
+
+pub use document::{Document, Error, Origin};
+pub use model::{
+    Action, AuditAnnotation, Binding, DEFAULT_POOL, Expression, FailurePolicy, Kind, Mutation, NamedExpression,
+    NotFoundAction, ParamKind, ParamRef, PatchType, Phase, Policy, Reason, ReinvocationPolicy, Spec, Validation,
+};
+pub use set::Set;
+
+/// How deep arrays and objects may nest in a review.
+pub const MAX_DEPTH: usize = 500;

@@ -1,0 +1,290 @@
+//! Which requests a policy wants, by resource and operation.
+
+use serde::Deserialize;
+
+use crate::selector::Selector;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Operation {
+    Create,
+    Update,
+    Delete,
+    Connect,
+    /// Only in rules.
+    #[serde(rename = "*")]
+    All,
+}
+
+impl Operation {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Create => "CREATE",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+            Self::Connect => "CONNECT",
+            Self::All => "*",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        [Self::Create, Self::Update, Self::Delete, Self::Connect, Self::All].into_iter().find(|op| op.as_str() == name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Resource<'a> {
+    pub group: &'a str,
+    pub version: &'a str,
+    pub resource: &'a str,
+}
+
+/// The parts of a review that rules look at.
+#[derive(Clone, Copy, Debug)]
+pub struct Attributes<'a> {
+    pub operation: Operation,
+    /// The version in which the objects were sent.
+    pub resource: Resource<'a>,
+    /// The version that the client used.
+    pub requested: Resource<'a>,
+    pub subresource: &'a str,
+    pub name: &'a str,
+    pub namespace: &'a str,
+}
+
+impl Attributes<'_> {
+    /// Whether the object is itself a Namespace. Its `namespace` is then its own name.
+    pub fn is_namespace(&self) -> bool {
+        self.resource.group.is_empty() && self.resource.resource == "namespaces"
+    }
+
+    pub fn is_namespaced(&self) -> bool {
+        !self.namespace.is_empty() && !self.is_namespace()
+    }
+
+    /// Whether kube-apiserver hides this resource from policies: the policy kinds and the review kinds.
+    pub fn is_exempt(&self) -> bool {
+        matches!(
+            (self.resource.group, self.resource.resource),
+            ("authentication.k8s.io", "tokenreviews" | "selfsubjectreviews")
+                | (
+                    "authorization.k8s.io",
+                    "subjectaccessreviews"
+                        | "localsubjectaccessreviews"
+                        | "selfsubjectaccessreviews"
+                        | "selfsubjectrulesreviews"
+                )
+                | (
+                    "admissionregistration.k8s.io",
+                    "validatingadmissionpolicies"
+                        | "validatingadmissionpolicybindings"
+                        | "mutatingadmissionpolicies"
+                        | "mutatingadmissionpolicybindings"
+                )
+        )
+    }
+}
+
+/// Which requests to act on. A request must match a rule, no exclusion, and both selectors.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct MatchResources {
+    pub namespace_selector: Selector,
+    pub object_selector: Selector,
+    pub resource_rules: Vec<Rule>,
+    pub exclude_resource_rules: Vec<Rule>,
+    pub match_policy: MatchPolicy,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub enum MatchPolicy {
+    Exact,
+    #[default]
+    Equivalent,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Rule {
+    pub api_groups: Vec<String>,
+    pub api_versions: Vec<String>,
+    pub operations: Vec<Operation>,
+    pub resources: Vec<String>,
+    pub resource_names: Vec<String>,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub enum Scope {
+    Cluster,
+    Namespaced,
+    #[default]
+    #[serde(rename = "*")]
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Match {
+    No,
+    /// The rules want this resource, but in an API version other than the one that was sent.
+    OtherVersion,
+    Yes,
+}
+
+fn lists(names: &[String], name: &str) -> bool {
+    names.iter().any(|listed| listed == name || listed == "*")
+}
+
+/// Whether kube-apiserver itself serves the group, and no custom resource definition does.
+pub fn is_built_in_group(group: &str) -> bool {
+    match group.strip_suffix(".k8s.io") {
+        Some(prefix) => matches!(
+            prefix,
+            "admissionregistration"
+                | "apiextensions"
+                | "apiregistration"
+                | "authentication"
+                | "authorization"
+                | "certificates"
+                | "coordination"
+                | "discovery"
+                | "events"
+                | "flowcontrol.apiserver"
+                | "networking"
+                | "node"
+                | "rbac.authorization"
+                | "resource"
+                | "scheduling"
+                | "storage"
+        ),
+        None => !group.contains('.'),
+    }
+}
+
+impl Rule {
+    /// The resources that this rule names, without their subresources. `*` stands for all.
+    pub fn parent_resources(&self) -> impl Iterator<Item = &str> {
+        self.resources.iter().map(|name| name.split_once('/').map_or(name.as_str(), |(parent, _)| parent))
+    }
+
+    fn matches(&self, request: &Attributes<'_>, policy: MatchPolicy) -> Match {
+        if !self.matches_but_for_version(request) {
+            return Match::No;
+        }
+        let names = |r: &Resource<'_>| lists(&self.api_groups, r.group) && lists(&self.api_versions, r.version);
+        let sent = names(&request.resource);
+        let requested = if request.requested == request.resource { sent } else { names(&request.requested) };
+        match (sent, requested, policy) {
+            (true, true, _) | (true, false, MatchPolicy::Equivalent) => Match::Yes,
+            (false, true, _) => Match::OtherVersion,
+            (false, false, MatchPolicy::Equivalent) if self.names_an_equivalent(&request.resource) => {
+                Match::OtherVersion
+            }
+            _ => Match::No,
+        }
+    }
+
+    fn matches_but_for_version(&self, request: &Attributes<'_>) -> bool {
+        let names_resource = |name: &String| {
+            let (resource, subresource) = name.split_once('/').unwrap_or((name, ""));
+            (resource == "*" || resource == request.resource.resource)
+                && (subresource == "*" || subresource == request.subresource)
+        };
+        self.operations.iter().any(|op| *op == request.operation || *op == Operation::All)
+            && self.resources.iter().any(names_resource)
+            && (self.scope == Scope::All || (self.scope == Scope::Namespaced) == request.is_namespaced())
+            && (self.resource_names.is_empty() || self.resource_names.iter().any(|name| name == request.name))
+    }
+
+    /// Whether the rule names another version under which the same objects may be served. Of the built-in resources,
+    /// only autoscalers and events have two by default. A custom resource may have any.
+    fn names_an_equivalent(&self, sent: &Resource<'_>) -> bool {
+        let names = |group, version| lists(&self.api_groups, group) && lists(&self.api_versions, version);
+        match (sent.group, sent.resource) {
+            ("autoscaling", _) => names("autoscaling", "v1") || names("autoscaling", "v2"),
+            ("" | "events.k8s.io", "events") => names("", "v1") || names("events.k8s.io", "v1"),
+            (group, _) => !is_built_in_group(group) && self.api_groups.iter().any(|listed| listed == group),
+        }
+    }
+
+    fn check(&self) -> Result<(), (&'static str, &'static str)> {
+        let required = [
+            ("apiGroups", self.api_groups.is_empty()),
+            ("apiVersions", self.api_versions.is_empty() || self.api_versions.iter().any(String::is_empty)),
+            ("operations", self.operations.is_empty()),
+            ("resources", self.resources.is_empty() || self.resources.iter().any(String::is_empty)),
+        ];
+        required.iter().find(|(_, missing)| *missing).map_or(Ok(()), |(field, _)| Err((field, "must not be empty")))
+    }
+}
+
+impl MatchResources {
+    /// Applies the rules and exclusions, but not the selectors. No rules at all match everything.
+    pub fn matches_rules(&self, request: &Attributes<'_>) -> Match {
+        let verdict = |rule: &Rule| rule.matches(request, self.match_policy);
+        if self.exclude_resource_rules.iter().any(|rule| verdict(rule) != Match::No) {
+            return Match::No;
+        }
+        let mut best = if self.resource_rules.is_empty() { Match::Yes } else { Match::No };
+        for rule in &self.resource_rules {
+            best = best.max(verdict(rule));
+            if best == Match::Yes {
+                break;
+            }
+        }
+        best
+    }
+
+    /// The first malformed field, and what is wrong with it.
+    pub(crate) fn check(&self) -> Result<(), (String, &'static str)> {
+        for (name, rules) in
+            [("resourceRules", &self.resource_rules), ("excludeResourceRules", &self.exclude_resource_rules)]
+        {
+            for (i, rule) in rules.iter().enumerate() {
+                rule.check().map_err(|(field, problem)| (format!("{name}[{i}].{field}"), problem))?;
+            }
+        }
+        for (name, selector) in
+            [("namespaceSelector", &self.namespace_selector), ("objectSelector", &self.object_selector)]
+        {
+            selector.check().map_err(|(field, problem)| (format!("{name}.{field}"), problem))?;
+        }
+        Ok(())
+    }
+}
+
+/// Positions in a list, by the resource that each entry wants, so that a request passes over the rest.
+#[derive(Debug, Default)]
+pub struct Index {
+    by_resource: std::collections::HashMap<String, Vec<usize>>,
+    wildcard: Vec<usize>,
+}
+
+impl Index {
+    pub fn new<'a>(entries: impl IntoIterator<Item = &'a MatchResources>) -> Self {
+        let mut index = Self::default();
+        for (position, entry) in entries.into_iter().enumerate() {
+            let resources = || entry.resource_rules.iter().flat_map(Rule::parent_resources);
+            if entry.resource_rules.is_empty() || resources().any(|resource| resource == "*") {
+                index.wildcard.push(position);
+                index.by_resource.values_mut().for_each(|positions| positions.push(position));
+                continue;
+            }
+            for resource in resources() {
+                let positions = index.by_resource.entry(resource.to_owned()).or_insert_with(|| index.wildcard.clone());
+                if positions.last() != Some(&position) {
+                    positions.push(position);
+                }
+            }
+        }
+        index
+    }
+
+    /// The entries that may match, in their original order.
+    pub fn candidates(&self, request: &Attributes<'_>) -> &[usize] {
+        if request.is_exempt() {
+            return &[];
+        }
+        self.by_resource.get(request.resource.resource).unwrap_or(&self.wildcard)
+    }
+}

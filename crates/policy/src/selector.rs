@@ -1,0 +1,86 @@
+//! Label selectors.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+/// The label that kube-apiserver sets on every Namespace to its name.
+pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// Selects by labels. An empty selector matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Selector {
+    pub match_labels: BTreeMap<String, String>,
+    pub match_expressions: Vec<Requirement>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Requirement {
+    pub key: String,
+    pub operator: Operator,
+    #[serde(default)]
+    pub values: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+impl Requirement {
+    pub fn admits(&self, label: Option<&str>) -> bool {
+        let listed = || label.is_some_and(|label| self.values.iter().any(|value| value == label));
+        match self.operator {
+            Operator::In => listed(),
+            Operator::NotIn => !listed(),
+            Operator::Exists => label.is_some(),
+            Operator::DoesNotExist => label.is_none(),
+        }
+    }
+}
+
+impl Selector {
+    pub fn is_empty(&self) -> bool {
+        self.match_labels.is_empty() && self.match_expressions.is_empty()
+    }
+
+    pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.match_labels.iter().all(|(key, value)| label(key) == Some(value))
+            && self.match_expressions.iter().all(|requirement| requirement.admits(label(&requirement.key)))
+    }
+
+    /// The verdict on a namespace of which only the name is known, or `None` if it takes other labels.
+    pub fn matches_namespace_name(&self, name: &str) -> Option<bool> {
+        let labels = self.match_labels.iter().map(|(key, value)| (key, value == name));
+        let expressions = self.match_expressions.iter().map(|r| (&r.key, r.admits(Some(name))));
+        let mut verdict = Some(true);
+        for (key, holds) in labels.chain(expressions) {
+            match (key == NAMESPACE_NAME_LABEL, holds) {
+                (true, true) => {}
+                (true, false) => return Some(false),
+                (false, _) => verdict = None,
+            }
+        }
+        verdict
+    }
+
+    /// The first malformed requirement, as its field and what is wrong with it.
+    pub(crate) fn check(&self) -> Result<(), (String, &'static str)> {
+        for (i, requirement) in self.match_expressions.iter().enumerate() {
+            let problem = match (requirement.operator, requirement.values.is_empty()) {
+                (Operator::In | Operator::NotIn, true) => "must be given when the operator is In or NotIn",
+                (Operator::Exists | Operator::DoesNotExist, false) => {
+                    "must be left out when the operator is Exists or DoesNotExist"
+                }
+                _ => continue,
+            };
+            return Err((format!("matchExpressions[{i}].values"), problem));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,10 @@
+//! What every tollgate server needs and none is about: TLS, listening, draining, ops endpoints, metrics and logs.
+
+mod drain;
+pub mod listener;
+pub mod logging;
+pub mod metrics;
+pub mod ops;
+pub mod tls;
+
+pub use drain::Drain;

@@ -1,0 +1,179 @@
+//! Calls the pools that want a request: all at once to validate, one after another to mutate.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use hyper::StatusCode;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+use tokio::time::Instant;
+use tollgate_policy::Phase;
+use tollgate_proto::{self as proto, MAX_REVIEW_BYTES, ReviewRequest, ReviewResponse, Verdict};
+
+use crate::answer::Answer;
+use crate::envelope::{Envelope, nests_too_deep};
+use crate::front::Refusal;
+use crate::pool::{Failure, View};
+use crate::routes::Stop;
+
+pub(crate) struct Admission<'a> {
+    pub view: &'a View,
+    pub phase: Phase,
+    pub envelope: &'a Envelope<'a>,
+    pub body: &'a Bytes,
+    pub deadline: Instant,
+}
+
+/// Runs work that is linear in `bytes`, and lets the thread's other tasks move elsewhere if that is long.
+pub(crate) fn off_the_reactor<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    if bytes > 512 << 10 { tokio::task::block_in_place(work) } else { work() }
+}
+
+impl Admission<'_> {
+    pub async fn run(&self) -> Result<Answer, Refusal> {
+        let stops = self.view.routes.stops(self.phase, &self.envelope.attributes());
+        let mut answer = Answer::default();
+        match (self.phase, self.envelope.object_range()) {
+            (Phase::Validate, _) => {
+                let calls = stops.iter().map(|stop| self.call(stop, self.body.clone(), self.deadline, false));
+                for (stop, result) in stops.iter().zip(join_all(calls).await) {
+                    self.settle(&mut answer, stop, result)?;
+                }
+            }
+            (Phase::Mutate, Some(object)) => self.mutate(&mut answer, &stops, object).await?,
+            (Phase::Mutate, None) => {}
+        }
+        Ok(answer)
+    }
+
+    async fn mutate(&self, answer: &mut Answer, stops: &[Stop<'_>], object: Range<usize>) -> Result<(), Refusal> {
+        let mut draft = Draft { body: self.body, object, trees: None, changes: 0 };
+        // A pool that asks to be called again is queued with the number of changes that it has seen.
+        let mut queue: Vec<_> = stops.iter().map(|stop| (stop, None)).collect();
+        let mut next = 0;
+        while let Some(&(stop, seen)) = queue.get(next).filter(|_| answer.is_allowed()) {
+            next += 1;
+            if seen == Some(draft.changes) {
+                continue;
+            }
+            // A pool that hangs must leave time for those after it.
+            let now = Instant::now();
+            let deadline =
+                if next < queue.len() { now + self.deadline.saturating_duration_since(now) / 2 } else { self.deadline };
+            let result = match off_the_reactor(self.body.len(), || draft.review()) {
+                Ok(review) => self.call(stop, review, deadline, seen.is_some()).await,
+                Err(failure) => Err(failure),
+            };
+            let result = result.and_then(|response| {
+                off_the_reactor(self.body.len() + response.patch.len(), || draft.apply(&response.patch))
+                    .map(|()| response)
+            });
+            if seen.is_none() && result.as_ref().is_ok_and(|response| response.reinvocable) {
+                queue.push((stop, Some(draft.changes)));
+            }
+            self.settle(answer, stop, result)?;
+        }
+        answer.patch = off_the_reactor(self.body.len(), || draft.into_patch());
+        Ok(())
+    }
+
+    async fn call(
+        &self,
+        stop: &Stop<'_>,
+        review: Bytes,
+        deadline: Instant,
+        reinvocation: bool,
+    ) -> Result<ReviewResponse, Failure> {
+        let phase = if self.phase == Phase::Mutate { proto::Phase::Mutate } else { proto::Phase::Validate };
+        let request = ReviewRequest {
+            review,
+            phase: phase.into(),
+            pool: stop.pool.to_owned(),
+            policy_ids: stop.routes.iter().map(|route| route.policy_id).collect(),
+            timeout_micros: 0,
+            reinvocation,
+        };
+        let response = self.view.call(request, deadline).await?;
+        if response.verdict() == Verdict::Unspecified {
+            return Err(Failure::BadAnswer("it has no verdict"));
+        }
+        Ok(response)
+    }
+
+    fn settle(
+        &self,
+        answer: &mut Answer,
+        stop: &Stop<'_>,
+        result: Result<ReviewResponse, Failure>,
+    ) -> Result<(), Refusal> {
+        match result {
+            Ok(response) => answer.merge(stop.pool, response),
+            Err(Failure::InvalidReview(cause)) => return Err(Refusal::new(StatusCode::BAD_REQUEST, cause)),
+            Err(failure) => {
+                self.view.record(stop.pool, &failure);
+                answer.fall_back(stop, &failure);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The share of the time left that a worker is given, so that its own word on a slow policy arrives in time.
+pub(crate) fn worker_time(deadline: Instant) -> Duration {
+    let left = deadline.saturating_duration_since(Instant::now());
+    left - (left / 8).min(Duration::from_millis(100))
+}
+
+/// The object as the pools so far have left it.
+struct Draft<'a> {
+    body: &'a Bytes,
+    object: Range<usize>,
+    /// The object as it was sent and as it is now. Neither is parsed until a pool gives a patch.
+    trees: Option<(Json, Json)>,
+    changes: usize,
+}
+
+impl Draft<'_> {
+    fn review(&self) -> Result<Bytes, Failure> {
+        let Some((_, current)) = &self.trees else { return Ok(self.body.clone()) };
+        let review =
+            [&self.body[..self.object.start], current.to_string().as_bytes(), &self.body[self.object.end..]].concat();
+        if review.len() > MAX_REVIEW_BYTES || nests_too_deep(&review) {
+            return Err(Failure::BadAnswer("the patches so far make the review too large"));
+        }
+        Ok(review.into())
+    }
+
+    /// A patch that fails changes nothing.
+    fn apply(&mut self, patch: &[u8]) -> Result<(), Failure> {
+        if patch.is_empty() {
+            return Ok(());
+        }
+        let patch: json_patch::Patch = parse(patch).ok_or(Failure::BadAnswer("its patch is malformed"))?;
+        let (_, current) = match &mut self.trees {
+            Some(trees) => trees,
+            None => {
+                let sent: Option<Json> = parse(&self.body[self.object.clone()]);
+                let sent = sent.ok_or_else(|| Failure::InvalidReview("request.object is not valid JSON".into()))?;
+                self.trees.insert((sent.clone(), sent))
+            }
+        };
+        json_patch::patch(current, &patch).or(Err(Failure::BadAnswer("its patch does not apply")))?;
+        self.changes += 1;
+        Ok(())
+    }
+
+    /// One patch for all changes, or none if they cancel out.
+    fn into_patch(self) -> Option<Vec<u8>> {
+        let (sent, current) = self.trees?;
+        serde_json::to_vec(&Some(json_patch::diff(&sent, &current)).filter(|patch| !patch.is_empty())?).ok()
+    }
+}
+
+fn parse<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
+    let mut deserializer = serde_json::Deserializer::from_slice(json);
+    deserializer.disable_recursion_limit();
+    if nests_too_deep(json) { None } else { T::deserialize(&mut deserializer).ok() }
+}

@@ -1,0 +1,127 @@
+//! `POST /mutate` and `POST /validate`.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::header::{ALLOW, CONTENT_TYPE, EXPECT, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Method, Request, Response, StatusCode};
+use tokio::net::TcpListener;
+use tokio::time::Instant;
+use tollgate_policy::{Phase, duration};
+use tollgate_serve::listener::{self, Options};
+use tollgate_serve::{Drain, ops, tls};
+
+use crate::admit::{Admission, off_the_reactor};
+use crate::body::{self, Allowance};
+use crate::observe::Observer;
+use crate::{Envelope, Fleet};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The longest that a request may take.
+    pub budget: Duration,
+    pub max_connection_age: Duration,
+}
+
+pub struct Gateway {
+    settings: Settings,
+    fleet: Fleet,
+    allowance: Allowance,
+    observer: Observer,
+}
+
+/// A request that gets an HTTP error and no AdmissionReview. kube-apiserver then applies the webhook's `failurePolicy`.
+pub(crate) struct Refusal {
+    status: StatusCode,
+    message: Cow<'static, str>,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, message: impl Into<Cow<'static, str>>) -> Self {
+        Self { status, message: message.into() }
+    }
+}
+
+impl Gateway {
+    pub fn new(settings: Settings, fleet: Fleet) -> Self {
+        Self { settings, fleet, allowance: Allowance::new(), observer: Observer::new() }
+    }
+
+    /// Serves in the background until `drain` closes.
+    pub fn serve(self, socket: TcpListener, tls: tls::Acceptor, drain: Drain) {
+        let max_age = Some(self.settings.max_connection_age);
+        let options = Options {
+            name: "https",
+            tls: Some(tls),
+            max_connections: 4096,
+            max_age,
+            max_streams: 256,
+            window: 1 << 20,
+        };
+        let gateway = Arc::new(self);
+        listener::serve(socket, options, drain, move |request| gateway.clone().handle(request));
+    }
+
+    async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<Full<Bytes>> {
+        let (head, mut body) = request.into_parts();
+        match self.admit(&head, &mut body).await {
+            Ok(review) => {
+                let mut response = Response::new(Full::from(review));
+                response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+                response
+            }
+            Err(Refusal { status, message }) => {
+                self.observer.refused(status);
+                if !head.headers.contains_key(EXPECT) && status != StatusCode::REQUEST_TIMEOUT {
+                    body::discard(body);
+                }
+                let mut response = ops::text(status, format!("{message}\n"));
+                if status == StatusCode::METHOD_NOT_ALLOWED {
+                    response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
+                }
+                response
+            }
+        }
+    }
+
+    async fn admit(&self, head: &Parts, body: &mut Incoming) -> Result<Vec<u8>, Refusal> {
+        let start = Instant::now();
+        let phase = phase(head)?;
+        let deadline =
+            start + allowed_time(head.uri.query()).map_or(self.settings.budget, |time| time.min(self.settings.budget));
+        let body = self.allowance.read(body, deadline).await?;
+        let envelope = off_the_reactor(body.bytes.len(), || Envelope::parse(&body.bytes))
+            .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause))?;
+        let view = self.fleet.view().map_err(|cause| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause))?;
+        let answer = Admission { view: &view, phase, envelope: &envelope, body: &body.bytes, deadline }.run().await?;
+        self.observer.answered(phase, &envelope, &answer, start.elapsed());
+        Ok(answer.encode(phase, &envelope))
+    }
+}
+
+fn phase(head: &Parts) -> Result<Phase, Refusal> {
+    let phase = match head.uri.path() {
+        "/mutate" => Phase::Mutate,
+        "/validate" => Phase::Validate,
+        _ => return Err(Refusal::new(StatusCode::NOT_FOUND, "the paths are /mutate and /validate")),
+    };
+    if head.method != Method::POST {
+        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "the method must be POST"));
+    }
+    let media_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    if !media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("application/json")) {
+        return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Content-Type must be application/json"));
+    }
+    Ok(phase)
+}
+
+/// The apiserver's `?timeout=`, less a margin for the way there and back.
+fn allowed_time(query: Option<&str>) -> Option<Duration> {
+    let timeout = duration::parse_positive(query?.split('&').find_map(|pair| pair.strip_prefix("timeout="))?).ok()?;
+    Some(timeout - (timeout / 10).min(Duration::from_millis(500)))
+}

@@ -1,0 +1,168 @@
+//! The live workers of all pools. Every change publishes a new [`View`], so requests take no lock.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use arc_swap::ArcSwapOption;
+use futures_util::StreamExt;
+use metrics::{describe_gauge, gauge};
+use parking_lot::Mutex;
+use tollgate_proto::{PolicyWorker, Route, RoutingTable};
+use tollgate_serve::tls::Connector;
+use tonic::codegen::BoxStream;
+
+use super::discovery::{self, Target};
+use super::link::{Link, Transport};
+use super::tables::Tables;
+use super::view::{Pool, View};
+
+#[derive(Clone)]
+pub struct Fleet(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    view: ArcSwapOption<View>,
+    pools: Vec<String>,
+    starting: Weak<()>,
+}
+
+#[derive(Default)]
+struct State {
+    workers: BTreeMap<u64, Worker>,
+    next_id: u64,
+    tables: Tables,
+}
+
+struct Worker {
+    /// `None` serves every pool.
+    pool: Option<String>,
+    link: Arc<Link>,
+    routes: Arc<Vec<Route>>,
+    draining: bool,
+}
+
+/// Held by each first attempt to reach a worker. Until all are over, a pool may only seem to have none.
+pub(super) type Starting = Arc<()>;
+
+/// A worker's place in the fleet, given up on drop.
+pub(super) struct Member {
+    fleet: Fleet,
+    id: u64,
+    tables: BoxStream<RoutingTable>,
+}
+
+impl Fleet {
+    fn new(pools: Vec<String>, starting: Weak<()>) -> Self {
+        describe_gauge!("tollgate_pool_workers", "Workers that the gateway is connected to.");
+        describe_gauge!("tollgate_unheld_policies", "Policies routed to a pool whose workers do not have them.");
+        pools.iter().for_each(|pool| gauge!("tollgate_pool_workers", "pool" => pool.clone()).set(0));
+        Self(Arc::new(Shared { state: Mutex::default(), view: ArcSwapOption::empty(), pools, starting }))
+    }
+
+    /// Workers over gRPC, found and connected in the background.
+    pub fn remote(targets: Vec<Target>, tls: Connector) -> Self {
+        let starting = Starting::default();
+        let fleet = Self::new(targets.iter().map(|target| target.pool.clone()).collect(), Arc::downgrade(&starting));
+        for Target { pool, hosts } in targets {
+            for host in hosts {
+                tokio::spawn(discovery::follow(fleet.clone(), pool.clone(), host, tls.clone(), starting.clone()));
+            }
+        }
+        fleet
+    }
+
+    /// One worker in this process, for every pool.
+    pub async fn local(worker: Arc<dyn PolicyWorker>) -> Result<Self, String> {
+        let fleet = Self::new(Vec::new(), Weak::new());
+        tokio::spawn(fleet.join(None, Transport::Local(worker)).await?.follow());
+        Ok(fleet)
+    }
+
+    /// Why requests cannot be judged yet, if they cannot.
+    pub fn ready(&self) -> Result<(), &'static str> {
+        self.view()?;
+        if self.0.starting.strong_count() > 0 { Err("still connecting to workers") } else { Ok(()) }
+    }
+
+    pub(crate) fn view(&self) -> Result<Arc<View>, &'static str> {
+        self.0.view.load_full().ok_or("no worker has sent its routing table yet")
+    }
+
+    /// Waits for the worker's first table, and starts to send it reviews.
+    pub(super) async fn join(&self, pool: Option<&str>, transport: Transport) -> Result<Member, String> {
+        let mut tables = transport.watch_routes().await.map_err(describe)?;
+        let table = tables.next().await.ok_or("it sent no routing table")?.map_err(describe)?;
+        if pool.is_some_and(|pool| pool != table.pool) {
+            return Err(format!("it serves the pool {:?}", table.pool));
+        }
+        let link = Arc::new(Link::new(transport));
+        let worker =
+            Worker { pool: pool.map(str::to_owned), link, routes: table.routes.into(), draining: table.draining };
+        let id = self.change(|state| {
+            state.next_id += 1;
+            state.workers.insert(state.next_id, worker);
+            state.next_id
+        });
+        Ok(Member { fleet: self.clone(), id, tables })
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let state = &mut *self.0.state.lock();
+        let result = change(state);
+        let live = state.workers.values().map(|worker| (worker.pool.as_deref().unwrap_or_default(), &worker.routes));
+        let updated = state.tables.update(live).map(Arc::new);
+        if updated.is_some() {
+            let unheld = state.tables.unheld();
+            gauge!("tollgate_unheld_policies").set(unheld.len() as f64);
+            if !unheld.is_empty() {
+                tracing::warn!(
+                    policies = unheld.join(","),
+                    "no worker of their pool has these policies; all pools need the same ones"
+                );
+            }
+        }
+        let Some(routes) = updated.or_else(|| self.0.view.load().as_ref().map(|view| view.routes.clone())) else {
+            return result;
+        };
+        let pool = |name: Option<&String>| {
+            let workers = || state.workers.values().filter(|worker| worker.pool.as_ref() == name);
+            let all_draining = workers().all(|worker| worker.draining);
+            Pool::new(
+                workers().filter(|worker| all_draining || !worker.draining).map(|worker| worker.link.clone()).collect(),
+            )
+        };
+        let pools = self.0.pools.iter().map(|name| (name.clone(), pool(Some(name))));
+        let pools = pools
+            .inspect(|(name, pool)| gauge!("tollgate_pool_workers", "pool" => name.clone()).set(pool.len() as f64));
+        self.0.view.store(Some(Arc::new(View { routes, pools: pools.collect(), any_pool: pool(None) })));
+        result
+    }
+}
+
+fn describe(status: tonic::Status) -> String {
+    let root = std::iter::successors(std::error::Error::source(&status), |error| error.source()).last();
+    root.map_or_else(|| format!("{:?}: {}", status.code(), status.message()), ToString::to_string)
+}
+
+impl Member {
+    /// Applies the worker's tables until its stream ends, and returns why it did.
+    pub async fn follow(mut self) -> String {
+        loop {
+            match self.tables.next().await {
+                Some(Ok(table)) => self.fleet.change(|state| {
+                    if let Some(worker) = state.workers.get_mut(&self.id) {
+                        (worker.routes, worker.draining) = (table.routes.into(), table.draining);
+                    }
+                }),
+                Some(Err(status)) => return describe(status),
+                None => return "it stopped".into(),
+            }
+        }
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.fleet.change(|state| state.workers.remove(&self.id));
+    }
+}

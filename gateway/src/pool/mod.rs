@@ -1,0 +1,61 @@
+//! Worker pools: finding workers, holding a connection to each, and choosing one for a call.
+
+mod discovery;
+mod fleet;
+mod link;
+mod tables;
+mod view;
+
+use std::fmt;
+
+pub use discovery::Target;
+pub use fleet::Fleet;
+pub(crate) use view::View;
+
+/// Why a pool gave no answer.
+#[derive(Clone, Debug)]
+pub(crate) enum Failure {
+    NoWorkers,
+    Timeout,
+    Overloaded,
+    Broken(tonic::Code),
+    BadAnswer(&'static str),
+    /// The fault is the caller's.
+    InvalidReview(String),
+}
+
+impl Failure {
+    /// One word, for metrics and annotations.
+    pub fn cause(&self) -> &'static str {
+        match self {
+            Self::NoWorkers => "no_workers",
+            Self::Timeout => "timeout",
+            Self::Overloaded => "overloaded",
+            Self::Broken(_) | Self::BadAnswer(_) | Self::InvalidReview(_) => "error",
+        }
+    }
+}
+
+/// It follows the name of the pool.
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoWorkers => f.write_str("has no workers"),
+            Self::Timeout => f.write_str("did not answer before the deadline"),
+            Self::Overloaded => f.write_str("is overloaded"),
+            Self::Broken(code) => write!(f, "failed with gRPC status {code:?}"),
+            Self::BadAnswer(problem) => write!(f, "gave an unusable answer: {problem}"),
+            Self::InvalidReview(_) => f.write_str("could not read the review"),
+        }
+    }
+}
+
+impl From<tonic::Status> for Failure {
+    fn from(status: tonic::Status) -> Self {
+        match status.code() {
+            tonic::Code::InvalidArgument => Self::InvalidReview(status.message().to_owned()),
+            tonic::Code::ResourceExhausted => Self::Overloaded,
+            code => Self::Broken(code),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The routes in force: the union of the live workers' tables, and what must outlive a worker.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use tollgate_proto::Route;
+
+use crate::routes::Routes;
+
+/// A live worker's routes, with the pool that it serves.
+pub(super) type Table<'a> = (&'a str, &'a Arc<Vec<Route>>);
+
+#[derive(Default)]
+pub(super) struct Tables {
+    /// The distinct tables of the live workers, or of the last that was.
+    current: Vec<(String, Arc<Vec<Route>>)>,
+    /// Routes of a pool without workers that no other pool's table has. Pools that were given different policies would
+    /// otherwise lose them with their last worker, and admit what they should refuse.
+    orphans: BTreeMap<String, Vec<Route>>,
+}
+
+impl Tables {
+    /// The new routes, if they may have changed.
+    pub fn update<'a>(&mut self, live: impl Iterator<Item = Table<'a>>) -> Option<Routes> {
+        let mut tables: Vec<(String, Arc<Vec<Route>>)> = Vec::new();
+        for (pool, routes) in live {
+            if !tables.iter().any(|(known_pool, known)| known_pool == pool && known == routes) {
+                tables.push((pool.to_owned(), routes.clone()));
+            }
+        }
+        if tables.is_empty() || tables == self.current {
+            return None;
+        }
+        for (pool, routes) in std::mem::replace(&mut self.current, tables) {
+            self.orphans
+                .entry(pool.clone())
+                .or_default()
+                .extend(routes.iter().filter(|route| route.pool == pool).cloned());
+        }
+        let live_routes = || self.current.iter().flat_map(|(_, routes)| routes.iter());
+        let known: HashSet<_> = live_routes().map(|route| &route.policy).collect();
+        self.orphans.retain(|pool, routes| {
+            routes.retain(|route| !known.contains(&route.policy));
+            !routes.is_empty() && self.current.iter().all(|(live, _)| live != pool)
+        });
+        Some(Routes::new(live_routes().chain(self.orphans.values().flatten())))
+    }
+
+    /// Policies that one table sends to a pool whose workers all lack them. That is brief while a change spreads; if it
+    /// lasts, the pools were given different policies.
+    pub fn unheld(&self) -> Vec<&str> {
+        let held = self.current.iter().flat_map(|(pool, routes)| routes.iter().map(move |route| (pool, &route.policy)));
+        let held: HashSet<_> = held.collect();
+        let has_workers = |route: &&Route| self.current.iter().any(|(pool, _)| *pool == route.pool);
+        let routes = self.current.iter().flat_map(|(_, routes)| routes.iter()).filter(has_workers);
+        let mut unheld: Vec<_> = routes
+            .filter(|route| !held.contains(&(&route.pool, &route.policy)))
+            .map(|route| route.policy.as_str())
+            .collect();
+        unheld.sort_unstable();
+        unheld.dedup();
+        unheld
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tollgate_policy::Phase;
+    use tollgate_policy::matching::{Attributes, Operation, Resource};
+
+    use super::*;
+
+    fn table(routes: &[(&str, &str)]) -> Arc<Vec<Route>> {
+        Arc::new(
+            routes
+                .iter()
+                .map(|(policy, pool)| Route { policy: (*policy).into(), pool: (*pool).into(), ..Route::default() })
+                .collect(),
+        )
+    }
+
+    fn routed(routes: Option<Routes>) -> Vec<String> {
+        let resource = Resource { group: "", version: "v1", resource: "pods" };
+        let request = Attributes {
+            operation: Operation::Create,
+            resource,
+            requested: resource,
+            subresource: "",
+            name: "",
+            namespace: "",
+        };
+        let routes = routes.unwrap();
+        let stops = routes.stops(Phase::Validate, &request);
+        stops
+            .iter()
+            .flat_map(|stop| stop.routes.iter().map(|route| format!("{}@{}", route.policy, stop.pool)))
+            .collect()
+    }
+
+    #[test]
+    fn workers_of_different_versions_give_the_union_and_none_keeps_the_last() {
+        let (old, new) = (table(&[("p", "a"), ("q", "a")]), table(&[("p", "a"), ("r", "a")]));
+        let mut tables = Tables::default();
+        assert_eq!(routed(tables.update([("a", &old), ("a", &new)].into_iter())), ["p@a", "q@a", "r@a"]);
+        assert_eq!(routed(tables.update([("a", &new)].into_iter())), ["p@a", "r@a"]);
+        assert!(tables.update([].into_iter()).is_none());
+    }
+
+    #[test]
+    fn a_policy_that_only_a_dead_pool_knew_stays_routed_until_that_pool_returns() {
+        let (a, b, empty) = (table(&[("p", "a")]), table(&[("q", "b")]), table(&[]));
+        let mut tables = Tables::default();
+        tables.update([("a", &a), ("b", &b)].into_iter());
+        assert_eq!(routed(tables.update([("a", &a)].into_iter())), ["p@a", "q@b"]);
+        assert_eq!(routed(tables.update([("a", &a), ("b", &empty)].into_iter())), ["p@a"]);
+    }
+
+    #[test]
+    fn a_shared_policy_of_a_dead_pool_can_be_deleted() {
+        let (both, one) = (table(&[("p", "a"), ("q", "b")]), table(&[("p", "a")]));
+        let mut tables = Tables::default();
+        tables.update([("a", &both), ("b", &both)].into_iter());
+        assert_eq!(routed(tables.update([("a", &both)].into_iter())), ["p@a", "q@b"]);
+        assert_eq!(routed(tables.update([("a", &one)].into_iter())), ["p@a"]);
+    }
+
+    #[test]
+    fn a_policy_that_its_own_pool_lacks_is_reported() {
+        let (a, b) = (table(&[("q", "b")]), table(&[]));
+        let mut tables = Tables::default();
+        tables.update([("a", &a), ("b", &b)].into_iter());
+        assert_eq!(tables.unheld(), ["q"]);
+    }
+}

@@ -1,0 +1,183 @@
+//! A throw-away control plane: etcd and kube-apiserver.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use base64::Engine;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::fixtures::with;
+use crate::{Authority, Client, Process, Protocol, Reply, Site, Tollgate, eventually, free_port};
+
+/// The name that a webhook's certificate must have.
+const SERVICE: &str = "tollgate.default.svc";
+
+pub struct Cluster {
+    pub apiserver: Process,
+    _etcd: Process,
+    pub address: SocketAddr,
+    dir: TempDir,
+}
+
+impl Cluster {
+    pub async fn start() -> Self {
+        let dir = TempDir::new().unwrap();
+        let [client, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+        let etcd = Process::start(Command::new("etcd").current_dir(&dir).args([
+            "--unsafe-no-fsync",
+            &format!("--listen-client-urls={client}"),
+            &format!("--advertise-client-urls={client}"),
+            &format!("--listen-peer-urls={peer}"),
+            &format!("--initial-advertise-peer-urls={peer}"),
+            &format!("--initial-cluster=default={peer}"),
+        ]));
+        Authority::new("cluster").issue(dir.path(), "kubernetes");
+        let signing_key = rcgen::KeyPair::generate().unwrap();
+        let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
+            "rules": [{"level": "Metadata", "verbs": ["create"], "namespaces": ["audited"]}]});
+        for (name, text) in [
+            ("sa.key", signing_key.serialize_pem()),
+            ("sa.pub", signing_key.public_key_pem()),
+            ("tokens.csv", "admin,admin,admin,system:masters\n".into()),
+            ("audit.json", audit.to_string()),
+        ] {
+            std::fs::write(dir.path().join(name), text).unwrap();
+        }
+        let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
+        let apiserver = Process::start(Command::new("kube-apiserver").current_dir(&dir).args([
+            &format!("--etcd-servers={client}"),
+            &format!("--secure-port={}", address.port()),
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--tls-cert-file=tls.crt",
+            "--tls-private-key-file=tls.key",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-key-file=sa.pub",
+            "--service-account-signing-key-file=sa.key",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--audit-policy-file=audit.json",
+            "--audit-log-path=audit.log",
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            // Without a controller manager, nothing creates service accounts.
+            "--disable-admission-plugins=ServiceAccount",
+        ]));
+        let mut cluster = Self { apiserver, _etcd: etcd, address, dir };
+        eventually("kube-apiserver is ready", async || {
+            cluster.apiserver.assert_running();
+            Client::tls(address, cluster.dir.path(), Protocol::Http1).await.is_ok()
+                && cluster.get("/readyz").await.status == 200
+                && cluster.get("/api/v1/namespaces/default").await.status == 200
+        })
+        .await;
+        cluster
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub async fn client(&self) -> Client {
+        Client::tls(self.address, self.dir.path(), Protocol::Http1).await.unwrap()
+    }
+
+    /// A `PATCH` is a merge patch.
+    pub async fn send_on(client: &mut Client, method: &str, path: &str, body: &Value) -> Reply {
+        let media_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        client
+            .send(method, path, &[("authorization", "Bearer admin"), ("content-type", media_type)], body)
+            .await
+            .unwrap()
+    }
+
+    pub async fn send(&self, method: &str, path: &str, body: &Value) -> Reply {
+        Self::send_on(&mut self.client().await, method, path, body).await
+    }
+
+    pub async fn get(&self, path: &str) -> Reply {
+        self.send("GET", path, &Value::Null).await
+    }
+
+    /// The path under which objects like this one are created.
+    pub fn collection(object: &Value) -> String {
+        let (version, kind) = (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap().to_lowercase());
+        let plural = match kind.strip_suffix('y') {
+            Some(stem) => format!("{stem}ies"),
+            None if kind.ends_with('s') => format!("{kind}es"),
+            None => format!("{kind}s"),
+        };
+        let namespace =
+            object["metadata"]["namespace"].as_str().map_or(String::new(), |name| format!("/namespaces/{name}"));
+        format!("/{}/{version}{namespace}/{plural}", if version.contains('/') { "apis" } else { "api" })
+    }
+
+    pub fn location(object: &Value) -> String {
+        format!("{}/{}", Self::collection(object), object["metadata"]["name"].as_str().unwrap())
+    }
+
+    pub async fn try_create(&self, object: &Value) -> Reply {
+        self.send("POST", &Self::collection(object), object).await
+    }
+
+    pub async fn dry_run(&self, object: &Value) -> Reply {
+        self.send("POST", &format!("{}?dryRun=All", Self::collection(object)), object).await
+    }
+
+    /// Returns the stored object.
+    pub async fn create(&self, object: &Value) -> Value {
+        let reply = self.try_create(object).await;
+        assert_eq!(reply.status, 201, "{}", reply.text());
+        reply.json()
+    }
+
+    /// Gives `site` certificates that this apiserver will accept from a webhook.
+    pub fn certify(site: &Site) {
+        Authority::new("webhook").issue(&site.tls(), SERVICE);
+    }
+
+    /// Registers both webhooks for `rules`, and waits until they are called. They go through a Service, because the
+    /// apiserver then speaks HTTP/1.1 as it does in production; to a loopback URL it would speak HTTP/2.
+    /// `overrides` is merged into each webhook, with `PHASE` standing for `mutate` or `validate`.
+    pub async fn register(&self, name: &str, gateway: &Tollgate, mut rules: Value, overrides: Value) {
+        let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "tollgate", "namespace": "default"},
+            "spec": {"type": "ExternalName", "externalName": "localhost"}});
+        assert!(matches!(self.try_create(&service).await.status, 201 | 409));
+        let probe = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "probe", "namespace": "default"}});
+        let probe_rule = json!({"apiGroups": ["coordination.k8s.io"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["leases"]});
+        rules.as_array_mut().unwrap().push(probe_rule);
+        let bundle =
+            base64::engine::general_purpose::STANDARD.encode(std::fs::read(gateway.tls.join("ca.crt")).unwrap());
+        for (kind, phase) in
+            [("MutatingWebhookConfiguration", "mutate"), ("ValidatingWebhookConfiguration", "validate")]
+        {
+            let service = json!({"namespace": "default", "name": "tollgate", "port": gateway.address.port(), "path": format!("/{phase}")});
+            let webhook = json!({
+                "name": format!("{phase}.tollgate.dev"), "rules": rules, "sideEffects": "NoneOnDryRun", "failurePolicy": "Fail",
+                "admissionReviewVersions": ["v1"], "clientConfig": {"caBundle": bundle, "service": service},
+            });
+            let webhook = with(webhook, overrides.to_string().replace("PHASE", phase).parse().unwrap());
+            let configuration = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind,
+                "metadata": {"name": name}, "webhooks": [webhook]});
+            self.create(&configuration).await;
+            let label = format!("phase=\"{phase}\"");
+            eventually("the webhook is called", async || {
+                let reply = self.dry_run(&probe).await;
+                assert_eq!(reply.status, 201, "{}", reply.text());
+                gateway.metric("tollgate_requests_total", &[&label]).await > Some(0.0)
+            })
+            .await;
+        }
+    }
+
+    /// The audit events of creates in the namespace `audited`.
+    pub fn audit_events(&self) -> Vec<Value> {
+        let log = std::fs::read_to_string(self.path("audit.log")).unwrap_or_default();
+        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+}

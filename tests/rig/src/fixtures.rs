@@ -1,0 +1,111 @@
+//! Small objects, policies and reviews for tests to adapt.
+
+use base64::Engine;
+use serde_json::{Value, json};
+
+/// `base` with `changes` applied as a JSON merge patch.
+pub fn with(mut base: Value, changes: Value) -> Value {
+    json_patch::merge(&mut base, &changes);
+    base
+}
+
+pub fn namespace(name: &str, labels: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+}
+
+pub fn pod(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": "default"},
+        "spec": {"containers": [{"name": "app", "image": "example.com/app:1"}]}})
+}
+
+pub fn labelled(object: Value, labels: Value) -> Value {
+    with(object, json!({"metadata": {"labels": labels}}))
+}
+
+pub fn rule(group: &str, operations: &[&str], resources: &[&str]) -> Value {
+    json!({"apiGroups": [group], "apiVersions": ["*"], "operations": operations, "resources": resources})
+}
+
+fn on_pods(spec: Value) -> Value {
+    with(json!({"matchConstraints": {"resourceRules": [rule("", &["CREATE", "UPDATE"], &["pods"])]}}), spec)
+}
+
+/// An `AdmissionPolicy`, on pod writes unless `spec` says otherwise.
+pub fn policy(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "tollgate.dev/v1", "kind": "AdmissionPolicy", "metadata": {"name": name}, "spec": on_pods(spec)})
+}
+
+/// An `AdmissionPolicy` with one validation, whose message is `<name> says no`.
+pub fn validating(name: &str, expression: &str, spec: Value) -> Value {
+    policy(name, with(json!({"validations": [{"expression": expression, "message": format!("{name} says no")}]}), spec))
+}
+
+pub fn json_patch(expression: &str) -> Value {
+    json!({"patchType": "JSONPatch", "jsonPatch": {"expression": expression}})
+}
+
+/// An `AdmissionPolicy` with one mutation.
+pub fn mutating(name: &str, expression: &str, spec: Value) -> Value {
+    policy(name, with(json!({"mutations": [json_patch(expression)]}), spec))
+}
+
+/// A native policy and its binding, `<name>-binding`. It is a mutating one if `spec` has mutations.
+pub fn native(name: &str, spec: Value, binding: Value) -> [Value; 2] {
+    let (version, kind, spec, binding) = match spec.get("mutations") {
+        Some(_) => ("v1beta1", "MutatingAdmissionPolicy", with(json!({"reinvocationPolicy": "Never"}), spec), binding),
+        None => ("v1", "ValidatingAdmissionPolicy", spec, with(json!({"validationActions": ["Deny"]}), binding)),
+    };
+    let version = format!("admissionregistration.k8s.io/{version}");
+    [
+        json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": on_pods(spec)}),
+        json!({"apiVersion": version, "kind": format!("{kind}Binding"), "metadata": {"name": format!("{name}-binding")},
+            "spec": with(json!({"policyName": name}), binding)}),
+    ]
+}
+
+/// A review as kube-apiserver sends it. Either object may be null.
+pub fn review(operation: &str, object: &Value, old_object: &Value) -> Value {
+    let known = if object.is_null() { old_object } else { object };
+    let api_version = known["apiVersion"].as_str().unwrap();
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let collection = crate::Cluster::collection(known);
+    let resource = json!({"group": group, "version": version, "resource": collection.rsplit('/').next()});
+    let kind = json!({"group": group, "version": version, "kind": known["kind"]});
+    let mut request = json!({
+        "uid": "0e7b0c1a-5d55-4a2e-9d0b-6f1c2a3b4c5d", "kind": kind, "resource": resource, "requestKind": kind,
+        "requestResource": resource, "operation": operation, "object": object, "oldObject": old_object, "dryRun": false,
+        "userInfo": {"username": "deployer", "groups": ["system:authenticated"]},
+    });
+    for field in ["name", "namespace"] {
+        if let Some(value) = known["metadata"].get(field) {
+            request[field] = value.clone();
+        }
+    }
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
+}
+
+pub fn create(object: &Value) -> Value {
+    review("CREATE", object, &Value::Null)
+}
+
+/// The message of a denial; empty if the request was allowed.
+pub fn denial(response: &Value) -> &str {
+    assert_eq!(response["allowed"].as_bool(), Some(response["status"].is_null()), "{response}");
+    response["status"]["message"].as_str().unwrap_or_default()
+}
+
+/// The decoded patch of an allowed request; null if it has none.
+pub fn patch(response: &Value) -> Value {
+    assert_eq!(denial(response), "");
+    assert_eq!(response["patchType"].as_str(), response.get("patch").map(|_| "JSONPatch"));
+    let decode =
+        |text| serde_json::from_slice(&base64::engine::general_purpose::STANDARD.decode(text).unwrap()).unwrap();
+    response["patch"].as_str().map_or(Value::Null, decode)
+}
+
+pub fn patched(object: &Value, response: &Value) -> Value {
+    let operations: Option<json_patch::Patch> = serde_json::from_value(patch(response)).unwrap();
+    let mut object = object.clone();
+    json_patch::patch(&mut object, &operations.unwrap_or_default()).unwrap();
+    object
+}

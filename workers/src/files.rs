@@ -1,0 +1,73 @@
+//! Policies from files, reloaded when they change.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use metrics::{counter, describe_counter, describe_gauge, gauge};
+use tollgate_policy::{Error, Set, files};
+
+use crate::Worker;
+
+/// Polling sees through symlink swaps, bind mounts and network filesystems alike.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct Files {
+    paths: Vec<PathBuf>,
+    /// Of what was last read, well or not.
+    fingerprint: u64,
+}
+
+impl Files {
+    pub fn load(paths: Vec<PathBuf>) -> Result<(Self, Set), Error> {
+        let files = Self { fingerprint: files::fingerprint(&paths), paths };
+        files.read().map(|set| (files, set))
+    }
+
+    fn read(&self) -> Result<Set, Error> {
+        Set::from_documents(files::read(&self.paths)?)
+    }
+
+    /// Keeps `worker` current, on a thread of its own, for the life of the process.
+    pub fn watch(mut self, worker: Worker) -> std::io::Result<()> {
+        describe_counter!(
+            "tollgate_policy_file_reloads_total",
+            "Times that the policy files were read again, by result."
+        );
+        describe_gauge!(
+            "tollgate_policy_files_stale",
+            "1 while the policy files cannot be loaded and the last good set is in force."
+        );
+        let [succeeded, failed] =
+            ["success", "failure"].map(|result| counter!("tollgate_policy_file_reloads_total", "result" => result));
+        let stale = gauge!("tollgate_policy_files_stale");
+        let mut seen = self.fingerprint;
+        let poll = move || {
+            loop {
+                std::thread::sleep(POLL_INTERVAL);
+                // A file that is being rewritten may be empty or cut short, which would leave policies unenforced. So
+                // files must stand still for one interval before they are read, and while they are.
+                let before = std::mem::replace(&mut seen, files::fingerprint(&self.paths));
+                if seen != before || seen == self.fingerprint {
+                    continue;
+                }
+                let result = self.read();
+                if files::fingerprint(&self.paths) != seen {
+                    continue;
+                }
+                self.fingerprint = seen;
+                stale.set(u8::from(result.is_err()));
+                match result {
+                    Ok(set) => {
+                        worker.replace(set);
+                        succeeded.increment(1);
+                    }
+                    Err(error) => {
+                        tracing::error!(%error, "cannot reload the policy files; the last good set stays in force");
+                        failed.increment(1);
+                    }
+                }
+            }
+        };
+        std::thread::Builder::new().name("reload".into()).stack_size(16 << 20).spawn(poll).map(drop)
+    }
+}

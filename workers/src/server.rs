@@ -1,0 +1,37 @@
+//! The worker and the standard health service on a socket.
+
+use tokio::net::TcpListener;
+use tollgate_proto::{MAX_MESSAGE_BYTES, PolicyWorkerServer, SERVICE_NAME};
+use tollgate_serve::listener::{self, Options};
+use tollgate_serve::{Drain, tls};
+use tonic_health::ServingStatus;
+use tower_service::Service;
+
+use crate::Worker;
+
+pub async fn serve(worker: Worker, socket: TcpListener, tls: tls::Acceptor, drain: Drain) {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_service_status(SERVICE_NAME, ServingStatus::Serving).await;
+    let reviews = PolicyWorkerServer::new(worker.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    // A stream gets an eighth of the window, so a few large reviews leave room for the small ones.
+    let options = Options {
+        name: "grpc",
+        tls: Some(tls),
+        max_connections: 1024,
+        max_age: None,
+        max_streams: 1024,
+        window: 32 << 20,
+    };
+    listener::serve(socket, options, drain.clone(), move |request| {
+        let is_health = request.uri().path().starts_with("/grpc.health.v1.Health/");
+        let response = if is_health { health.clone().call(request) } else { reviews.clone().call(request) };
+        async move { response.await.unwrap_or_else(|never| match never {}) }
+    });
+    tokio::spawn(async move {
+        drain.draining().await;
+        worker.announce_draining();
+        for service in ["", SERVICE_NAME] {
+            reporter.set_service_status(service, ServingStatus::NotServing).await;
+        }
+    });
+}

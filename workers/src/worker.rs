@@ -1,0 +1,133 @@
+//! The `PolicyWorker` service.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use futures_util::StreamExt;
+use tokio::sync::watch;
+use tokio_stream::wrappers::WatchStream;
+use tollgate_engine::{InvalidReview, Outcome, Paused, Progress};
+use tollgate_policy::{Phase, Set};
+use tollgate_proto::{self as proto, PolicyWorker, ReviewRequest, ReviewResponse, RoutingTable, WatchRoutesRequest};
+use tollgate_serve::Drain;
+use tonic::codegen::BoxStream;
+use tonic::{Request, Response, Status};
+
+use crate::response::response;
+use crate::routes::routes;
+use crate::slow::SlowLane;
+use crate::snapshot::Snapshot;
+
+/// A review is evaluated on the thread that received it, which saves two hand-offs, for this long.
+const INLINE_TIME: Duration = Duration::from_millis(1);
+/// Parsing more than this would alone take longer.
+const INLINE_BYTES: usize = 512 << 10;
+
+#[derive(Clone)]
+pub struct Worker(Arc<Inner>);
+
+struct Inner {
+    pool: Option<String>,
+    snapshot: ArcSwap<Snapshot>,
+    table: watch::Sender<RoutingTable>,
+    slow: SlowLane,
+    budget: Duration,
+    drain: Drain,
+}
+
+impl Worker {
+    /// Without a `pool`, it serves them all. No review runs longer than `budget`, whatever the gateway allows.
+    pub fn new(pool: Option<String>, set: Set, budget: Duration, drain: Drain) -> Self {
+        let snapshot = Snapshot::new(set, None);
+        let table =
+            watch::Sender::new(RoutingTable { pool: pool.clone().unwrap_or_default(), ..RoutingTable::default() });
+        let worker = Self(Arc::new(Inner {
+            pool,
+            snapshot: ArcSwap::from_pointee(snapshot),
+            table,
+            slow: SlowLane::new(),
+            budget,
+            drain,
+        }));
+        worker.publish();
+        worker
+    }
+
+    /// Compiles `set` and swaps it in. Reviews under way finish on the snapshot that they started with.
+    pub(crate) fn replace(&self, set: Set) {
+        self.0.snapshot.store(Arc::new(Snapshot::new(set, Some(&self.0.snapshot.load_full()))));
+        self.publish();
+    }
+
+    pub(crate) fn announce_draining(&self) {
+        self.0.table.send_modify(|table| table.draining = true);
+    }
+
+    fn publish(&self) {
+        let engine = &self.0.snapshot.load_full().engine;
+        self.0.table.send_if_modified(|table| {
+            let changed = table.version != engine.version();
+            (table.version, table.routes) = (engine.version().to_owned(), routes(engine));
+            changed
+        });
+    }
+
+    async fn evaluate(&self, snapshot: &Arc<Snapshot>, call: Call) -> Result<Outcome, Status> {
+        let invalid = |error: InvalidReview| Status::invalid_argument(error.to_string());
+        let mut paused = Paused::default();
+        if call.request.review.len() <= INLINE_BYTES {
+            match snapshot.engine.begin(&call.for_engine(), Instant::now() + INLINE_TIME).map_err(invalid)? {
+                Progress::Done(outcome) => return Ok(outcome),
+                Progress::Paused(so_far) => paused = so_far,
+            }
+        }
+        let (deadline, snapshot) = (call.deadline, snapshot.clone());
+        let finished = self.0.slow.run(deadline, move |cancelled| {
+            snapshot
+                .engine
+                .finish(&tollgate_engine::Request { cancelled: Some(cancelled), ..call.for_engine() }, paused)
+        });
+        finished.await?.ok_or_else(|| Status::resource_exhausted("the worker is overloaded"))?.map_err(invalid)
+    }
+}
+
+struct Call {
+    request: ReviewRequest,
+    phase: Phase,
+    deadline: Instant,
+}
+
+impl Call {
+    fn for_engine(&self) -> tollgate_engine::Request<'_> {
+        let ReviewRequest { review, pool, policy_ids, reinvocation, .. } = &self.request;
+        let (phase, deadline, reinvocation) = (self.phase, self.deadline, *reinvocation);
+        tollgate_engine::Request { phase, review, pool, also: policy_ids, reinvocation, deadline, cancelled: None }
+    }
+}
+
+#[tonic::async_trait]
+impl PolicyWorker for Worker {
+    async fn watch_routes(&self, _: Request<WatchRoutesRequest>) -> Result<Response<BoxStream<RoutingTable>>, Status> {
+        let drain = self.0.drain.clone();
+        let tables = WatchStream::new(self.0.table.subscribe()).take_until(async move { drain.closing().await });
+        Ok(Response::new(Box::pin(tables.map(Ok))))
+    }
+
+    async fn review(&self, request: Request<ReviewRequest>) -> Result<Response<ReviewResponse>, Status> {
+        let request = request.into_inner();
+        if let Some(pool) = self.0.pool.as_ref().filter(|pool| **pool != request.pool) {
+            return Err(Status::failed_precondition(format!("this worker serves the pool {pool:?}")));
+        }
+        let phase = match request.phase() {
+            proto::Phase::Mutate => Phase::Mutate,
+            proto::Phase::Validate => Phase::Validate,
+            proto::Phase::Unspecified => return Err(Status::invalid_argument("the phase is missing")),
+        };
+        let deadline = Instant::now() + Duration::from_micros(request.timeout_micros).min(self.0.budget);
+        let snapshot = self.0.snapshot.load_full();
+        let outcome = self.evaluate(&snapshot, Call { request, phase, deadline }).await?;
+        snapshot.record(&outcome);
+        Ok(Response::new(response(&snapshot.engine, outcome)))
+    }
+}
