@@ -1,0 +1,162 @@
+//! The language through its public interface.
+#![allow(clippy::unwrap_used)]
+
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::json;
+use tollgate_cel::{Arena, CompileError, Document, Environment, Expect, Frame, Halt, Limits, Value, json};
+
+#[derive(Debug, PartialEq)]
+enum Run {
+    Gave(bool),
+    Error(String),
+    Halted(Halt),
+    Refused(CompileError),
+}
+
+fn run_with(object: &str, variables: &[(&str, &str)], source: &str, limits: Limits<'_>) -> Run {
+    let mut environment = Environment::new(&["object", "oldObject"]);
+    let declared = variables.iter().try_for_each(|(name, source)| environment.add_variable(name, source));
+    let program = match declared.and_then(|()| environment.compile(source, Expect::Bool)) {
+        Ok(program) => program,
+        Err(error) => return Run::Refused(error),
+    };
+    let arena = Arena::new();
+    match Frame::new(&environment, &arena, &[json::parse(&arena, object).unwrap()], limits).test(&program) {
+        Ok(result) => Run::Gave(result),
+        Err(error) => error.halt().map_or_else(|| Run::Error(error.to_string()), Run::Halted),
+    }
+}
+
+fn run(source: &str) -> Run {
+    run_with(include_str!("pod.json"), &[], source, Limits::default())
+}
+
+#[test]
+fn every_listed_expression_has_its_listed_result() {
+    let lines = include_str!("expressions.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let wrong: Vec<_> = lines
+        .filter_map(|line| match (line.strip_prefix("error: "), line.strip_prefix("refused: ")) {
+            (Some(source), _) => Some((line, run(source))).filter(|(_, run)| !matches!(run, Run::Error(_))),
+            (_, Some(source)) => Some((line, run(source))).filter(|(_, run)| !matches!(run, Run::Refused(_))),
+            _ => Some((line, run(line))).filter(|(_, run)| *run != Run::Gave(true)),
+        })
+        .collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn the_newest_list_functions_work() {
+    for source in [
+        "[3, 1, 2].sort() == [1, 2, 3] && [1, 2].reverse() == [2, 1] && [1, 2, 1].distinct() == [1, 2]",
+        "[[1], [2, 3]].flatten() == [1, 2, 3] && [[[1]]].flatten(2) == [1] && [1, 2, 3].slice(1, 3) == [2, 3]",
+        "lists.range(3) == [0, 1, 2] && object.spec.containers.sortBy(c, c.name)[0].name == 'logs'",
+        "jsonpatch.escapeKey('a/b~c~1') == 'a~1b~0c~01'",
+    ] {
+        assert_eq!(run(source), Run::Gave(true), "{source}");
+    }
+    assert!(matches!(run("[1].slice(1, 2) == []"), Run::Error(_)));
+    assert!(matches!(run("[dyn(1), dyn('a')].sort() == []"), Run::Error(_)));
+}
+
+#[test]
+fn a_compile_error_points_at_its_place() {
+    let Run::Refused(error) = run("'é' == 'é' &&\n  'é' == nothing") else { panic!("it compiled") };
+    let expected =
+        "ERROR: <input>:2:10: undeclared reference to 'nothing' (in container '')\n |   'é' == nothing\n | .........^";
+    assert_eq!(error.to_string(), expected);
+}
+
+#[test]
+fn variables_are_lazy_and_see_only_earlier_ones() {
+    let variables =
+        [("broken", "object.missing"), ("items", "[1, 2].map(n, n * 2)"), ("total", "variables.items.sum()")];
+    let run = |source| run_with("{}", &variables, source, Limits::default());
+    assert_eq!(run("[7, 8].all(n, variables.total == 6 && n > 6)"), Run::Gave(true));
+    let message = "composited variable \"broken\" fails to evaluate: no such key: missing";
+    assert_eq!(run("has(variables.broken)"), Run::Error(message.into()));
+    let forward = run_with("{}", &[("a", "variables.b"), ("b", "1")], "true", Limits::default());
+    assert!(matches!(forward, Run::Refused(error) if error.message == "undefined field 'b'"));
+}
+
+#[test]
+fn runaway_expressions_are_stopped_and_cannot_be_absorbed() {
+    let loops = "[lists.range(200)].all(l, l.all(a, l.all(b, l.all(c, true)))) || true";
+    assert_eq!(run(loops), Run::Halted(Halt::Cost));
+    let doubling = (0..40).fold("[object.kind]".to_owned(), |list, _| format!("{list}.map(s, s + s)"));
+    assert_eq!(run(&format!("{doubling}.size() == 1 || true")), Run::Halted(Halt::Memory));
+
+    let stopped = |limits| run_with("{}", &[], loops, limits);
+    assert_eq!(stopped(Limits { deadline: Some(Instant::now()), cancelled: None }), Run::Halted(Halt::Deadline));
+    assert_eq!(
+        stopped(Limits { deadline: None, cancelled: Some(&AtomicBool::new(true)) }),
+        Run::Halted(Halt::Cancelled)
+    );
+}
+
+#[test]
+fn comparing_a_value_that_shares_its_parts_minds_the_deadline() {
+    let shared = (0..60).fold("[object]".to_owned(), |list, _| format!("{list}.map(v, [v, v])"));
+    let limits = Limits { deadline: Some(Instant::now()), cancelled: None };
+    assert_eq!(run_with("{}", &[], &format!("{shared} == {shared}"), limits), Run::Halted(Halt::Deadline));
+}
+
+#[test]
+fn deep_or_long_sources_are_refused_without_a_crash() {
+    for source in [
+        format!("{}true{}", "(".repeat(5000), ")".repeat(5000)),
+        format!("object{} == 1", ".a".repeat(20_000)),
+        format!("1{} == 1", " + object".repeat(5000)),
+        format!("'{}' == ''", "x".repeat(100_001)),
+    ] {
+        assert!(matches!(run(&source), Run::Refused(_)), "{source:.20}");
+    }
+    assert_eq!(run(&vec!["object.kind == 'Pod'"; 2000].join(" && ")), Run::Gave(true));
+}
+
+#[test]
+fn numbers_keep_their_type_and_their_digits() {
+    let object = r#"{"big": 9007199254740993, "whole": 2.0, "huge": 18446744073709551615}"#;
+    let source = "object.big - 1 == 9007199254740992 && type(object.whole) == double && type(object.huge) == double";
+    assert_eq!(run_with(object, &[], source, Limits::default()), Run::Gave(true));
+}
+
+#[test]
+fn large_maps_are_searched_correctly() {
+    let object: serde_json::Map<_, _> =
+        (0..500).map(|i| (format!("k{}", i * 7919 % 1000), json!(i * 7919 % 1000))).collect();
+    let source =
+        "object.all(k, 'k' + string(object[k]) == k) && !('k' in object) && !has(object.zz) && object.size() == 500";
+    assert_eq!(run_with(&json!(object).to_string(), &[], source, Limits::default()), Run::Gave(true));
+}
+
+fn any_json() -> impl Strategy<Value = serde_json::Value> {
+    let leaf = prop_oneof![
+        Just(json!(null)),
+        any::<bool>().prop_map(Into::into),
+        any::<i64>().prop_map(Into::into),
+        any::<i32>().prop_map(|n| json!(f64::from(n) + 0.3)),
+        ".{0,8}".prop_map(Into::into),
+    ];
+    leaf.prop_recursive(3, 200, 40, |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..5).prop_map(Into::into),
+            prop::collection::btree_map(".{0,3}", inner, 0..40).prop_map(|map| json!(map)),
+        ]
+    })
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn json_survives_parsing_copying_and_writing(original in any_json()) {
+        let (arena, text) = (Arena::new(), original.to_string());
+        let write = |value: Value<'_>| json::write(value, &mut (1 << 30)).unwrap();
+        prop_assert_eq!(&write(json::parse(&arena, &text).unwrap()), &original);
+        prop_assert_eq!(&write(Document::from_json(&original).value()), &original);
+    }
+}

@@ -1,0 +1,64 @@
+//! Help, version and the first run.
+
+use std::process::Command;
+
+use tollgate_rig::Process;
+
+use crate::{assert_contains, site};
+
+#[test]
+fn help_has_examples_and_version_has_the_number() {
+    for command in [&[][..], &["serve"], &["gateway"], &["worker"]] {
+        let print = |flag| {
+            String::from_utf8(
+                Command::new(env!("CARGO_BIN_EXE_tollgate")).args(command).arg(flag).output().unwrap().stdout,
+            )
+            .unwrap()
+        };
+        assert_contains(&print("--help"), "Examples:\n  tollgate ");
+        assert_contains(&print("--version"), env!("CARGO_PKG_VERSION"));
+    }
+}
+
+#[test]
+fn a_bad_flag_value_is_named_and_exits_2() {
+    let site = site(&[]);
+    for (role, flag, expected) in [
+        ("serve", "--budget=2", "not a positive duration"),
+        ("serve", "--listen=8443", "expected HOST:PORT"),
+        ("gateway", "--workers=nowhere", "\"nowhere\" is not HOST:PORT"),
+    ] {
+        let output = site.command(role, &[flag]).output().unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        assert_contains(&String::from_utf8_lossy(&output.stderr), expected);
+    }
+}
+
+#[test]
+fn half_a_certificate_set_is_an_error_and_is_left_alone() {
+    let site = site(&[]);
+    std::fs::create_dir(site.tls()).unwrap();
+    std::fs::write(site.tls().join("tls.key"), "mine").unwrap();
+    let output = site.command("serve", &[]).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert_contains(&String::from_utf8_lossy(&output.stderr), "tls.crt: No such file");
+    assert_eq!(std::fs::read_to_string(site.tls().join("tls.key")).unwrap(), "mine");
+}
+
+#[tokio::test]
+#[ignore = "needs curl"]
+async fn the_request_that_serve_prints_works_on_the_example_policies() {
+    let site = site(&[]);
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/policies");
+    let server = Process::start(
+        site.command("serve", &["--policies", examples, "--log-level=error"])
+            .env("TOLLGATE_TLS_DIR", site.path("it's here")),
+    );
+    server.wait_for_log("}}'\n").await;
+    let log = server.log();
+    let output =
+        Command::new("sh").arg("-c").arg(&log[log.find("curl").unwrap()..]).env("no_proxy", "*").output().unwrap();
+    let answer = String::from_utf8(output.stdout).unwrap();
+    assert_contains(&answer, "every pod needs an owner label");
+    assert_contains(&answer, "pin a version for nginx:latest");
+}

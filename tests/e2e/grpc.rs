@@ -1,0 +1,107 @@
+//! The gRPC hop from the outside: a client of tollgate's worker, and a worker of another make behind its gateway.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use futures_util::{StreamExt, stream};
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use serde_json::{Value, json};
+use tollgate_proto::*;
+use tollgate_rig::fixtures::*;
+use tollgate_rig::{Authority, Protocol, Signal, connect_tls, eventually};
+use tollgate_serve::{Drain, listener, tls};
+use tonic::codegen::{BoxStream, Service};
+use tonic::{Request, Response, Status};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
+
+use crate::{assert_contains, site};
+
+pub async fn health(address: SocketAddr, trust: &Path, identity: Option<&Path>) -> Option<ServingStatus> {
+    let stream = connect_tls(address, trust, identity, Protocol::Http2).await.ok()?;
+    let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.ok()?;
+    tokio::spawn(connection);
+    let service = tower::service_fn(|request| sender.clone().send_request(request));
+    let mut client = HealthClient::with_origin(service, format!("https://{address}").parse().unwrap());
+    Some(client.check(HealthCheckRequest::default()).await.ok()?.into_inner().status())
+}
+
+#[tokio::test]
+async fn a_worker_serves_standard_health_only_to_clients_of_its_authority() {
+    let site = site(&[]);
+    let worker = site.start("worker", &["--shutdown-delay=1m"]).await;
+    let (ours, stranger) = (site.tls(), site.path("stranger"));
+    Authority::new("stranger").issue(&stranger, "gateway");
+    assert_eq!(health(worker.address, &ours, Some(&ours)).await, Some(ServingStatus::Serving));
+    assert_eq!(health(worker.address, &ours, None).await, None);
+    assert_eq!(health(worker.address, &ours, Some(&stranger)).await, None);
+
+    let gateway = site
+        .spawn("gateway", &["--workers", &worker.address.to_string(), "--tls-dir", stranger.to_str().unwrap()])
+        .await;
+    gateway.wait_for_log("invalid peer certificate").await;
+    assert!(!gateway.is_ready().await);
+
+    worker.signal(Signal::TERM);
+    eventually("the worker drains", async || {
+        health(worker.address, &ours, Some(&ours)).await == Some(ServingStatus::NotServing)
+    })
+    .await;
+}
+
+/// Knows nothing but the .proto, and answers as the name of the object says.
+struct Foreign;
+
+#[tonic::async_trait]
+impl PolicyWorker for Foreign {
+    async fn watch_routes(&self, _: Request<WatchRoutesRequest>) -> Result<Response<BoxStream<RoutingTable>>, Status> {
+        let routes = vec![Route { policy: "Custom/check".into(), pool: "custom".into(), ..Route::default() }];
+        let table = RoutingTable { pool: "custom".into(), routes, ..RoutingTable::default() };
+        Ok(Response::new(Box::pin(stream::iter([Ok(table)]).chain(stream::pending()))))
+    }
+
+    async fn review(&self, request: Request<ReviewRequest>) -> Result<Response<ReviewResponse>, Status> {
+        let review: Value = serde_json::from_slice(&request.get_ref().review).unwrap();
+        let allow = ReviewResponse { verdict: Verdict::Allow.into(), ..ReviewResponse::default() };
+        let patch = |path| json!([{"op": "add", "path": path, "value": 1}]).to_string().into();
+        Ok(Response::new(match review["request"]["name"].as_str().unwrap() {
+            "patch" => ReviewResponse { patch: patch("/spec/priority"), ..allow },
+            "bad-patch" => ReviewResponse { patch: patch("/no/parent"), ..allow },
+            "deny" => ReviewResponse { verdict: Verdict::Deny.into(), ..allow },
+            "empty" => ReviewResponse::default(),
+            _ => return Err(Status::internal("broken")),
+        }))
+    }
+}
+
+#[tokio::test]
+async fn a_worker_of_another_make_is_obeyed_but_cannot_admit_by_accident() {
+    let site = site(&[]);
+    Authority::new("shared").issue(&site.tls(), "worker");
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let target = format!("--workers=custom={}", socket.local_addr().unwrap());
+    let tls = Some(tls::Acceptor::new(&site.tls(), Some(&site.tls().join("ca.crt"))).unwrap());
+    let options =
+        listener::Options { name: "foreign", tls, max_connections: 8, max_age: None, max_streams: 8, window: 1 << 20 };
+    listener::serve(socket, options, Drain::default(), async |request| {
+        PolicyWorkerServer::new(Foreign).call(request).await.unwrap()
+    });
+    let gateway = site.start("gateway", &[&target]).await;
+
+    let review = |name| create(&pod(name));
+    assert_eq!(
+        patch(&gateway.mutate(&review("patch")).await),
+        json!([{"op": "add", "path": "/spec/priority", "value": 1}])
+    );
+    assert_eq!(patch(&gateway.validate(&review("patch")).await), Value::Null);
+    for (name, expected) in [
+        ("bad-patch", "Custom 'check' denied request: pool 'custom' gave an unusable answer: its patch does not apply"),
+        ("deny", "pool 'custom' denied the request without explanation"),
+        ("empty", "it has no verdict"),
+        ("broken", "failed with gRPC status Internal"),
+    ] {
+        assert_contains(denial(&gateway.mutate(&review(name)).await), expected);
+    }
+}
