@@ -14,6 +14,8 @@ use crate::{Arena, Environment, Error, Halt, Program, Value};
 const EXPRESSION_COST_LIMIT: u64 = 1_000_000;
 /// What the expressions of one frame may allocate.
 const MEMORY_LIMIT: usize = 128 << 20;
+/// How deep a value may be followed. Loops can build deeper ones than any input has.
+const DEPTH_LIMIT: usize = 1_200;
 /// Units of cost or work between two looks at the clock; some tens of microseconds.
 const CHECK_INTERVAL: u64 = 4096;
 
@@ -35,6 +37,7 @@ pub struct Frame<'a> {
     remembered: &'a mut [Option<Eval<'a>>],
     limits: Limits<'a>,
     memory_ceiling: usize,
+    depth: usize,
     /// The three marks below are values of `spent`.
     spent: u64,
     next_check: u64,
@@ -53,6 +56,7 @@ impl<'a> Frame<'a> {
             remembered: arena.alloc_slice_fill_copy(environment.variables().len(), None),
             limits,
             memory_ceiling: arena.allocated_bytes() + MEMORY_LIMIT,
+            depth: 0,
             spent: 0,
             next_check: CHECK_INTERVAL,
             expression_end: EXPRESSION_COST_LIMIT,
@@ -136,6 +140,20 @@ impl<'a> Frame<'a> {
             return Err(Halt::Memory.into());
         }
         self.work(bytes / 16)
+    }
+
+    /// To be called before each step into a value's parts, and `ascend` after it.
+    pub(crate) fn descend(&mut self) -> Eval<'a, ()> {
+        if self.depth == DEPTH_LIMIT {
+            return Err(Halt::Memory.into());
+        }
+        self.depth += 1;
+        Ok(())
+    }
+
+    pub(crate) fn ascend<T>(&mut self, result: T) -> T {
+        self.depth -= 1;
+        result
     }
 
     #[cold]

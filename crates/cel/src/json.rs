@@ -134,8 +134,8 @@ pub enum Unwritable {
     Size,
 }
 
-/// Writes a value as a JSON tree, taking its size out of `budget`: the length of each string, and 16 for each node.
-/// Values share structure, so a small one may stand for a huge tree.
+/// Writes a value as a JSON tree, taking its size out of `budget`: the length of each string, 16 for each node, and
+/// 600 for the smallest tree map. Values share structure, so a small one may stand for a huge tree.
 pub fn write(value: Value<'_>, budget: &mut usize) -> Result<Json, Unwritable> {
     write_at(value, budget, 0)
 }
@@ -144,6 +144,7 @@ fn write_at(value: Value<'_>, budget: &mut usize, depth: usize) -> Result<Json, 
     let length = match value {
         Value::String(text) => text.len(),
         Value::Bytes(bytes) => bytes.len(),
+        Value::Map(map) if !map.entries().is_empty() => 600,
         _ => 0,
     };
     *budget = budget.checked_sub(16 + length).filter(|_| depth <= MAX_DEPTH).ok_or(Unwritable::Size)?;

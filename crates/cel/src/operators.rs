@@ -21,7 +21,14 @@ pub(crate) fn index<'a>(frame: &mut Frame<'a>, container: Value<'a>, key: Value<
 }
 
 /// The element, if there is one. What is neither list nor map has none.
-pub(crate) fn lookup<'a>(frame: &Frame<'a>, container: Value<'a>, key: Value<'a>) -> Eval<'a, Option<&'a Value<'a>>> {
+pub(crate) fn lookup<'a>(
+    frame: &Frame<'a>,
+    mut container: Value<'a>,
+    key: Value<'a>,
+) -> Eval<'a, Option<&'a Value<'a>>> {
+    while let Optional(Some(inner)) = container {
+        container = *inner;
+    }
     match container {
         Map(map) if crate::Map::is_key(&key) || matches!(key, Double(_)) => Ok(map.get(&key)),
         Map(_) => Err(frame.no_such_key(key)),
@@ -30,7 +37,6 @@ pub(crate) fn lookup<'a>(frame: &Frame<'a>, container: Value<'a>, key: Value<'a>
             Some(i) => Ok(usize::try_from(i).ok().and_then(|i| items.get(i))),
             None => Err(frame.error(format_args!("unsupported index type '{}' in list", key.type_name()))),
         },
-        Optional(Some(inner)) => lookup(frame, *inner, key),
         _ => Ok(None),
     }
 }
@@ -41,7 +47,10 @@ pub(crate) fn equal<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> 
         (String(a), String(b)) if a.len() < 1024 => Ok(a == b),
         (Bool(a), Bool(b)) => Ok(a == b),
         (Int(a), Int(b)) => Ok(a == b),
-        _ => equal_in_depth(frame, a, b),
+        _ => frame.descend().and_then(|()| {
+            let result = equal_in_depth(frame, a, b);
+            frame.ascend(result)
+        }),
     }
 }
 

@@ -105,6 +105,39 @@ fn comparing_a_value_that_shares_its_parts_minds_the_deadline() {
 }
 
 #[test]
+fn a_value_that_loops_nested_too_deep_stops_the_evaluation() {
+    let wrap = |inner: &str| format!("{}{inner}{}", "[".repeat(20), "]".repeat(20));
+    let names: Vec<_> = (0..5).map(|i| format!("v{i}")).collect();
+    let sources: Vec<_> = (0..5)
+        .map(|i| {
+            let inner = if i == 0 { "[object]".to_owned() } else { format!("variables.v{}", i - 1) };
+            (0..20).fold(inner, |list, _| format!("{list}.map(v, {})", wrap("v")))
+        })
+        .collect();
+    let variables: Vec<_> = names.iter().zip(&sources).map(|(name, source)| (name.as_str(), source.as_str())).collect();
+    for source in
+        ["variables.v4 == variables.v4", "variables.v4.flatten(9999) == []", "'%s'.format([variables.v4]) == ''"]
+    {
+        let run = tollgate_cel::with_parser_stack(|| run_with("{}", &variables, source, Limits::default()));
+        assert_eq!(run, Run::Halted(Halt::Memory), "{source}");
+    }
+}
+
+#[test]
+fn a_slow_search_minds_the_deadline_and_a_long_text_is_searched_whole() {
+    let noise: String =
+        (0u32..100_000).map(|i| if (i.wrapping_mul(i) >> 7).count_ones() % 2 == 0 { 'a' } else { 'b' }).collect();
+    let object = json!({"text": noise + "-x1-x22"}).to_string();
+    let limits = Limits { deadline: Some(Instant::now() + std::time::Duration::from_millis(100)), cancelled: None };
+    assert_eq!(
+        run_with(&object, &[], "object.text.matches('[ab]*a[ab]{900}[^ab]x3')", limits),
+        Run::Halted(Halt::Deadline)
+    );
+    let source = r"object.text.findAll('-x\\d+') == ['-x1', '-x22'] && object.text.matches('x22$') && 'é1'.matches(r'^[\pL\pN]{1,253}$')";
+    assert_eq!(run_with(&object, &[], source, Limits::default()), Run::Gave(true));
+}
+
+#[test]
 fn deep_or_long_sources_are_refused_without_a_crash() {
     for source in [
         format!("{}true{}", "(".repeat(5000), ")".repeat(5000)),

@@ -2,7 +2,7 @@
 
 use cel::common::ast::CallExpr;
 
-use super::{Compiled, Compiler, Problem, all_constant, fold_if, try_fold, undeclared};
+use super::{Compiled, Compiler, Problem, all_constant, undeclared};
 use crate::Value;
 use crate::library::{self, Body, Style, regex};
 use crate::node::Node;
@@ -30,27 +30,28 @@ impl<'a> Compiler<'a> {
             return Err(Problem(id, message));
         };
         let is_constant = all_constant(&operands);
-        let node =
-            apply(body, operands).map_err(|message| Problem(call.args.last().map_or(id, |arg| arg.id), message))?;
+        let node = self
+            .apply(body, operands)
+            .map_err(|message| Problem(call.args.last().map_or(id, |arg| arg.id), message))?;
         // kube-apiserver refuses a policy in which a literal cannot be converted.
         if is_constant && matches!(name, "bool" | "double" | "duration" | "int" | "timestamp" | "uint") {
-            return try_fold(node).map_err(|(_, message)| Problem(id, message));
+            return self.try_fold(node).map_err(|(_, message)| Problem(id, message));
         }
-        Ok(fold_if(is_constant, node))
+        Ok(self.fold_if(is_constant, node))
     }
-}
 
-fn apply(body: Body, operands: Vec<Node>) -> Result<Node, String> {
-    Ok(match body {
-        Body::Value(function) => with_operands(operands, (), move |(), frame, values| function(frame, values)),
-        Body::Regex(function) => {
-            let literal = operands.get(1).and_then(Node::constant).and_then(|pattern| pattern.as_str());
-            let literal = literal.map(regex::compile).transpose()?;
-            with_operands(operands, literal, move |literal, frame, values| {
-                regex::call(frame, literal.as_ref(), values, function)
-            })
-        }
-    })
+    fn apply(&mut self, body: Body, operands: Vec<Node>) -> Result<Node, String> {
+        Ok(match body {
+            Body::Value(function) => with_operands(operands, (), move |(), frame, values| function(frame, values)),
+            Body::Regex(function) => {
+                let literal = operands.get(1).and_then(Node::constant).and_then(|pattern| pattern.as_str());
+                let literal = literal.map(|text| self.literal_pattern(text)).transpose()?;
+                with_operands(operands, literal, move |literal, frame, values| {
+                    regex::call(frame, literal.as_ref(), values, function)
+                })
+            }
+        })
+    }
 }
 
 /// Evaluates the operands into an array on the stack.

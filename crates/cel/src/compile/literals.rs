@@ -2,7 +2,7 @@
 
 use cel::common::ast::{EntryExpr, IdedEntryExpr, ListExpr, LiteralValue};
 
-use super::{Compiled, Compiler, Problem, all_constant, constant, fold_if, undeclared};
+use super::{Compiled, Compiler, Problem, all_constant, constant, undeclared};
 use crate::error::{Eval, NO_OVERLOAD};
 use crate::node::Node;
 use crate::{Frame, Map, Struct, Value};
@@ -48,7 +48,7 @@ impl<'a> Compiler<'a> {
             }
             Ok(Value::List(items.into_bump_slice()))
         });
-        Ok(fold_if(is_constant, node))
+        Ok(self.fold_if(is_constant, node))
     }
 
     /// A map, or a struct if it has a type name.
@@ -88,6 +88,6 @@ impl<'a> Compiler<'a> {
                 None => Value::Map(fields),
             })
         });
-        Ok(fold_if(is_constant, node))
+        Ok(self.fold_if(is_constant, node))
     }
 }

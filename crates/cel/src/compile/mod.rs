@@ -1,6 +1,7 @@
-//! From source text to a [`Program`]: parsing, names, limits and constant folding.
+//! From source text to a [`Program`]: parsing, names and limits.
 
 mod calls;
+mod fold;
 mod literals;
 mod macros;
 mod operators;
@@ -12,15 +13,13 @@ use cel::IdedExpr;
 use cel::common::ast::{Expr, SelectExpr};
 
 use crate::node::{Node, Root};
-use crate::{Arena, Document, Frame, Limits, Value, json};
+use crate::{Document, Value};
 
 /// kube-apiserver's limits on one expression.
 const MAX_CHARACTERS: usize = 100_000;
 const MAX_NESTING: u16 = 250;
 /// How deep evaluation may recurse, through variables too. It keeps evaluation within an 8 MiB stack.
 const MAX_DEPTH: usize = 1_000;
-/// The largest value that is folded into a constant.
-const MAX_CONSTANT_BYTES: usize = 1 << 20;
 
 /// The names that a policy's expressions can use, and the memory layout that they share.
 pub struct Environment {
@@ -30,6 +29,7 @@ pub struct Environment {
     /// another expression. Other expressions never overlap, and share the rest.
     reserved_slots: usize,
     slots: usize,
+    kept_bytes: usize,
 }
 
 pub(crate) struct Variable {
@@ -37,7 +37,7 @@ pub(crate) struct Variable {
     pub program: Program,
 }
 
-/// A compiled expression. It runs only in a [`Frame`] of the environment that compiled it.
+/// A compiled expression. It runs only in a [`Frame`](crate::Frame) of the environment that compiled it.
 pub struct Program {
     pub(crate) root: Node,
     /// The number of nodes.
@@ -115,7 +115,13 @@ pub fn with_parser_stack<T: Send>(job: impl FnOnce() -> T + Send) -> T {
 impl Environment {
     /// `inputs` are the top-level names, at most 64.
     pub fn new(inputs: &[&'static str]) -> Self {
-        Self { inputs: inputs.to_vec(), variables: Vec::new(), reserved_slots: inputs.len(), slots: inputs.len() }
+        Self {
+            inputs: inputs.to_vec(),
+            variables: Vec::new(),
+            reserved_slots: inputs.len(),
+            slots: inputs.len(),
+            kept_bytes: 0,
+        }
     }
 
     /// Declares `variables.<name>` for what is compiled afterwards. It is evaluated at first use.
@@ -132,8 +138,7 @@ impl Environment {
         if source.chars().count() > MAX_CHARACTERS {
             return Err(at_start(format!("the expression is longer than {MAX_CHARACTERS} characters")));
         }
-        let (program, slots) = with_parser_stack(|| self.translate(source))?;
-        self.slots = self.slots.max(slots);
+        let program = with_parser_stack(|| self.translate(source))?;
         let found = match &program.root {
             Node::Constant(constant) => constant.value().type_name(),
             Node::Test(_) => "bool",
@@ -152,7 +157,7 @@ impl Environment {
         Ok(program)
     }
 
-    fn translate(&self, source: &str) -> Result<(Program, usize), CompileError> {
+    fn translate(&mut self, source: &str) -> Result<Program, CompileError> {
         // An empty `Env` has no macros, so they arrive as calls and compile to plain loops.
         let parser = || cel::Env::default().parser().enable_ident_escape_syntax(true).max_recursion_depth(MAX_NESTING);
         let parsed = std::panic::catch_unwind(|| parser().parse_with_source_info(source))
@@ -164,12 +169,22 @@ impl Environment {
             }
             None => CompileError::new(source, 1, 1, "Syntax error".into()),
         })?;
-        let mut compiler =
-            Compiler { environment: self, locals: Vec::new(), slots: 0, size: 0, depth: 0, deepest: 0, inputs: 0 };
+        let mut compiler = Compiler {
+            environment: self,
+            locals: Vec::new(),
+            slots: 0,
+            size: 0,
+            depth: 0,
+            deepest: 0,
+            inputs: 0,
+            kept_bytes: self.kept_bytes,
+        };
         let root = compiler.expression(&tree).map_err(|Problem(id, message)| {
             CompileError::at_offset(source, offsets.offset_for(id).map_or(0, |(start, _)| start as usize), message)
         })?;
-        Ok((Program { root, size: compiler.size, depth: compiler.deepest, inputs: compiler.inputs }, compiler.slots))
+        let Compiler { slots, size, deepest, inputs, kept_bytes, .. } = compiler;
+        (self.slots, self.kept_bytes) = (self.slots.max(slots), kept_bytes);
+        Ok(Program { root, size, depth: deepest, inputs })
     }
 
     pub(crate) fn slots(&self) -> usize {
@@ -195,6 +210,7 @@ struct Compiler<'a> {
     depth: usize,
     deepest: usize,
     inputs: u64,
+    kept_bytes: usize,
 }
 
 impl<'a> Compiler<'a> {
@@ -313,24 +329,4 @@ fn constant(value: Value<'_>) -> Node {
 
 fn all_constant<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> bool {
     nodes.into_iter().all(|node| node.constant().is_some())
-}
-
-/// Evaluates a node whose operands are all constant. An error comes back with the node, to be raised when it runs.
-fn try_fold(node: Node) -> Result<Node, (Node, String)> {
-    let (environment, arena) = (Environment::new(&[]), Arena::new());
-    let limits =
-        Limits { deadline: Some(std::time::Instant::now() + std::time::Duration::from_millis(50)), cancelled: None };
-    let folded = match node.eval(&mut Frame::new(&environment, &arena, &[], limits)) {
-        Ok(value) => Ok((json::footprint(&value, MAX_CONSTANT_BYTES) <= MAX_CONSTANT_BYTES).then(|| constant(value))),
-        Err(error) if error.halt().is_some() => Ok(None),
-        Err(error) => Err(error.to_string()),
-    };
-    match folded {
-        Ok(folded) => Ok(folded.unwrap_or(node)),
-        Err(message) => Err((node, message)),
-    }
-}
-
-fn fold_if(operands_are_constant: bool, node: Node) -> Node {
-    if operands_are_constant { try_fold(node).unwrap_or_else(|(node, _)| node) } else { node }
 }

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, Expr, LiteralValue, operators as op};
 
-use super::{Compiled, Compiler, all_constant, fold_if};
+use super::{Compiled, Compiler, all_constant};
 use crate::error::Eval;
 use crate::node::Node;
 use crate::{Error, Frame, Value, operators};
@@ -20,7 +20,10 @@ impl<'a> Compiler<'a> {
             (op::LOGICAL_NOT, [operand]) => Node::predicate(self.expression(operand)?, |a, frame| Ok(!a.test(frame)?)),
             (op::NEGATE, [operand]) => {
                 let operand = self.expression(operand)?;
-                fold_if(all_constant([&operand]), Node::value(operand, |a, frame| operators::negate(a.eval(frame)?)))
+                self.fold_if(
+                    all_constant([&operand]),
+                    Node::value(operand, |a, frame| operators::negate(a.eval(frame)?)),
+                )
             }
             (op::CONDITIONAL, [condition, yes, no]) => {
                 let branches = (self.expression(condition)?, self.expression(yes)?, self.expression(no)?);
@@ -35,7 +38,7 @@ impl<'a> Compiler<'a> {
             }
             (_, [a, b]) if let Some(build) = binary(name) => {
                 let operands = [self.expression(a)?, self.expression(b)?];
-                fold_if(all_constant(&operands), build(operands))
+                self.fold_if(all_constant(&operands), build(operands))
             }
             _ => return Ok(None),
         };

@@ -125,10 +125,12 @@ impl<'a> Printer<'_, 'a> {
         mut each: impl FnMut(&mut Self, &T) -> Eval<'a, ()>,
     ) -> Eval<'a, ()> {
         self.push(open)?;
-        for (i, item) in items.iter().enumerate() {
+        self.frame.descend()?;
+        let result = items.iter().enumerate().try_for_each(|(i, item)| {
             self.push(if i == 0 { "" } else { ", " })?;
-            each(self, item)?;
-        }
+            each(self, item)
+        });
+        self.frame.ascend(result)?;
         self.push(close)
     }
 }

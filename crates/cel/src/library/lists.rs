@@ -163,10 +163,12 @@ fn flatten<'a>(frame: &mut Frame<'a>, items: &[Value<'a>], levels: i64) -> Eval<
         levels: i64,
     ) -> Eval<'a, ()> {
         frame.work(1)?;
-        items.iter().try_for_each(|item| match item {
+        frame.descend()?;
+        let result = items.iter().try_for_each(|item| match item {
             List(inner) if levels > 0 => fill(frame, flat, inner, levels - 1),
             other => frame.push(flat, *other),
-        })
+        });
+        frame.ascend(result)
     }
     let mut flat = frame.buffer(items.len())?;
     fill(frame, &mut flat, items, levels)?;

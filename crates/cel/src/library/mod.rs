@@ -4,7 +4,6 @@
 
 pub(crate) mod convert;
 mod format;
-mod go_regex;
 pub(crate) mod lists;
 mod optional;
 mod quantity;

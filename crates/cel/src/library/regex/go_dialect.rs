@@ -1,4 +1,4 @@
-//! Rewrites a pattern from Go's dialect to the `regex` crate's.
+//! Rewrites a pattern from Go's dialect to that of `regex-syntax`.
 //!
 //! In Go, `\d`, `\s`, `\w` and `\b` are ASCII, `\Q..\E` quotes, octal escapes exist, and a stray `{` or an `&&` in a
 //! class is literal. What Go refuses is refused here too, since it would otherwise mean something else.

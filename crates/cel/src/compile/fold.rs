@@ -1,0 +1,48 @@
+//! Work done at compile time, and the bound on the memory that its results keep.
+
+use std::time::{Duration, Instant};
+
+use super::{Compiler, Environment, constant};
+use crate::library::regex::Pattern;
+use crate::node::Node;
+use crate::{Arena, Frame, Limits, json};
+
+/// The largest value that is folded into a constant.
+const MAX_CONSTANT_BYTES: usize = 1 << 20;
+/// What the expressions of one environment may keep: in folded constants, and in those and literal regexes together.
+const MAX_FOLDED_BYTES: usize = 16 << 20;
+const MAX_KEPT_BYTES: usize = 128 << 20;
+
+impl Compiler<'_> {
+    /// Evaluates a node whose operands are all constant. An error comes back with the node, to be raised when it runs.
+    pub(super) fn try_fold(&mut self, node: Node) -> Result<Node, (Node, String)> {
+        let (environment, arena) = (Environment::new(&[]), Arena::new());
+        let limits = Limits { deadline: Some(Instant::now() + Duration::from_millis(50)), cancelled: None };
+        let room = MAX_FOLDED_BYTES.saturating_sub(self.kept_bytes).clamp(256, MAX_CONSTANT_BYTES);
+        let folded = match node.eval(&mut Frame::new(&environment, &arena, &[], limits)) {
+            Ok(value) => Ok(Some(json::footprint(&value, room)).filter(|size| *size <= room).map(|size| {
+                self.kept_bytes += size;
+                constant(value)
+            })),
+            Err(error) if error.halt().is_some() => Ok(None),
+            Err(error) => Err(error.to_string()),
+        };
+        match folded {
+            Ok(folded) => Ok(folded.unwrap_or(node)),
+            Err(message) => Err((node, message)),
+        }
+    }
+
+    pub(super) fn fold_if(&mut self, operands_are_constant: bool, node: Node) -> Node {
+        if operands_are_constant { self.try_fold(node).unwrap_or_else(|(node, _)| node) } else { node }
+    }
+
+    pub(super) fn literal_pattern(&mut self, text: &str) -> Result<Pattern, String> {
+        let pattern = Pattern::literal(text)?;
+        self.kept_bytes += pattern.memory();
+        if self.kept_bytes > MAX_KEPT_BYTES {
+            return Err("the regular expressions of this policy take more than 128 MiB".into());
+        }
+        Ok(pattern)
+    }
+}
