@@ -109,7 +109,10 @@ impl Admission<'_> {
         result: Result<ReviewResponse, Failure>,
     ) -> Result<(), Refusal> {
         match result {
-            Ok(response) => answer.merge(stop.pool, response),
+            Ok(response) => {
+                answer.merge(stop.pool, response);
+                answer.note_unheld(stop);
+            }
             Err(Failure::InvalidReview(cause)) => return Err(Refusal::new(StatusCode::BAD_REQUEST, cause)),
             Err(failure) => {
                 self.view.record(stop.pool, &failure);

@@ -1,5 +1,8 @@
 //! Which pools want a request, according to the workers' routing tables.
 
+use std::collections::BTreeMap;
+
+use tokio::time::Instant;
 use tollgate_policy::Phase;
 use tollgate_policy::matching::{Attributes, Index, Match, MatchPolicy, MatchResources, Operation, Rule, Scope};
 use tollgate_proto::{self as proto, OnFailure};
@@ -8,6 +11,8 @@ pub(crate) struct Route {
     pub policy: String,
     pub policy_id: u64,
     pub on_failure: OnFailure,
+    /// Since when the pool's workers have lacked the policy, if they do.
+    pub unheld_since: Option<Instant>,
     pool: String,
     phase: Option<Phase>,
     filters: Vec<Filter>,
@@ -32,13 +37,13 @@ pub(crate) struct Stop<'a> {
 }
 
 impl Routes {
-    pub fn new<'a>(written: impl Iterator<Item = &'a proto::Route>) -> Self {
+    pub fn new<'a>(written: impl Iterator<Item = &'a proto::Route>, unheld_since: &BTreeMap<String, Instant>) -> Self {
         let mut written: Vec<_> = written.collect();
         written.sort_by_key(|route| (&route.pool, &route.policy));
         let mut routes = Vec::new();
         for versions in written.chunk_by(|a, b| (&a.pool, &a.policy) == (&b.pool, &b.policy)) {
             let distinct = versions.iter().enumerate().filter(|(i, route)| !versions[..*i].contains(route));
-            routes.extend(distinct.map(|(_, route)| Route::new(route)));
+            routes.extend(distinct.map(|(_, route)| Route::new(route, unheld_since.get(&route.policy).copied())));
         }
         let everything = MatchResources::default();
         let index =
@@ -61,8 +66,9 @@ impl Routes {
 }
 
 impl Route {
-    fn new(route: &proto::Route) -> Self {
+    fn new(route: &proto::Route, unheld_since: Option<Instant>) -> Self {
         Self {
+            unheld_since,
             policy: route.policy.clone(),
             policy_id: route.policy_id,
             on_failure: route.on_failure(),

@@ -4,6 +4,7 @@ mod limits;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use base64::Engine;
 use serde::Serialize;
@@ -16,6 +17,8 @@ use crate::Envelope;
 use crate::pool::Failure;
 use crate::routes::Stop;
 
+/// How long a new or deleted policy may take to reach every pool. Kubelets update a ConfigMap mount about once a minute.
+const SPREADING: Duration = Duration::from_secs(120);
 const MAX_DENIALS: usize = 100;
 const MAX_VALIDATION_FAILURES: usize = 50;
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
@@ -57,18 +60,34 @@ impl Answer {
     /// Decides each policy of a pool that did not answer by its own failure mode.
     pub fn fall_back(&mut self, stop: &Stop<'_>, failure: &Failure) {
         let cause = format!("pool '{}' {failure}", stop.pool);
-        for route in &stop.routes {
-            let policy = route.policy.clone();
-            if route.on_failure == OnFailure::Warn {
-                self.warnings.push(format!("Validation failed for {}: {cause}", subject(&policy)));
-            }
-            if matches!(route.on_failure, OnFailure::Warn | OnFailure::Allow) {
-                self.failed_open.push(FailedOpen { policy, cause: failure.cause().to_owned() });
-            } else {
-                let message = format!("{} denied request: {cause}", subject(&policy));
-                self.denials.push(Denial { policy, message, code: 503, reason: "ServiceUnavailable".into() });
-                self.failed_closed = true;
-            }
+        stop.routes.iter().for_each(|route| self.fail(&route.policy, route.on_failure, failure.cause(), &cause));
+    }
+
+    /// Accounts for the policies that the pool which answered does not have.
+    pub fn note_unheld(&mut self, stop: &Stop<'_>) {
+        for (route, since) in stop.routes.iter().filter_map(|route| Some((route, route.unheld_since?))) {
+            let on_failure = if since.elapsed() < SPREADING { OnFailure::Allow } else { route.on_failure };
+            let cause = format!("the workers of pool '{}' do not have this policy", stop.pool);
+            self.fail(&route.policy, on_failure, "not_loaded", &cause);
+        }
+    }
+
+    /// Applies a policy's failure mode. `word` is for annotations, `cause` for the client.
+    pub fn fail(&mut self, policy: &str, on_failure: OnFailure, word: &str, cause: &str) {
+        if on_failure == OnFailure::Warn {
+            self.warnings.push(format!("Validation failed for {}: {cause}", subject(policy)));
+        }
+        if matches!(on_failure, OnFailure::Warn | OnFailure::Allow) {
+            self.failed_open.push(FailedOpen { policy: policy.to_owned(), cause: word.to_owned() });
+        } else {
+            let message = format!("{} denied request: {cause}", subject(policy));
+            self.denials.push(Denial {
+                policy: policy.to_owned(),
+                message,
+                code: 503,
+                reason: "ServiceUnavailable".into(),
+            });
+            self.failed_closed = true;
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use tokio::time::Instant;
 use tollgate_proto::Route;
 
 use crate::routes::Routes;
@@ -17,6 +18,7 @@ pub(super) struct Tables {
     /// Routes of a pool without workers that no other pool's table has. Pools that were given different policies would
     /// otherwise lose them with their last worker, and admit what they should refuse.
     orphans: BTreeMap<String, Vec<Route>>,
+    unheld_since: BTreeMap<String, Instant>,
 }
 
 impl Tables {
@@ -43,7 +45,9 @@ impl Tables {
             routes.retain(|route| !known.contains(&route.policy));
             !routes.is_empty() && self.current.iter().all(|(live, _)| live != pool)
         });
-        Some(Routes::new(live_routes().chain(self.orphans.values().flatten())))
+        let since = |policy: &str| self.unheld_since.get(policy).copied().unwrap_or_else(Instant::now);
+        self.unheld_since = self.unheld().into_iter().map(|policy| (policy.to_owned(), since(policy))).collect();
+        Some(Routes::new(live_routes().chain(self.orphans.values().flatten()), &self.unheld_since))
     }
 
     /// Policies that one table sends to a pool whose workers all lack them. That is brief while a change spreads; if it
@@ -69,6 +73,7 @@ mod tests {
     use tollgate_policy::matching::{Attributes, Operation, Resource};
 
     use super::*;
+    use crate::answer::Answer;
 
     fn table(routes: &[(&str, &str)]) -> Arc<Vec<Route>> {
         Arc::new(
@@ -79,18 +84,21 @@ mod tests {
         )
     }
 
-    fn routed(routes: Option<Routes>) -> Vec<String> {
+    fn request() -> Attributes<'static> {
         let resource = Resource { group: "", version: "v1", resource: "pods" };
-        let request = Attributes {
+        Attributes {
             operation: Operation::Create,
             resource,
             requested: resource,
             subresource: "",
             name: "",
             namespace: "",
-        };
+        }
+    }
+
+    fn routed(routes: Option<Routes>) -> Vec<String> {
         let routes = routes.unwrap();
-        let stops = routes.stops(Phase::Validate, &request);
+        let stops = routes.stops(Phase::Validate, &request());
         stops
             .iter()
             .flat_map(|stop| stop.routes.iter().map(|route| format!("{}@{}", route.policy, stop.pool)))
@@ -124,11 +132,19 @@ mod tests {
         assert_eq!(routed(tables.update([("a", &one)].into_iter())), ["p@a"]);
     }
 
-    #[test]
-    fn a_policy_that_its_own_pool_lacks_is_reported() {
-        let (a, b) = (table(&[("q", "b")]), table(&[]));
+    #[tokio::test(start_paused = true)]
+    async fn a_policy_that_its_own_pool_lacks_is_noted_and_in_time_falls_to_its_failure_policy() {
+        let (a, b, other) = (table(&[("q", "b")]), table(&[]), table(&[("p", "b")]));
         let mut tables = Tables::default();
-        tables.update([("a", &a), ("b", &b)].into_iter());
+        let answer = |routes: Routes| {
+            let mut answer = Answer::default();
+            answer.note_unheld(&routes.stops(Phase::Validate, &request())[0]);
+            (answer.failed_open.len(), answer.is_allowed())
+        };
+        assert_eq!(answer(tables.update([("a", &a), ("b", &b)].into_iter()).unwrap()), (1, true));
         assert_eq!(tables.unheld(), ["q"]);
+        tokio::time::advance(std::time::Duration::from_secs(121)).await;
+        assert_eq!(answer(tables.update([("a", &a), ("b", &other)].into_iter()).unwrap()), (0, false));
+        assert_eq!(answer(tables.update([("a", &a), ("b", &a)].into_iter()).unwrap()), (0, true));
     }
 }
