@@ -142,3 +142,25 @@ async fn awkward_warnings_and_audit_annotations_reach_the_client_and_the_audit_l
     );
     assert!(annotations.as_object().unwrap().keys().any(|key| key.contains(&long_name[..50])), "{annotations}");
 }
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn the_table_of_built_in_kinds_agrees_with_discovery() {
+    let cluster = Cluster::start().await;
+    let groups = cluster.get("/apis").await.json();
+    let groups = groups["groups"].as_array().unwrap().iter().map(|group| {
+        (
+            group["name"].as_str().unwrap(),
+            format!("/apis/{}", group["preferredVersion"]["groupVersion"].as_str().unwrap()),
+        )
+    });
+    for (group, path) in groups.chain([("", "/api/v1".to_owned())]) {
+        let resources = cluster.get(&path).await.json();
+        for resource in
+            resources["resources"].as_array().unwrap().iter().filter(|it| !it["name"].as_str().unwrap().contains('/'))
+        {
+            let known = tollgate_policy::built_in::is_namespaced(group, resource["kind"].as_str().unwrap());
+            assert_eq!(known, resource["namespaced"].as_bool(), "{resource} in {group}");
+        }
+    }
+}

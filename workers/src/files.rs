@@ -24,7 +24,10 @@ impl Files {
     }
 
     fn read(&self) -> Result<Set, Error> {
-        Set::from_documents(files::read(&self.paths)?)
+        let mut warnings = Vec::new();
+        let mut set = Set::from_documents(files::read_noting(&self.paths, &mut warnings)?)?;
+        set.warnings.append(&mut warnings);
+        Ok(set)
     }
 
     /// Keeps `worker` current, on a thread of its own, for the life of the process.

@@ -107,7 +107,9 @@ impl Engine {
         self.with_review(request, |run| {
             let mut outcome = Outcome::default();
             let pending = match request.phase {
-                Phase::Validate => Some(run.validate(&run.candidates(), &mut outcome, |_, _| Some(pause_at))),
+                Phase::Validate => {
+                    Some(positions(&run.validate(&run.candidates(), &mut outcome, |_, _| Some(pause_at))))
+                }
                 Phase::Mutate => run.mutate(Some(pause_at)).map(|done| outcome = done).map(|()| Vec::new()),
             };
             match pending.as_deref() {
@@ -117,8 +119,8 @@ impl Engine {
         })
     }
 
-    /// Every validating policy first gets a short turn, so that a slow one cannot use up the time of a quick one. Those
-    /// that need more then share what is left.
+    /// Validating policies take turns that grow, so that a slow one cannot use up the time of a quicker one. A policy
+    /// starts over in each turn.
     pub fn finish(&self, request: &Request<'_>, paused: Paused) -> Result<Outcome, InvalidReview> {
         self.with_review(request, |run| {
             let Paused { mut outcome, pending } = paused;
@@ -127,14 +129,23 @@ impl Engine {
             }
             let mut pending = pending.unwrap_or_else(|| run.candidates());
             let share = |now: Instant, left: usize| request.deadline.saturating_duration_since(now) / left as u32;
-            if pending.len() > 1 {
-                pending =
-                    run.validate(&pending, &mut outcome, |now, left| Some(now + FIRST_TURN.min(share(now, left + 1))));
+            let (mut length, mut stopped) = (FIRST_TURN, Vec::new());
+            while pending.len() > 1 {
+                // The last round shares out all the time that is left.
+                let is_last = length > FIRST_TURN && 4 * length > share(Instant::now(), pending.len());
+                stopped = run.validate(&pending, &mut outcome, |now, left| {
+                    Some(now + if is_last { share(now, left) } else { length.min(share(now, left + 1)) })
+                });
+                (pending, length) =
+                    (if is_last { Vec::new() } else { positions(&std::mem::take(&mut stopped)) }, 4 * length);
             }
-            for (i, policy) in pending.iter().enumerate() {
-                let now = Instant::now();
-                run.deadline = now + share(now, pending.len() - i);
-                run.validate(&[*policy], &mut outcome, |_, _| None);
+            run.validate(&pending, &mut outcome, |_, _| None);
+            for report in stopped {
+                if share(Instant::now(), 1) > report.elapsed {
+                    run.validate(&[report.policy], &mut outcome, |_, _| None);
+                } else {
+                    outcome.reports.push(report);
+                }
             }
             outcome.reports.sort_by_key(|report| report.policy);
             outcome
@@ -155,6 +166,10 @@ impl Engine {
             result
         })
     }
+}
+
+fn positions(reports: &[Report]) -> Vec<usize> {
+    reports.iter().map(|report| report.policy).collect()
 }
 
 /// One parsed review on its way through the policies.
@@ -185,18 +200,19 @@ impl<'a> Run<'a> {
         let compiled = &self.engine.policies[position];
         let own = compiled.policy.spec.timeout.and_then(|timeout| start.checked_add(timeout));
         let timeout = own.map_or(self.deadline, |own| own.min(self.deadline));
-        // A policy with a very short timeout gets a second try, in case the thread was only descheduled.
         let deadline = pause_at.map_or(timeout, |pause_at| pause_at.min(timeout));
-        (Turn { compiled, review: self.review, cancelled: self.request.cancelled, start, deadline }, pause_at.is_some())
+        // A policy with a very short timeout gets a second try, in case the thread was only descheduled.
+        let may_pause = pause_at.is_some_and(|pause_at| pause_at < timeout || pause_at <= start + FIRST_TURN);
+        (Turn { compiled, review: self.review, cancelled: self.request.cancelled, start, deadline }, may_pause)
     }
 
-    /// Returns the policies that were paused. `pause_at` is given the time and the number of policies left.
+    /// Returns the reports of the policies that were paused. `pause_at` is given the time and the number of policies left.
     fn validate(
         &mut self,
         policies: &[usize],
         outcome: &mut Outcome,
         pause_at: impl Fn(Instant, usize) -> Option<Instant>,
-    ) -> Vec<usize> {
+    ) -> Vec<Report> {
         let (mut paused, mut now) = (Vec::new(), Instant::now());
         outcome.reports.reserve(policies.len());
         for (i, &position) in policies.iter().enumerate() {
@@ -208,7 +224,7 @@ impl<'a> Run<'a> {
             now = Instant::now();
             report.elapsed = now - turn.start;
             if may_pause && report.verdict == Verdict::Timeout {
-                paused.push(position)
+                paused.push(report)
             } else {
                 outcome.reports.push(report)
             }

@@ -124,3 +124,8 @@ pub(crate) fn contain<T>(job: impl FnOnce() -> Result<T, Failure>) -> Result<T, 
     catch_unwind(AssertUnwindSafe(job))
         .unwrap_or_else(|_| Err("internal error: the evaluation panicked".to_owned().into()))
 }
+
+/// Empties an arena. A reset keeps its largest chunk, on top of which the next frame could take its whole limit again.
+pub(crate) fn recycle(arena: &mut Arena) {
+    if arena.allocated_bytes() > 4 << 20 { *arena = Arena::new() } else { arena.reset() }
+}

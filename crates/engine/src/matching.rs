@@ -13,9 +13,9 @@ use crate::state::label;
 pub(crate) type Params = Vec<Option<Arc<Document>>>;
 
 /// Applies the policy's own constraints. An error is worded for the requester.
-pub(crate) fn policy_applies(spec: &Spec, review: &Review<'_>, object: Value<'_>) -> Result<bool, String> {
+pub(crate) fn policy_applies(spec: &Spec, review: &Review<'_>, object: Value<'_>) -> Result<Match, String> {
     let applies = matches(&spec.constraints, review, object).and_then(|applies| match &spec.param_kind {
-        Some(kind) if applies && !review.state.knows(kind) => {
+        Some(kind) if applies != Match::No && !review.state.knows(kind) => {
             let (group, version) = kind.group_version();
             Err(format!("failed to find resource referenced by paramKind: '{group}/{version}, Kind={}'", kind.kind))
         }
@@ -26,7 +26,8 @@ pub(crate) fn policy_applies(spec: &Spec, review: &Review<'_>, object: Value<'_>
 
 /// No params means that the binding does not apply.
 pub(crate) fn bind(spec: &Spec, binding: &Binding, review: &Review<'_>, object: Value<'_>) -> Result<Params, String> {
-    let params = matches(&binding.resources, review, object).and_then(|applies| {
+    let params = matches(&binding.resources, review, object).and_then(|found| {
+        let applies = found != Match::No;
         let (true, Some(kind), Some(reference)) = (applies, &spec.param_kind, &binding.param_ref) else {
             return Ok(if applies { vec![None] } else { Vec::new() });
         };
@@ -39,8 +40,8 @@ pub(crate) fn bind(spec: &Spec, binding: &Binding, review: &Review<'_>, object: 
     params.map_err(|error| format!("failed to configure binding: {error}"))
 }
 
-fn matches(resources: &MatchResources, review: &Review<'_>, object: Value<'_>) -> Result<bool, String> {
-    let rules = resources.matches_rules(&review.attributes);
+fn matches(resources: &MatchResources, review: &Review<'_>, object: Value<'_>) -> Result<Match, String> {
+    let rules = resources.matches_rules_among(&review.attributes, review.served_versions);
     let selects = |object: Value<'_>| {
         matches!(object.get("metadata"), Value::Map(_)) && resources.object_selector.matches(label(object))
     };
@@ -48,9 +49,14 @@ fn matches(resources: &MatchResources, review: &Review<'_>, object: Value<'_>) -
         || !(resources.object_selector.is_empty() || selects(object) || selects(review.old_object))
         || !selects_namespace(resources, review, object)?
     {
-        return Ok(false);
+        return Ok(Match::No);
     }
-    if rules == Match::OtherVersion {
+    Ok(rules)
+}
+
+/// Expressions are written for the version that the policy's rules name, and objects cannot be converted here.
+pub(crate) fn in_named_version(found: Match, review: &Review<'_>) -> Result<(), String> {
+    if found == Match::OtherVersion {
         let sent = review.attributes.resource;
         return Err(format!(
             "failed to convert object version: the request has {} in {}/{}, which the rules do not name; \
@@ -58,7 +64,7 @@ fn matches(resources: &MatchResources, review: &Review<'_>, object: Value<'_>) -
             sent.resource, sent.group, sent.version
         ));
     }
-    Ok(true)
+    Ok(())
 }
 
 fn selects_namespace(resources: &MatchResources, review: &Review<'_>, object: Value<'_>) -> Result<bool, String> {

@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 use tollgate_cel::{Arena, Document, Value, json};
+use tollgate_policy::matching::Match;
 use tollgate_policy::{Binding, Kind, Reason};
 
 use crate::compile::NAMESPACE_OBJECT;
-use crate::evaluation::{BUDGET, Failure, Turn, contain};
+use crate::evaluation::{BUDGET, Failure, Turn, contain, recycle};
 use crate::matching::{self, Params};
 use crate::outcome::{Finding, Report, Verdict};
 use crate::patch::{self, Operation};
+
+/// Up to three trees exist at once, and one of many small maps takes a hundred times the bytes of its JSON.
+const MAX_TREE_BYTES: usize = 48 << 20;
 
 /// The object as the policies so far have left it.
 pub(crate) struct Draft<'a> {
@@ -30,21 +34,23 @@ impl<'a> Draft<'a> {
         self.trees.as_ref().map_or(self.sent, |(_, current)| json::borrow(arena, current))
     }
 
-    /// Returns whether the object changed. A patch that fails changes nothing.
-    fn apply(&mut self, operations: Vec<Operation>, lenient: bool) -> Result<bool, String> {
+    /// Returns whether the object changed. A patch that fails changes nothing, and leaves the budget to the others.
+    fn apply(&mut self, operations: Vec<Operation>, lenient: bool, mut budget: usize) -> Result<bool, String> {
         if operations.is_empty() {
             return Ok(false);
         }
         let (_, current) = match &mut self.trees {
             Some(trees) => trees,
             None => {
-                let mut unlimited = usize::MAX;
-                let sent = json::write(self.sent, &mut unlimited).map_err(|error| error.to_string())?;
+                let sent = json::write(self.sent, &mut { MAX_TREE_BYTES })
+                    .or(Err("the object has too many parts to be patched"))?;
                 self.trees.insert((sent.clone(), sent))
             }
         };
-        let patched = patch::apply(current.clone(), operations, lenient, &mut self.budget)?;
-        Ok(patched.filter(|patched| patched != current).map(|patched| *current = patched).is_some())
+        let patched = patch::apply(current.clone(), operations, lenient, &mut budget)?;
+        let Some(patched) = patched.filter(|patched| patched != current) else { return Ok(false) };
+        (*current, self.budget) = (patched, budget);
+        Ok(true)
     }
 
     pub fn is_changed(&self) -> bool {
@@ -72,17 +78,17 @@ pub(crate) fn mutate(
     only: Option<&[Invocation]>,
 ) -> Option<Vec<Invocation>> {
     let policy = &turn.compiled.policy;
-    arena.reset();
+    recycle(arena);
     // kube-apiserver applies native policies' selectors before it runs any of them.
     let selected = if policy.kind == Kind::AdmissionPolicy || only.is_some() { draft.view(arena) } else { draft.sent };
-    match matching::policy_applies(&policy.spec, turn.review, selected) {
-        Ok(true) => {}
-        Ok(false) => return None,
+    let found = match matching::policy_applies(&policy.spec, turn.review, selected) {
+        Ok(Match::No) => return None,
+        Ok(found) => found,
         Err(message) => {
             fail(turn, None, report, Reason::Forbidden, message.into());
             return Some(Vec::new());
         }
-    }
+    };
     let bound: Vec<Result<Params, String>> =
         policy.bindings.iter().map(|binding| matching::bind(&policy.spec, binding, turn.review, selected)).collect();
     let mut invocations = None;
@@ -98,7 +104,8 @@ pub(crate) fn mutate(
                 continue;
             }
             let invocations = invocations.get_or_insert_with(Vec::new);
-            match contain(|| invoke(turn, binding, &param, arena, draft, report)) {
+            let named = matching::in_named_version(found, turn.review).map_err(Failure::from);
+            match named.and_then(|()| contain(|| invoke(turn, binding, &param, arena, draft, report))) {
                 Ok(true) => invocations.push((position, param)),
                 Ok(false) => {}
                 Err(failure) => fail(turn, Some(binding), report, Reason::Invalid, failure),
@@ -118,11 +125,11 @@ fn invoke(
     report: &mut Report,
 ) -> Result<bool, Failure> {
     turn.check_clock(std::time::Instant::now())?;
-    arena.reset();
+    recycle(arena);
     let Some(body) = turn.enter(&mut turn.frame(arena, draft.view(arena), param))? else { return Ok(false) };
     for (program, mutation) in body.mutations.iter().zip(&turn.spec().mutations) {
         turn.check_clock(std::time::Instant::now())?;
-        arena.reset();
+        recycle(arena);
         let mut budget = draft.budget;
         let mut frame = turn.frame(arena, draft.view(arena), param);
         if program.reads(NAMESPACE_OBJECT) {
@@ -134,10 +141,11 @@ fn invoke(
             Ok(value) => patch::read(value, &mut budget).map_err(|problem| turn.discreet(problem)),
             Err(error) => Err(turn.expression_error(source, error)?),
         };
-        draft.budget = budget;
         let lenient = turn.compiled.policy.kind == Kind::AdmissionPolicy;
         let applied = operations.and_then(|operations| {
-            draft.apply(operations, lenient).map_err(|problem| format!("JSON Patch: {}", turn.discreet(problem)))
+            draft
+                .apply(operations, lenient, budget)
+                .map_err(|problem| format!("JSON Patch: {}", turn.discreet(problem)))
         });
         match applied {
             Ok(true) => report.raise(Verdict::Mutate),

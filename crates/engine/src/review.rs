@@ -18,6 +18,8 @@ pub(crate) struct Review<'a> {
     pub object: Value<'a>,
     pub old_object: Value<'a>,
     pub attributes: Attributes<'a>,
+    /// The versions in which the resource is served, if its definition is known.
+    pub served_versions: Option<&'a [String]>,
     pub state: &'a State,
     namespace: OnceCell<Option<Arc<Document>>>,
 }
@@ -43,7 +45,15 @@ impl<'a> Review<'a> {
             namespace: field(request, "namespace"),
         };
         let (object, old_object) = (request.get("object"), request.get("oldObject"));
-        Ok(Self { request, object, old_object, attributes, state, namespace: OnceCell::new() })
+        Ok(Self {
+            request,
+            object,
+            old_object,
+            attributes,
+            served_versions: state.served_versions(&sent),
+            state,
+            namespace: OnceCell::new(),
+        })
     }
 
     /// The request's Namespace, null if it has none, or why it cannot be had.

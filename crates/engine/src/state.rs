@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 use tollgate_cel::{Document, Value};
-use tollgate_policy::matching::is_built_in_group;
+use tollgate_policy::matching::Resource;
 use tollgate_policy::selector::NAMESPACE_NAME_LABEL;
-use tollgate_policy::{ParamKind, ParamRef};
+use tollgate_policy::{ParamKind, ParamRef, built_in};
 
 /// The objects of one kind, by namespace and name. Cluster-scoped ones are under the empty namespace.
 #[derive(Default)]
@@ -21,6 +21,8 @@ struct Table {
 pub(crate) struct State {
     /// By API group, then kind.
     tables: foldhash::HashMap<String, foldhash::HashMap<String, Table>>,
+    /// The served versions of custom resources, by API group, then resource.
+    versions: foldhash::HashMap<String, foldhash::HashMap<String, Vec<String>>>,
 }
 
 pub(crate) fn label<'a>(object: Value<'a>) -> impl Fn(&str) -> Option<&'a str> {
@@ -51,6 +53,17 @@ impl State {
                     let spec = &json["spec"];
                     let table = state.table_mut(text(&spec["group"]), text(&spec["names"]["kind"]));
                     table.namespaced = Some(spec["scope"] == "Namespaced");
+                    if let Some(versions) = spec["versions"].as_array() {
+                        let served = versions
+                            .iter()
+                            .filter(|version| version["served"] != false)
+                            .map(|version| text(&version["name"]));
+                        state
+                            .versions
+                            .entry(text(&spec["group"]))
+                            .or_default()
+                            .insert(text(&spec["names"]["plural"]), served.collect());
+                    }
                 }
                 _ => {}
             }
@@ -72,10 +85,14 @@ impl State {
         self.table("", "Namespace")?.objects.get("")?.get(name).cloned()
     }
 
+    pub fn served_versions(&self, resource: &Resource<'_>) -> Option<&[String]> {
+        self.versions.get(resource.group)?.get(resource.resource).map(Vec::as_slice)
+    }
+
     /// Whether the kind exists, even if no object of it does.
     pub fn knows(&self, kind: &ParamKind) -> bool {
         let (group, _) = kind.group_version();
-        is_built_in_group(group) || self.table(group, &kind.kind).is_some()
+        built_in::is_namespaced(group, &kind.kind).is_some() || self.table(group, &kind.kind).is_some()
     }
 
     /// The params that `reference` selects for a request in `namespace`, by name.
@@ -85,11 +102,15 @@ impl State {
         reference: &ParamRef,
         namespace: &str,
     ) -> Result<Vec<Arc<Document>>, &'static str> {
-        let Some(table) = self.table(kind.group_version().0, &kind.kind) else { return Ok(Vec::new()) };
+        let (group, empty) = (kind.group_version().0, Table::default());
+        let table = self.table(group, &kind.kind).unwrap_or(&empty);
         let cluster_scoped = table.objects.get("");
         let only_cluster_scoped = match cluster_scoped {
             Some(_) => table.objects.len() == 1,
-            None => table.objects.is_empty() && table.namespaced == Some(false),
+            None => {
+                table.objects.is_empty()
+                    && table.namespaced.or_else(|| built_in::is_namespaced(group, &kind.kind)) == Some(false)
+            }
         };
         let places = match (reference.namespace.as_str(), namespace) {
             ("", _) if only_cluster_scoped => [cluster_scoped, None],

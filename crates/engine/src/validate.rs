@@ -3,12 +3,13 @@
 use std::fmt;
 use std::time::Instant;
 
-use tollgate_cel::{Arena, Frame, Program, Value};
+use tollgate_cel::{Arena, Frame, Halt, Value};
+use tollgate_policy::matching::Match;
 use tollgate_policy::text::truncate;
 use tollgate_policy::{Action, Binding, Reason, Validation};
 
 use crate::compile::{Body, NAMESPACE_OBJECT};
-use crate::evaluation::{BUDGET, Failure, Turn, contain};
+use crate::evaluation::{BUDGET, Failure, Turn, contain, recycle};
 use crate::matching;
 use crate::outcome::{Finding, Report, Verdict};
 
@@ -19,14 +20,14 @@ const MAX_ANNOTATION: usize = 10 << 10;
 pub(crate) fn validate(turn: &Turn<'_>, arena: &mut Arena, report: &mut Report) -> bool {
     let (spec, review) = (turn.spec(), turn.review);
     let mut judge = Judge { turn, binding: None, report };
-    match matching::policy_applies(spec, review, review.object) {
-        Ok(true) => {}
-        Ok(false) => return false,
+    let found = match matching::policy_applies(spec, review, review.object) {
+        Ok(Match::No) => return false,
+        Ok(found) => found,
         Err(message) => {
             judge.misconfigured(message.into());
             return true;
         }
-    }
+    };
     let mut applied = false;
     for binding in &turn.compiled.policy.bindings {
         judge.binding = Some(binding);
@@ -37,11 +38,11 @@ pub(crate) fn validate(turn: &Turn<'_>, arena: &mut Arena, report: &mut Report) 
         });
         for param in &params {
             let now = if std::mem::replace(&mut applied, true) { Instant::now() } else { turn.start };
-            if let Err(failure) = turn.check_clock(now) {
+            if let Err(failure) = turn.check_clock(now).and_then(|()| Ok(matching::in_named_version(found, review)?)) {
                 judge.failed(0, failure);
                 break;
             }
-            arena.reset();
+            recycle(arena);
             if let Err(failure) = contain(|| judge.evaluate(&mut turn.frame(arena, review.object, param))) {
                 judge.failed(0, failure);
             }
@@ -81,7 +82,18 @@ impl<'a> Judge<'a, '_> {
         for (i, ((test, message), validation)) in body.validations.iter().zip(&turn.spec().validations).enumerate() {
             match frame.test(test) {
                 Ok(true) => {}
-                Ok(false) => self.act(i, validation.reason, &describe(frame, validation, message.as_ref())),
+                Ok(false) => {
+                    let computed = message.as_ref().map(|program| frame.eval(program));
+                    // The denial stands, and gets its message if there is time for another turn.
+                    if matches!(computed, Some(Err(error)) if error.halt() == Some(Halt::Deadline)) {
+                        self.report.raise(Verdict::Timeout);
+                    }
+                    self.act(
+                        i,
+                        validation.reason,
+                        &describe(validation, computed.and_then(|result| result.ok()?.as_str())),
+                    );
+                }
                 Err(error) => self.failed(i, turn.expression_error(&validation.expression, error)?.into()),
             }
         }
@@ -153,10 +165,9 @@ impl<'a> Judge<'a, '_> {
     }
 }
 
-fn describe<'f>(frame: &mut Frame<'f>, validation: &Validation, computed: Option<&'f Program>) -> String {
-    let computed = computed.and_then(|program| frame.eval(program).ok()?.as_str()).map(str::trim);
+fn describe(validation: &Validation, computed: Option<&str>) -> String {
     let usable = |text: &&str| !text.is_empty() && text.len() <= MAX_MESSAGE && !text.contains('\n');
-    match (computed.filter(usable), validation.message.trim()) {
+    match (computed.map(str::trim).filter(usable), validation.message.trim()) {
         (Some(text), _) => text.to_owned(),
         (None, "") => format!("failed expression: {}", validation.expression.trim()),
         (None, text) => text.to_owned(),

@@ -4,6 +4,7 @@
 //! [`Policy`] model and keeps the other documents as stand-ins for cluster state. [`matching`] decides which requests a
 //! policy wants, for the gateway and the workers alike.
 
+pub mod built_in;
 mod document;
 pub mod duration;
 pub mod files;

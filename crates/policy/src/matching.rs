@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use crate::built_in;
 use crate::selector::Selector;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -131,34 +132,11 @@ pub enum Match {
     Yes,
 }
 
+/// The versions in which a custom resource is served. Without its definition, it may be any.
+pub type Served<'a> = Option<&'a [String]>;
+
 fn lists(names: &[String], name: &str) -> bool {
     names.iter().any(|listed| listed == name || listed == "*")
-}
-
-/// Whether kube-apiserver itself serves the group, and no custom resource definition does.
-pub fn is_built_in_group(group: &str) -> bool {
-    match group.strip_suffix(".k8s.io") {
-        Some(prefix) => matches!(
-            prefix,
-            "admissionregistration"
-                | "apiextensions"
-                | "apiregistration"
-                | "authentication"
-                | "authorization"
-                | "certificates"
-                | "coordination"
-                | "discovery"
-                | "events"
-                | "flowcontrol.apiserver"
-                | "networking"
-                | "node"
-                | "rbac.authorization"
-                | "resource"
-                | "scheduling"
-                | "storage"
-        ),
-        None => !group.contains('.'),
-    }
 }
 
 impl Rule {
@@ -167,7 +145,7 @@ impl Rule {
         self.resources.iter().map(|name| name.split_once('/').map_or(name.as_str(), |(parent, _)| parent))
     }
 
-    fn matches(&self, request: &Attributes<'_>, policy: MatchPolicy) -> Match {
+    fn matches(&self, request: &Attributes<'_>, policy: MatchPolicy, served: Served<'_>) -> Match {
         if !self.matches_but_for_version(request) {
             return Match::No;
         }
@@ -177,7 +155,7 @@ impl Rule {
         match (sent, requested, policy) {
             (true, true, _) | (true, false, MatchPolicy::Equivalent) => Match::Yes,
             (false, true, _) => Match::OtherVersion,
-            (false, false, MatchPolicy::Equivalent) if self.names_an_equivalent(&request.resource) => {
+            (false, false, MatchPolicy::Equivalent) if self.names_an_equivalent(&request.resource, served) => {
                 Match::OtherVersion
             }
             _ => Match::No,
@@ -198,12 +176,15 @@ impl Rule {
 
     /// Whether the rule names another version under which the same objects may be served. Of the built-in resources,
     /// only autoscalers and events have two by default. A custom resource may have any.
-    fn names_an_equivalent(&self, sent: &Resource<'_>) -> bool {
+    fn names_an_equivalent(&self, sent: &Resource<'_>, served: Served<'_>) -> bool {
         let names = |group, version| lists(&self.api_groups, group) && lists(&self.api_versions, version);
         match (sent.group, sent.resource) {
             ("autoscaling", _) => names("autoscaling", "v1") || names("autoscaling", "v2"),
             ("" | "events.k8s.io", "events") => names("", "v1") || names("events.k8s.io", "v1"),
-            (group, _) => !is_built_in_group(group) && self.api_groups.iter().any(|listed| listed == group),
+            (group, _) => match served {
+                Some(versions) => versions.iter().any(|version| names(group, version)),
+                None => lists(&self.api_groups, group) && !built_in::has_group(group),
+            },
         }
     }
 
@@ -221,8 +202,14 @@ impl Rule {
 impl MatchResources {
     /// Applies the rules and exclusions, but not the selectors. No rules at all match everything.
     pub fn matches_rules(&self, request: &Attributes<'_>) -> Match {
-        let verdict = |rule: &Rule| rule.matches(request, self.match_policy);
-        if self.exclude_resource_rules.iter().any(|rule| verdict(rule) != Match::No) {
+        self.matches_rules_among(request, None)
+    }
+
+    /// A version that may or may not be served is enough for a rule, but not for an exclusion.
+    pub fn matches_rules_among(&self, request: &Attributes<'_>, served: Served<'_>) -> Match {
+        let verdict = |rule: &Rule| rule.matches(request, self.match_policy, served);
+        let excludes = |rule: &Rule| rule.matches(request, self.match_policy, served.or(Some(&[]))) != Match::No;
+        if self.exclude_resource_rules.iter().any(excludes) {
             return Match::No;
         }
         let mut best = if self.resource_rules.is_empty() { Match::Yes } else { Match::No };

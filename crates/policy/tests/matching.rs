@@ -56,6 +56,21 @@ fn a_version_that_would_need_converting_is_told_apart_from_a_miss() {
 }
 
 #[test]
+fn a_version_that_may_not_exist_can_match_but_cannot_exclude() {
+    let widget = request("acme.io", "v2", "widgets");
+    let in_v1 = rules(json!({"apiVersions": ["v1"]}), "Equivalent");
+    let outside_v1 =
+        MatchResources { exclude_resource_rules: in_v1.resource_rules.clone(), ..MatchResources::default() };
+    let both = ["v1", "v2"].map(String::from);
+    for (served, matched, excluded) in
+        [(None, true, false), (Some(&both[..]), true, true), (Some(&both[1..]), false, false)]
+    {
+        assert_eq!(in_v1.matches_rules_among(&widget, served) == Match::OtherVersion, matched, "{served:?}");
+        assert_eq!(outside_v1.matches_rules_among(&widget, served) == Match::No, excluded, "{served:?}");
+    }
+}
+
+#[test]
 fn the_index_keeps_order_and_hides_what_policies_never_see() {
     let patterns = [json!(["pods", "pods/exec"]), json!(["*/scale"]), json!(["secrets"]), json!(["pods/*"])];
     let entries = patterns.map(|resources| rules(json!({"resources": resources}), "Exact"));

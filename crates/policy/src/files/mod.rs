@@ -19,6 +19,11 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// Reads every document under `paths`. Folders are searched at any depth for `.yaml`, `.yml` and `.json`.
 pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Error> {
+    read_noting(paths, &mut Vec::new())
+}
+
+/// Like [`read`], with a warning for each file that has no documents, as one that was cut short has none.
+pub fn read_noting(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
     for (path, _) in list(paths)? {
         let name = path.display().to_string();
@@ -29,7 +34,11 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Error> {
         if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(Error::new(name, "the file is larger than 64 MiB"));
         }
-        documents.extend(parse(&name, &bytes)?);
+        let found = parse(&name, &bytes)?;
+        if found.is_empty() {
+            warnings.push(format!("{name}: the file has no documents"));
+        }
+        documents.extend(found);
     }
     Ok(documents)
 }
@@ -138,8 +147,8 @@ fn unpack(mut json: Value, lines: Lines, origin: &Origin, documents: &mut Vec<Do
     }
     let item_kind = json["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
     // A custom kind may end in `List` too, but then it has a name.
-    let (Some(item_kind), Some(Value::Array(_) | Value::Null), None) =
-        (item_kind, json.get("items"), json["metadata"]["name"].as_str().filter(|name| !name.is_empty()))
+    let is_custom = json["kind"] != "List" && json["metadata"]["name"].as_str().is_some_and(|name| !name.is_empty());
+    let (Some(item_kind), Some(Value::Array(_) | Value::Null), false) = (item_kind, json.get("items"), is_custom)
     else {
         documents.push(Document { json, origin: origin.with_lines(lines) });
         return Ok(());

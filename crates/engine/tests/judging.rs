@@ -1,0 +1,110 @@
+//! Verdicts that depend on time, on state or on other policies.
+#![allow(clippy::unwrap_used)]
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use tollgate_engine::{Engine, Finding, Outcome, Progress, Request};
+use tollgate_policy::{Phase, Set, files};
+use tollgate_rig::fixtures::*;
+
+fn engine(documents: &[Value]) -> Engine {
+    let list = json!({"apiVersion": "v1", "kind": "List", "metadata": {"name": "all"}, "items": documents});
+    Engine::new(Set::from_documents(files::parse("test", list.to_string().as_bytes()).unwrap()).unwrap(), None)
+}
+
+/// Evaluates as a worker does: for a millisecond, and then to the end.
+fn judge(engine: &Engine, phase: Phase, review: &Value, time: Duration) -> Outcome {
+    let (review, deadline) = (review.to_string(), Instant::now() + time);
+    let request = Request {
+        phase,
+        review: review.as_bytes(),
+        pool: "default",
+        also: &[],
+        reinvocation: false,
+        deadline,
+        cancelled: None,
+    };
+    match engine.begin(&request, Instant::now() + Duration::from_millis(1)).unwrap() {
+        Progress::Done(outcome) => outcome,
+        Progress::Paused(paused) => engine.finish(&request, paused).unwrap(),
+    }
+}
+
+fn denials(documents: &[Value], review: &Value) -> String {
+    let outcome = judge(&engine(documents), Phase::Validate, review, Duration::from_secs(30));
+    let message =
+        |finding: &Finding| if let Finding::Denial { message, .. } = finding { Some(message.clone()) } else { None };
+    outcome.findings().filter_map(message).collect()
+}
+
+/// True, after `steps` steps.
+fn slow(steps: usize) -> String {
+    format!("lists.range({steps}).all(n, object.kind != string(n))")
+}
+
+#[test]
+fn a_policy_that_needs_more_than_its_share_gets_the_time_that_others_leave() {
+    let validations: Vec<_> =
+        (0..30).map(|_| slow(50_000)).chain(["false".into()]).map(|it| json!({"expression": it})).collect();
+    let needy = policy("a", json!({"validations": validations, "failurePolicy": "Ignore"}));
+    let (review, start) = (create(&pod("web")), Instant::now());
+    assert_ne!(denials(std::slice::from_ref(&needy), &review), "");
+    let alone = start.elapsed();
+    let others = (0..60).map(|i| validating(&format!("b{i}"), &slow(15_000), json!({})));
+    let outcome =
+        judge(&engine(&[needy].into_iter().chain(others).collect::<Vec<_>>()), Phase::Validate, &review, 20 * alone);
+    assert!(matches!(outcome.findings().collect::<Vec<_>>()[..], [Finding::Denial { code: 422, .. }]), "{outcome:?}");
+}
+
+#[test]
+fn a_slow_message_is_not_lost_to_the_pause() {
+    let validation = json!({"expression": "false", "messageExpression": format!("{} ? 'computed' : ''", slow(50_000))});
+    assert!(
+        denials(&[policy("p", json!({"validations": [validation]}))], &create(&pod("web"))).ends_with(": computed")
+    );
+}
+
+#[test]
+fn a_param_kind_that_is_misspelt_or_out_of_scope_is_not_taken_for_one_without_objects() {
+    let taking = |kind| {
+        let spec = json!({"paramKind": {"apiVersion": "v1", "kind": kind}, "paramRef": {"name": "x", "parameterNotFoundAction": "Allow"},
+            "matchConstraints": {"resourceRules": [rule("", &["CREATE"], &["*"])]}});
+        [validating("p", "false", spec)]
+    };
+    let (namespaced, node) =
+        (create(&pod("web")), create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n"}})));
+    assert_eq!(denials(&taking("ConfigMap"), &namespaced), "");
+    assert!(denials(&taking("ConfigMaps"), &namespaced).contains("failed to find resource referenced by paramKind"));
+    assert!(denials(&taking("ConfigMap"), &node).contains("cannot use namespaced paramRef"));
+    assert_eq!(denials(&taking("Node"), &node), "");
+}
+
+#[test]
+fn another_version_fails_only_where_it_may_be_served_and_a_binding_applies() {
+    let in_v1 = with(rule("acme.io", &["CREATE"], &["*"]), json!({"apiVersions": ["v1"]}));
+    let bound = |spec| validating("p", "true", with(json!({"matchConstraints": {"resourceRules": [in_v1]}}), spec));
+    let review = create(&with(pod("web"), json!({"apiVersion": "acme.io/v2", "kind": "Widget"})));
+    let definition = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "widgets.acme.io"},
+        "spec": {"group": "acme.io", "names": {"kind": "Widget", "plural": "widgets"}, "versions": [{"name": "v1", "served": false}, {"name": "v2"}]}});
+    assert!(denials(&[bound(json!({}))], &review).contains("failed to convert object version"));
+    assert_eq!(denials(&[bound(json!({})), definition], &review), "");
+    assert_eq!(
+        denials(&[bound(json!({"matchResources": {"objectSelector": {"matchLabels": {"a": "b"}}}}))], &review),
+        ""
+    );
+}
+
+#[test]
+fn a_patch_that_fails_leaves_the_budget_to_the_next_and_a_sprawling_object_is_refused() {
+    let add = |path: &str, value: &str| format!("[JSONPatch{{op: 'add', path: '{path}', value: {value}}}]");
+    let huge = add("/absent/x", "lists.range(31).map(n, object.text)");
+    let engine = engine(&[
+        mutating("a", &huge, json!({"failurePolicy": "Ignore"})),
+        mutating("b", &add("/copy", "object.text"), json!({})),
+    ]);
+    let mutate = |changes| judge(&engine, Phase::Mutate, &create(&with(pod("web"), changes)), Duration::from_secs(30));
+    assert!(mutate(json!({"text": "x".repeat(1 << 20)})).patch.is_some());
+    let sprawling = mutate(json!({"text": "", "parts": vec![json!({"a": 1}); 100_000]}));
+    assert!(format!("{sprawling:?}").contains("too many parts"), "{sprawling:?}");
+}

@@ -1,0 +1,52 @@
+//! The kinds that kube-apiserver itself serves.
+
+/// Each API group, with its namespaced kinds and its cluster-scoped ones.
+const GROUPS: &[(&str, &str, &str)] = &[
+    (
+        "",
+        "Binding ConfigMap Endpoints Event LimitRange PersistentVolumeClaim Pod PodTemplate ReplicationController \
+         ResourceQuota Secret Service ServiceAccount",
+        "ComponentStatus Namespace Node PersistentVolume",
+    ),
+    (
+        "admissionregistration.k8s.io",
+        "",
+        "MutatingAdmissionPolicy MutatingAdmissionPolicyBinding MutatingWebhookConfiguration \
+         ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration",
+    ),
+    ("apiextensions.k8s.io", "", "CustomResourceDefinition"),
+    ("apiregistration.k8s.io", "", "APIService"),
+    ("apps", "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet", ""),
+    ("authentication.k8s.io", "", "SelfSubjectReview TokenReview"),
+    (
+        "authorization.k8s.io",
+        "LocalSubjectAccessReview",
+        "SelfSubjectAccessReview SelfSubjectRulesReview SubjectAccessReview",
+    ),
+    ("autoscaling", "HorizontalPodAutoscaler", ""),
+    ("batch", "CronJob Job", ""),
+    ("certificates.k8s.io", "PodCertificateRequest", "CertificateSigningRequest ClusterTrustBundle"),
+    ("coordination.k8s.io", "Lease LeaseCandidate", ""),
+    ("discovery.k8s.io", "EndpointSlice", ""),
+    ("events.k8s.io", "Event", ""),
+    ("flowcontrol.apiserver.k8s.io", "", "FlowSchema PriorityLevelConfiguration"),
+    ("networking.k8s.io", "Ingress NetworkPolicy", "IPAddress IngressClass ServiceCIDR"),
+    ("node.k8s.io", "", "RuntimeClass"),
+    ("policy", "PodDisruptionBudget", ""),
+    ("rbac.authorization.k8s.io", "Role RoleBinding", "ClusterRole ClusterRoleBinding"),
+    ("resource.k8s.io", "ResourceClaim ResourceClaimTemplate", "DeviceClass DeviceTaintRule ResourceSlice"),
+    ("scheduling.k8s.io", "", "PriorityClass"),
+    ("storage.k8s.io", "CSIStorageCapacity", "CSIDriver CSINode StorageClass VolumeAttachment VolumeAttributesClass"),
+];
+
+/// Whether the group is kube-apiserver's own. A custom resource's group must have a dot.
+pub fn has_group(group: &str) -> bool {
+    !group.contains('.') || GROUPS.iter().any(|(name, ..)| *name == group)
+}
+
+/// `None` if the kind is not built in.
+pub fn is_namespaced(group: &str, kind: &str) -> Option<bool> {
+    let (_, namespaced, cluster_scoped) = GROUPS.iter().find(|(name, ..)| *name == group)?;
+    let has = |kinds: &str| kinds.split_whitespace().any(|listed| listed == kind);
+    if has(namespaced) { Some(true) } else { has(cluster_scoped).then_some(false) }
+}
