@@ -94,8 +94,10 @@ impl Pattern {
                 .dfa(hybrid::dfa::Config::new().skip_cache_capacity_check(true))
                 .thompson(thompson::Config::new().which_captures(thompson::WhichCaptures::None))
                 .build(&self.source)
+                .ok()
+                .map(Box::new)
         };
-        let regex = self.stepwise.get_or_init(|| build().ok().map(Box::new)).as_ref().ok_or(FAILED)?;
+        let regex = self.stepwise.get_or_init(build).as_ref().ok_or(FAILED)?;
         let mut cache = regex.create_cache();
         let (forward, backward) = cache.as_parts_mut();
         let end = loop {
