@@ -4,7 +4,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use tollgate_gateway::Target;
 use tollgate_policy::{DEFAULT_POOL, duration};
 
@@ -19,7 +19,8 @@ use tollgate_policy::{DEFAULT_POOL, duration};
 Examples:
   tollgate serve --policies ./policies
   tollgate worker --policies ./policies
-  tollgate gateway --workers 127.0.0.1:9443"
+  tollgate gateway --workers 127.0.0.1:9443
+  tollgate crds | kubectl apply -f -"
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -28,10 +29,11 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run the gateway and every pool's worker in one process
+    /// Run the gateway, every pool's worker and, if attached to a cluster, the controller in one process
     #[command(after_help = "\
 Examples:
   tollgate serve --policies ./policies
+  tollgate serve --kubeconfig ~/.kube/config --redis redis://127.0.0.1
   tollgate serve --policies a.yaml --policies ./more --listen 0.0.0.0:8443 --tls-dir /etc/tollgate/tls")]
     Serve(Serve),
     /// Take kube-apiserver's webhook calls and pass them to worker pools
@@ -46,6 +48,17 @@ Examples:
   tollgate worker --policies ./policies
   tollgate worker --policies ./policies --pool images --listen 127.0.0.1:9444 --ops-listen 127.0.0.1:9082")]
     Worker(Worker),
+    /// Keep the quota ledger true to the cluster, and write usage to status
+    #[command(after_help = "\
+Examples:
+  tollgate controller --in-cluster --redis redis://redis.tollgate.svc
+  tollgate controller --kubeconfig ~/.kube/config --policies ./policies --redis redis://127.0.0.1")]
+    Controller(Controller),
+    /// Print the definitions of tollgate's own kinds
+    #[command(after_help = "\
+Examples:
+  tollgate crds | kubectl apply -f -")]
+    Crds,
 }
 
 #[derive(Args)]
@@ -54,6 +67,10 @@ pub struct Serve {
     pub sources: Sources,
     #[command(flatten)]
     pub front: Front,
+    #[command(flatten)]
+    pub counters: Counters,
+    #[command(flatten)]
+    pub leading: Leading,
     #[command(flatten)]
     pub process: Process,
 }
@@ -69,6 +86,8 @@ pub struct Gateway {
         required = true
     )]
     pub workers: Vec<Target>,
+    #[command(flatten)]
+    pub counters: Counters,
     #[command(flatten)]
     pub front: Front,
     #[command(flatten)]
@@ -93,10 +112,61 @@ pub struct Worker {
 }
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("cluster").args(["kubeconfig", "in_cluster"]).required(true)))]
+pub struct Controller {
+    #[command(flatten)]
+    pub sources: Sources,
+    #[command(flatten)]
+    pub counters: Counters,
+    #[command(flatten)]
+    pub leading: Leading,
+    /// Where to serve /livez, /readyz and /metrics over plain HTTP
+    #[arg(long, env = "TOLLGATE_OPS_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9082", value_parser = address)]
+    pub ops_listen: SocketAddr,
+    #[command(flatten)]
+    pub process: Process,
+}
+
+#[derive(Args)]
+pub struct Counters {
+    /// The shared ledger: redis://HOST, redis+sentinel://HOST,.../MASTER or redis+cluster://HOST,...; rediss for TLS
+    #[arg(long, env = "TOLLGATE_REDIS", value_name = "URL", hide_env_values = true)]
+    pub redis: Option<String>,
+    /// A file with the password for Redis
+    #[arg(long, env = "TOLLGATE_REDIS_PASSWORD_FILE", value_name = "FILE", requires = "redis")]
+    pub redis_password_file: Option<PathBuf>,
+    /// The folder with Redis's ca.crt and, if it wants them, a client's tls.crt and tls.key [default: the system's authorities]
+    #[arg(long, env = "TOLLGATE_REDIS_TLS_DIR", value_name = "DIR", requires = "redis")]
+    pub redis_tls_dir: Option<PathBuf>,
+    /// How long one call to Redis may take. Three in a row that take longer open the breaker
+    #[arg(long, env = "TOLLGATE_REDIS_TIMEOUT", value_name = "DURATION", default_value = "500ms", value_parser = duration::parse_positive)]
+    pub redis_timeout: Duration,
+    /// Names the ledger's keys and the controller's Lease. Deployments that share a Redis or a namespace need their own
+    #[arg(long, env = "TOLLGATE_LEDGER", value_name = "NAME", default_value = "default", value_parser = ledger_name)]
+    pub ledger: String,
+}
+
+#[derive(Args)]
+pub struct Leading {
+    /// How long an admitted write may take to be stored. Quota is held this long, and a lost ledger waits this long
+    #[arg(long, env = "TOLLGATE_QUOTA_HORIZON", value_name = "DURATION", default_value = "60s", value_parser = horizon)]
+    pub quota_horizon: Duration,
+    /// Where the controller keeps its Lease [default: the pod's namespace, or the kubeconfig context's]
+    #[arg(long, env = "TOLLGATE_LEASE_NAMESPACE", value_name = "NAME")]
+    pub lease_namespace: Option<String>,
+}
+
+#[derive(Args)]
 pub struct Sources {
     /// A file or folder of policies, reloaded on change; repeatable
     #[arg(long, env = "TOLLGATE_POLICIES", value_name = "PATH", value_delimiter = ';')]
     pub policies: Vec<PathBuf>,
+    /// Attach to the cluster of this file's current context
+    #[arg(long, env = "TOLLGATE_KUBECONFIG", value_name = "FILE", conflicts_with = "in_cluster")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Attach to the cluster that this pod runs in
+    #[arg(long, env = "TOLLGATE_IN_CLUSTER")]
+    pub in_cluster: bool,
 }
 
 #[derive(Args)]
@@ -152,4 +222,13 @@ fn budget(text: &str) -> Result<Duration, String> {
 
 fn delay(text: &str) -> Result<Duration, duration::Error> {
     if duration::parse_nanos(text) == Some(0) { Ok(Duration::ZERO) } else { duration::parse_positive(text) }
+}
+
+fn horizon(text: &str) -> Result<Duration, String> {
+    let horizon = duration::parse_positive(text).map_err(|error| error.to_string())?;
+    if horizon > Duration::from_secs(3600) { Err("must be 1h at most".into()) } else { Ok(horizon) }
+}
+
+fn ledger_name(text: &str) -> Result<String, &'static str> {
+    tollgate_ledger::check_name(text).map(|()| text.to_owned())
 }

@@ -56,6 +56,7 @@ impl Workload {
                 reinvocation: false,
                 deadline,
                 cancelled: None,
+                namespace: None,
             };
             Case { allowed: engine.evaluate(&request).unwrap().allowed(), review }
         };

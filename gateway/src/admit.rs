@@ -9,10 +9,11 @@ use hyper::StatusCode;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use tokio::time::Instant;
-use tollgate_policy::Phase;
+use tollgate_policy::{Phase, finalizers};
 use tollgate_proto::{self as proto, MAX_REVIEW_BYTES, ReviewRequest, ReviewResponse, Verdict};
 
 use crate::answer::Answer;
+use crate::charge::Till;
 use crate::envelope::{Envelope, nests_too_deep};
 use crate::front::Refusal;
 use crate::pool::{Failure, View};
@@ -20,6 +21,7 @@ use crate::routes::Stop;
 
 pub(crate) struct Admission<'a> {
     pub view: &'a View,
+    pub till: &'a Till,
     pub phase: Phase,
     pub envelope: &'a Envelope<'a>,
     pub body: &'a Bytes,
@@ -33,14 +35,26 @@ pub(crate) fn off_the_reactor<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
 
 impl Admission<'_> {
     pub async fn run(&self) -> Result<Answer, Refusal> {
-        let stops = self.view.routes.stops(self.phase, &self.envelope.attributes());
+        let mut stops = self.view.routes.stops(self.phase, &self.envelope.attributes());
         let mut answer = Answer::default();
         match (self.phase, self.envelope.object_range()) {
             (Phase::Validate, _) => {
-                let calls = stops.iter().map(|stop| self.call(stop, self.body.clone(), self.deadline, false));
-                for (stop, result) in stops.iter().zip(join_all(calls).await) {
+                // A pool that hangs must leave time for the ledger.
+                let counts = stops.iter().flat_map(|stop| &stop.routes).any(|route| route.spares_finalizer_removal);
+                let left = self.deadline.saturating_duration_since(Instant::now());
+                let deadline = if counts { self.deadline - left / 8 } else { self.deadline };
+                let results =
+                    join_all(stops.iter().map(|stop| self.call(stop, self.body.clone(), deadline, false))).await;
+                for (stop, result) in stops.iter_mut().zip(results) {
+                    if counts
+                        && result.is_err()
+                        && off_the_reactor(self.body.len(), || finalizers::are_only_removed(self.body))
+                    {
+                        stop.routes.retain(|route| !route.spares_finalizer_removal);
+                    }
                     self.settle(&mut answer, stop, result)?;
                 }
+                self.till.charge(&mut answer, self.envelope.request.dry_run == Some(true), self.deadline).await;
             }
             (Phase::Mutate, Some(object)) => self.mutate(&mut answer, &stops, object).await?,
             (Phase::Mutate, None) => {}

@@ -31,6 +31,7 @@ pub(crate) struct Request<'a> {
     #[serde(borrow)]
     pub uid: Cow<'a, str>,
     operation: Operation,
+    pub dry_run: Option<bool>,
     #[serde(borrow)]
     resource: GroupVersionResource<'a>,
     #[serde(borrow)]

@@ -12,12 +12,14 @@ use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
 use tokio::net::TcpListener;
 use tokio::time::Instant;
+use tollgate_ledger::Ledger;
 use tollgate_policy::{Phase, duration};
 use tollgate_serve::listener::{self, Options};
 use tollgate_serve::{Drain, ops, tls};
 
 use crate::admit::{Admission, off_the_reactor};
 use crate::body::{self, Allowance};
+use crate::charge::Till;
 use crate::observe::Observer;
 use crate::{Envelope, Fleet};
 
@@ -31,6 +33,7 @@ pub struct Settings {
 pub struct Gateway {
     settings: Settings,
     fleet: Fleet,
+    till: Till,
     allowance: Allowance,
     observer: Observer,
 }
@@ -48,8 +51,9 @@ impl Refusal {
 }
 
 impl Gateway {
-    pub fn new(settings: Settings, fleet: Fleet) -> Self {
-        Self { settings, fleet, allowance: Allowance::new(), observer: Observer::new() }
+    /// Without a ledger, quotas and rate limits fall to their `failurePolicy`.
+    pub fn new(settings: Settings, fleet: Fleet, ledger: Option<Arc<dyn Ledger>>) -> Self {
+        Self { settings, fleet, till: Till::new(ledger), allowance: Allowance::new(), observer: Observer::new() }
     }
 
     /// Serves in the background until `drain` closes.
@@ -98,7 +102,10 @@ impl Gateway {
         let envelope = off_the_reactor(body.bytes.len(), || Envelope::parse(&body.bytes))
             .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause))?;
         let view = self.fleet.view().map_err(|cause| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause))?;
-        let answer = Admission { view: &view, phase, envelope: &envelope, body: &body.bytes, deadline }.run().await?;
+        let answer =
+            Admission { view: &view, till: &self.till, phase, envelope: &envelope, body: &body.bytes, deadline }
+                .run()
+                .await?;
         self.observer.answered(phase, &envelope, &answer, start.elapsed());
         Ok(answer.encode(phase, &envelope))
     }

@@ -1,11 +1,13 @@
 //! The HTTPS front that kube-apiserver calls. It knows no policy and has no Kubernetes credentials.
 //!
 //! A request passes `front` (HTTP) and `envelope` (what it is about). `routes` names the pools that want it, `admit`
-//! calls them through `pool` within one deadline, and `answer` merges what they say into one AdmissionReview.
+//! calls them through `pool` within one deadline, `charge` takes their charges to the ledger, and `answer` merges what
+//! they say into one AdmissionReview.
 
 mod admit;
 mod answer;
 mod body;
+mod charge;
 mod envelope;
 mod front;
 mod observe;

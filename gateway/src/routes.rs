@@ -11,6 +11,7 @@ pub(crate) struct Route {
     pub policy: String,
     pub policy_id: u64,
     pub on_failure: OnFailure,
+    pub spares_finalizer_removal: bool,
     /// Since when the pool's workers have lacked the policy, if they do.
     pub unheld_since: Option<Instant>,
     pool: String,
@@ -72,6 +73,7 @@ impl Route {
             policy: route.policy.clone(),
             policy_id: route.policy_id,
             on_failure: route.on_failure(),
+            spares_finalizer_removal: route.spares_finalizer_removal,
             pool: route.pool.clone(),
             phase: match route.phase() {
                 proto::Phase::Mutate => Some(Phase::Mutate),

@@ -8,7 +8,7 @@ use crate::{assert_contains, site};
 
 #[test]
 fn help_has_examples_and_version_has_the_number() {
-    for command in [&[][..], &["serve"], &["gateway"], &["worker"]] {
+    for command in [&[][..], &["serve"], &["gateway"], &["worker"], &["controller"], &["crds"]] {
         let print = |flag| {
             String::from_utf8(
                 Command::new(env!("CARGO_BIN_EXE_tollgate")).args(command).arg(flag).output().unwrap().stdout,
@@ -26,6 +26,10 @@ fn a_bad_flag_value_is_named_and_exits_2() {
     for (role, flag, expected) in [
         ("serve", "--budget=2", "not a positive duration"),
         ("serve", "--listen=8443", "expected HOST:PORT"),
+        ("serve", "--redis=localhost", "must start with redis://"),
+        ("serve", "--ledger=A{b}", "lower-case letters"),
+        ("serve", "--kubeconfig=/nowhere", "cannot use the kubeconfig /nowhere: No such file"),
+        ("controller", "--ledger=a", "--kubeconfig"),
         ("gateway", "--workers=nowhere", "\"nowhere\" is not HOST:PORT"),
     ] {
         let output = site.command(role, &[flag]).output().unwrap();

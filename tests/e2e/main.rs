@@ -2,7 +2,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod apiserver;
+mod attached;
 mod command_line;
+mod counting;
 mod differential;
 mod grpc;
 mod http;

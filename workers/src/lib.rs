@@ -1,9 +1,8 @@
 //! The policy worker: a gRPC service around an engine snapshot that is swapped whole.
 //!
-//! [`Worker`] answers reviews and streams the routing table. [`Files`] keeps its snapshot current, and [`serve`] puts it
-//! on a socket. `tollgate serve` calls it directly instead.
+//! [`Worker`] answers reviews and streams the routing table. [`serve`] puts it on a socket; `tollgate serve` calls it
+//! directly instead.
 
-mod files;
 mod response;
 mod routes;
 mod server;
@@ -11,6 +10,5 @@ mod slow;
 mod snapshot;
 mod worker;
 
-pub use files::Files;
 pub use server::serve;
 pub use worker::Worker;

@@ -1,7 +1,11 @@
 //! An engine's outcome as a gRPC response.
 
-use tollgate_engine::{Engine, Finding, Outcome};
-use tollgate_proto::{Annotation, Denial, FailedOpen, ReviewResponse, ValidationFailure, Verdict};
+use tollgate_engine::{Compiled, Engine, Finding, Outcome, Reservation};
+use tollgate_policy::{Counter, FailurePolicy};
+use tollgate_proto::{
+    Annotation, Denial, FailedOpen, OnFailure, QuotaAmount, QuotaCharge, RateCharge, ReviewResponse, ValidationFailure,
+    Verdict,
+};
 
 pub(crate) fn response(engine: &Engine, outcome: Outcome) -> ReviewResponse {
     let mut response = ReviewResponse {
@@ -37,6 +41,8 @@ pub(crate) fn response(engine: &Engine, outcome: Outcome) -> ReviewResponse {
                 Finding::Annotation { key, value } => {
                     response.audit_annotations.push(Annotation { key: format!("{name}_{key}"), value });
                 }
+                Finding::Token { key } => response.rates.extend(rate(compiled, key)),
+                Finding::Reservation(reservation) => response.quotas.extend(quota(compiled, *reservation)),
                 Finding::FailedOpen(cause) => {
                     let cause = tollgate_engine::Verdict::from(cause).as_str().to_owned();
                     response.failed_open.push(FailedOpen { policy: policy(), cause });
@@ -45,4 +51,42 @@ pub(crate) fn response(engine: &Engine, outcome: Outcome) -> ReviewResponse {
         }
     }
     response
+}
+
+fn on_failure(compiled: &Compiled) -> i32 {
+    if compiled.policy.spec.failure_policy == FailurePolicy::Fail { OnFailure::Deny } else { OnFailure::Allow }.into()
+}
+
+fn rate(compiled: &Compiled, key: Vec<u8>) -> Option<RateCharge> {
+    let Some(Counter::Rate(rate)) = &compiled.policy.spec.counter else { return None };
+    Some(RateCharge {
+        policy: compiled.key.clone(),
+        key: key.into(),
+        interval_micros: rate.interval.as_micros() as u64,
+        burst: rate.burst,
+        description: rate.description.clone(),
+        on_failure: on_failure(compiled),
+    })
+}
+
+fn quota(compiled: &Compiled, reservation: Reservation) -> Option<QuotaCharge> {
+    let Some(Counter::Quota(quota)) = &compiled.policy.spec.counter else { return None };
+    let Reservation { object, uid, base_version, partition, amounts, refusable } = reservation;
+    let amount = |(i, amount): (usize, u64)| QuotaAmount {
+        name: quota.limits[i].name.clone(),
+        amount,
+        limit: quota.limits[i].amount,
+    };
+    Some(QuotaCharge {
+        policy: compiled.key.clone(),
+        quota: compiled.policy.name.clone(),
+        definition: compiled.definition().to_owned(),
+        object,
+        uid,
+        base_version,
+        partition,
+        amounts: amounts.into_iter().map(amount).collect(),
+        hold_only: !refusable,
+        on_failure: on_failure(compiled),
+    })
 }

@@ -18,6 +18,7 @@ pub(crate) fn routes(engine: &Engine) -> Vec<Route> {
                 filters:
                     [&policy.spec.constraints, &binding.resources].into_iter().map(filter).filter(narrows).collect(),
                 on_failure: on_failure(policy.spec.failure_policy, phase, binding).into(),
+                spares_finalizer_removal: policy.kind.counts(),
             }));
         }
     }

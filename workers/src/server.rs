@@ -1,5 +1,6 @@
 //! The worker and the standard health service on a socket.
 
+use futures_util::FutureExt;
 use tokio::net::TcpListener;
 use tollgate_proto::{MAX_MESSAGE_BYTES, PolicyWorkerServer, SERVICE_NAME};
 use tollgate_serve::listener::{self, Options};
@@ -11,7 +12,13 @@ use crate::Worker;
 
 pub async fn serve(worker: Worker, socket: TcpListener, tls: tls::Acceptor, drain: Drain) {
     let (reporter, health) = tonic_health::server::health_reporter();
-    reporter.set_service_status(SERVICE_NAME, ServingStatus::Serving).await;
+    let report = async move |status| {
+        for service in ["", SERVICE_NAME] {
+            reporter.set_service_status(service, status).await;
+        }
+    };
+    report(if worker.loaded().now_or_never().is_some() { ServingStatus::Serving } else { ServingStatus::NotServing })
+        .await;
     let reviews = PolicyWorkerServer::new(worker.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     // A stream gets an eighth of the window, so a few large reviews leave room for the small ones.
     let options = Options {
@@ -28,10 +35,9 @@ pub async fn serve(worker: Worker, socket: TcpListener, tls: tls::Acceptor, drai
         async move { response.await.unwrap_or_else(|never| match never {}) }
     });
     tokio::spawn(async move {
+        tokio::select! { () = worker.loaded() => report(ServingStatus::Serving).await, () = drain.draining() => {} }
         drain.draining().await;
         worker.announce_draining();
-        for service in ["", SERVICE_NAME] {
-            reporter.set_service_status(service, ServingStatus::NotServing).await;
-        }
+        report(ServingStatus::NotServing).await;
     });
 }

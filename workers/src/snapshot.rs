@@ -7,11 +7,10 @@ use metrics::{
     Counter, Gauge, Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
 use tollgate_engine::{Engine, Outcome, Verdict};
-use tollgate_policy::Set;
 use tollgate_serve::metrics::Scope;
 
 pub(crate) struct Snapshot {
-    pub engine: Engine,
+    pub engine: Arc<Engine>,
     /// In the order of the engine's policies.
     metrics: Vec<Arc<PolicyMetrics>>,
 }
@@ -45,11 +44,7 @@ impl PolicyMetrics {
 }
 
 impl Snapshot {
-    pub fn new(mut set: Set, previous: Option<&Snapshot>) -> Self {
-        for warning in std::mem::take(&mut set.warnings) {
-            tracing::warn!("{warning}");
-        }
-        let engine = Engine::new(set, previous.map(|previous| &previous.engine));
+    pub fn new(engine: Arc<Engine>, previous: Option<&Snapshot>) -> Self {
         let earlier =
             previous.into_iter().flat_map(|previous| previous.engine.policies().iter().zip(&previous.metrics));
         let earlier: HashMap<_, _> = earlier.map(|(policy, metrics)| (&policy.key, metrics)).collect();
@@ -59,7 +54,7 @@ impl Snapshot {
             metrics
         };
         let metrics = engine.policies().iter().map(|policy| carry_over(&policy.key)).collect();
-        announce(&engine, previous.map(|previous| &previous.engine));
+
         Self { engine, metrics }
     }
 
@@ -70,27 +65,4 @@ impl Snapshot {
             metrics.duration.record(report.elapsed);
         }
     }
-}
-
-fn announce(engine: &Engine, previous: Option<&Engine>) {
-    describe_gauge!("tollgate_policies", "Policies loaded, of all pools.");
-    describe_counter!("tollgate_policy_load_errors_total", "Policy versions that did not compile.");
-    gauge!("tollgate_policies").set(engine.policies().len() as f64);
-    let errors = counter!("tollgate_policy_load_errors_total");
-    for problem in engine.problems().iter().filter(|new| previous.is_none_or(|old| !old.problems().contains(new))) {
-        errors.increment(1);
-        let in_force =
-            if problem.kept_previous { "its last good version stays in force" } else { "its failurePolicy applies" };
-        tracing::error!(
-            policy = problem.policy,
-            location = problem.location,
-            field = problem.field,
-            error = problem.message,
-            "a policy does not compile; {in_force}"
-        );
-    }
-    if engine.policies().is_empty() {
-        tracing::warn!("there are no policies, so every request is allowed");
-    }
-    tracing::info!(policies = engine.policies().len(), version = engine.version(), "loaded policies");
 }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arc_swap::ArcSwap;
+use arc_swap::ArcSwapOption;
 use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
-use tollgate_engine::{InvalidReview, Outcome, Paused, Progress};
-use tollgate_policy::{Phase, Set};
+use tollgate_cel::Document;
+use tollgate_engine::{Engines, InvalidReview, NamespaceReader, Outcome, Paused, Progress};
+use tollgate_policy::Phase;
 use tollgate_proto::{self as proto, PolicyWorker, ReviewRequest, ReviewResponse, RoutingTable, WatchRoutesRequest};
 use tollgate_serve::Drain;
 use tonic::codegen::BoxStream;
@@ -29,7 +30,8 @@ pub struct Worker(Arc<Inner>);
 
 struct Inner {
     pool: Option<String>,
-    snapshot: ArcSwap<Snapshot>,
+    snapshot: ArcSwapOption<Snapshot>,
+    namespaces: Option<NamespaceReader>,
     table: watch::Sender<RoutingTable>,
     slow: SlowLane,
     budget: Duration,
@@ -38,39 +40,63 @@ struct Inner {
 
 impl Worker {
     /// Without a `pool`, it serves them all. No review runs longer than `budget`, whatever the gateway allows.
-    pub fn new(pool: Option<String>, set: Set, budget: Duration, drain: Drain) -> Self {
-        let snapshot = Snapshot::new(set, None);
+    pub fn new(
+        pool: Option<String>,
+        mut engines: Engines,
+        namespaces: Option<NamespaceReader>,
+        budget: Duration,
+        drain: Drain,
+    ) -> Self {
         let table =
             watch::Sender::new(RoutingTable { pool: pool.clone().unwrap_or_default(), ..RoutingTable::default() });
         let worker = Self(Arc::new(Inner {
             pool,
-            snapshot: ArcSwap::from_pointee(snapshot),
+            snapshot: ArcSwapOption::empty(),
+            namespaces,
             table,
             slow: SlowLane::new(),
             budget,
             drain,
         }));
-        worker.publish();
+        worker.replace(&mut engines);
+        let follower = worker.clone();
+        tokio::spawn(async move {
+            while engines.changed().await.is_ok() {
+                follower.replace(&mut engines);
+            }
+        });
         worker
     }
 
-    /// Compiles `set` and swaps it in. Reviews under way finish on the snapshot that they started with.
-    pub(crate) fn replace(&self, set: Set) {
-        self.0.snapshot.store(Arc::new(Snapshot::new(set, Some(&self.0.snapshot.load_full()))));
-        self.publish();
+    /// Reviews under way finish on the snapshot that they started with.
+    fn replace(&self, engines: &mut Engines) {
+        let Some(engine) = engines.borrow_and_update().clone() else { return };
+        self.0.snapshot.store(Some(Arc::new(Snapshot::new(engine.clone(), self.0.snapshot.load().as_deref()))));
+        self.0.table.send_if_modified(|table| {
+            let changed = table.version != engine.version();
+            (table.version, table.routes) = (engine.version().to_owned(), routes(&engine));
+            changed
+        });
+    }
+
+    /// Ends when the worker has policies to judge by.
+    pub async fn loaded(&self) {
+        let _ = self.0.table.subscribe().wait_for(|table| !table.version.is_empty()).await;
     }
 
     pub(crate) fn announce_draining(&self) {
         self.0.table.send_modify(|table| table.draining = true);
     }
 
-    fn publish(&self) {
-        let engine = &self.0.snapshot.load_full().engine;
-        self.0.table.send_if_modified(|table| {
-            let changed = table.version != engine.version();
-            (table.version, table.routes) = (engine.version().to_owned(), routes(engine));
-            changed
-        });
+    /// Evaluates once more if a Namespace was missing, and can be read in half the time that is left.
+    async fn judge(&self, snapshot: &Arc<Snapshot>, call: Call) -> Result<Outcome, Status> {
+        let Some(read) = &self.0.namespaces else { return self.evaluate(snapshot, call).await };
+        let mut outcome = self.evaluate(snapshot, call.clone()).await?;
+        let Some(name) = outcome.missing_namespace.take() else { return Ok(outcome) };
+        match tokio::time::timeout(call.deadline.saturating_duration_since(Instant::now()) / 2, read(name)).await {
+            Ok(namespace @ Some(_)) => self.evaluate(snapshot, Call { namespace, ..call }).await,
+            _ => Ok(outcome),
+        }
     }
 
     async fn evaluate(&self, snapshot: &Arc<Snapshot>, call: Call) -> Result<Outcome, Status> {
@@ -92,17 +118,28 @@ impl Worker {
     }
 }
 
+#[derive(Clone)]
 struct Call {
-    request: ReviewRequest,
+    request: Arc<ReviewRequest>,
+    namespace: Option<Arc<Document>>,
     phase: Phase,
     deadline: Instant,
 }
 
 impl Call {
     fn for_engine(&self) -> tollgate_engine::Request<'_> {
-        let ReviewRequest { review, pool, policy_ids, reinvocation, .. } = &self.request;
+        let ReviewRequest { review, pool, policy_ids, reinvocation, .. } = &*self.request;
         let (phase, deadline, reinvocation) = (self.phase, self.deadline, *reinvocation);
-        tollgate_engine::Request { phase, review, pool, also: policy_ids, reinvocation, deadline, cancelled: None }
+        tollgate_engine::Request {
+            phase,
+            review,
+            pool,
+            also: policy_ids,
+            reinvocation,
+            deadline,
+            cancelled: None,
+            namespace: self.namespace.as_ref(),
+        }
     }
 }
 
@@ -110,6 +147,7 @@ impl Call {
 impl PolicyWorker for Worker {
     async fn watch_routes(&self, _: Request<WatchRoutesRequest>) -> Result<Response<BoxStream<RoutingTable>>, Status> {
         let drain = self.0.drain.clone();
+        self.loaded().await;
         let tables = WatchStream::new(self.0.table.subscribe()).take_until(async move { drain.closing().await });
         Ok(Response::new(Box::pin(tables.map(Ok))))
     }
@@ -125,8 +163,12 @@ impl PolicyWorker for Worker {
             proto::Phase::Unspecified => return Err(Status::invalid_argument("the phase is missing")),
         };
         let deadline = Instant::now() + Duration::from_micros(request.timeout_micros).min(self.0.budget);
-        let snapshot = self.0.snapshot.load_full();
-        let outcome = self.evaluate(&snapshot, Call { request, phase, deadline }).await?;
+        let snapshot = self
+            .0
+            .snapshot
+            .load_full()
+            .ok_or_else(|| Status::unavailable("the worker has not read its policies yet"))?;
+        let outcome = self.judge(&snapshot, Call { request: request.into(), namespace: None, phase, deadline }).await?;
         snapshot.record(&outcome);
         Ok(Response::new(response(&snapshot.engine, outcome)))
     }

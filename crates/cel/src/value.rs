@@ -70,6 +70,21 @@ impl<'a> Value<'a> {
         found.copied().unwrap_or(Self::Null)
     }
 
+    /// The items of a list. Anything else has none.
+    pub fn items(&self) -> &'a [Value<'a>] {
+        if let Self::List(items) = self { items } else { &[] }
+    }
+
+    /// The fields of a map. Anything else has none.
+    pub fn fields(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> + use<'a> {
+        let entries = if let Self::Map(map) = self { map.entries() } else { &[] };
+        entries.iter().filter_map(|(key, value)| Some((key.as_str()?, *value)))
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Null)
+    }
+
     pub fn as_str(&self) -> Option<&'a str> {
         if let Self::String(text) = self { Some(text) } else { None }
     }

@@ -4,11 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use tollgate_cel::{CompileError, Environment, Expect, Program};
-use tollgate_policy::{Kind, NamedExpression, Policy, Spec};
+use tollgate_policy::{Counter, NamedExpression, Policy, Spec};
 use twox_hash::XxHash3_64;
 
 /// The top-level names, in slot order. `params` is declared only for a policy that has a `paramKind`.
 const INPUTS: [&str; 5] = ["object", "oldObject", "request", "namespaceObject", "params"];
+pub(crate) const OBJECT: usize = 0;
+const OLD_OBJECT: usize = 1;
+const REQUEST: usize = 2;
 pub(crate) const NAMESPACE_OBJECT: usize = 3;
 
 pub struct Compiled {
@@ -25,12 +28,17 @@ pub(crate) struct Code {
     /// Compiled apart from the body, so that a broken policy fails only the requests that it is about.
     pub conditions: Vec<Program>,
     pub body: Result<Body, Broken>,
+    /// Empty unless the policy is a quota.
+    pub definition: String,
 }
 
+#[derive(Default)]
 pub(crate) struct Body {
     pub validations: Vec<(Program, Option<Program>)>,
     pub audit_annotations: Vec<Program>,
     pub mutations: Vec<Program>,
+    /// A quota's `partitionBy`, or a rate limit's `key`.
+    pub key: Option<Program>,
 }
 
 pub(crate) struct Broken {
@@ -76,11 +84,16 @@ impl Compiled {
         if let (Some(_), Some(previous)) = (&problem, last_good) {
             (policy.spec, code) = (previous.policy.spec.clone(), previous.code.clone());
             // A native policy's bindings are objects of their own, and stay current.
-            if policy.kind == Kind::AdmissionPolicy {
+            if !policy.kind.is_native() {
                 policy.bindings = previous.policy.bindings.clone();
             }
         }
         (Self { id: XxHash3_64::oneshot(key.as_bytes()), key, policy, code }, problem)
+    }
+
+    /// Names what a quota counts, apart from how much it allows.
+    pub fn definition(&self) -> &str {
+        &self.code.definition
     }
 }
 
@@ -103,14 +116,34 @@ impl Code {
         if broken.is_some() {
             conditions.clear();
         }
-        let body = broken.map_or_else(|| Body::new(spec, &mut environment), Err);
-        Self { environment, conditions, body }
+        let invalid = spec.invalid.as_ref().map(|error| {
+            let (field, message) = error.split_once(": ").unwrap_or(("spec", error));
+            Broken { field: field.to_owned(), message: message.to_owned() }
+        });
+        let body = invalid.or(broken).map_or_else(|| Body::new(spec, &mut environment), Err);
+        Self { environment, conditions, body, definition: crate::counting::definition(spec) }
+    }
+}
+
+fn key(spec: &Spec, environment: &mut Environment) -> Result<Option<Program>, Broken> {
+    let (field, source, is_quota) = match &spec.counter {
+        Some(Counter::Quota(quota)) => ("spec.partitionBy", &quota.partition_by, true),
+        Some(Counter::Rate(rate)) => ("spec.key", &rate.key, false),
+        None => return Ok(None),
+    };
+    let broken = |message: String| Broken { field: field.to_owned(), message };
+    let program = source.as_ref().map(|source| environment.compile(source, Expect::Any)).transpose();
+    match program.map_err(|error| broken(error.to_string()))? {
+        Some(program) if is_quota && (program.reads(OLD_OBJECT) || program.reads(REQUEST)) => {
+            Err(broken("can use only `object` and `namespaceObject`, since a recount has no request".into()))
+        }
+        program => Ok(program),
     }
 }
 
 impl Body {
     fn new(spec: &Spec, environment: &mut Environment) -> Result<Self, Broken> {
-        let mut body = Self { validations: Vec::new(), audit_annotations: Vec::new(), mutations: Vec::new() };
+        let mut body = Self { key: key(spec, environment)?, ..Self::default() };
         for (i, NamedExpression { name, expression }) in spec.variables.iter().enumerate() {
             environment.add_variable(name, expression).map_err(at("variables", i, "expression"))?;
         }

@@ -3,12 +3,13 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::Hasher;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use tollgate_cel::{Arena, Value};
+use tollgate_cel::{Arena, Document, Value};
 use tollgate_policy::matching::{Index, Operation};
-use tollgate_policy::{Phase, ReinvocationPolicy, Set};
+use tollgate_policy::{Kind, Phase, ReinvocationPolicy, Set};
 use twox_hash::XxHash3_64;
 
 use crate::compile::{Compiled, Problem};
@@ -16,7 +17,7 @@ use crate::evaluation::Turn;
 use crate::mutate::{Draft, mutate};
 use crate::outcome::{Outcome, Report, Verdict};
 use crate::review::{InvalidReview, Review};
-use crate::state::State;
+use crate::state::{Live, State};
 use crate::validate::validate;
 
 /// How long each validating policy may run before the others have had a turn.
@@ -44,6 +45,8 @@ pub struct Request<'a> {
     pub reinvocation: bool,
     pub deadline: Instant,
     pub cancelled: Option<&'a AtomicBool>,
+    /// The request's Namespace, if it was read apart from the cluster's state.
+    pub namespace: Option<&'a Arc<Document>>,
 }
 
 pub enum Progress {
@@ -73,7 +76,7 @@ impl Engine {
         });
         let mut hasher = XxHash3_64::new();
         for Compiled { key, policy, .. } in &policies {
-            hasher.write(format!("{key}{:?}{:?}", policy.spec, policy.bindings).as_bytes());
+            hasher.write(format!("{key}{:?}{:?}{:?}", policy.spec, policy.bindings, policy.exceptions).as_bytes());
         }
         Self {
             index: Index::new(policies.iter().map(|compiled| &compiled.policy.spec.constraints)),
@@ -84,9 +87,19 @@ impl Engine {
         }
     }
 
+    /// Takes Namespaces and params from a cluster.
+    pub fn attach(mut self, live: Arc<Live>) -> Self {
+        self.state.live = Some(live);
+        self
+    }
+
     /// The policies in force, by name.
     pub fn policies(&self) -> &[Compiled] {
         &self.policies
+    }
+
+    pub fn has_quotas(&self) -> bool {
+        self.policies.iter().any(|compiled| compiled.policy.kind == Kind::ClusterQuota)
     }
 
     pub fn problems(&self) -> &[Problem] {
@@ -112,6 +125,7 @@ impl Engine {
                 }
                 Phase::Mutate => run.mutate(Some(pause_at)).map(|done| outcome = done).map(|()| Vec::new()),
             };
+            outcome.missing_namespace = run.review.missing_namespace();
             match pending.as_deref() {
                 Some([]) => Progress::Done(outcome),
                 _ => Progress::Paused(Paused { outcome, pending }),
@@ -125,7 +139,8 @@ impl Engine {
         self.with_review(request, |run| {
             let Paused { mut outcome, pending } = paused;
             if request.phase == Phase::Mutate {
-                return run.mutate(None).unwrap_or(outcome);
+                let outcome = run.mutate(None).unwrap_or(outcome);
+                return Outcome { missing_namespace: run.review.missing_namespace(), ..outcome };
             }
             let mut pending = pending.unwrap_or_else(|| run.candidates());
             let share = |now: Instant, left: usize| request.deadline.saturating_duration_since(now) / left as u32;
@@ -148,6 +163,7 @@ impl Engine {
                 }
             }
             outcome.reports.sort_by_key(|report| report.policy);
+            outcome.missing_namespace = outcome.missing_namespace.or_else(|| run.review.missing_namespace());
             outcome
         })
     }
@@ -157,7 +173,7 @@ impl Engine {
         ARENAS.with_borrow_mut(|arenas| {
             let [document, scratch] = arenas;
             document.reset();
-            let result = Review::parse(document, request.review, &self.state).map(|review| {
+            let result = Review::parse(document, request.review, &self.state, request.namespace).map(|review| {
                 job(&mut Run { engine: self, request, review: &review, scratch, deadline: request.deadline })
             });
             for arena in arenas.iter_mut().filter(|arena| arena.allocated_bytes() > KEPT_ARENA_BYTES) {

@@ -25,6 +25,12 @@ pub(crate) struct Failure {
     pub cause: Cause,
 }
 
+impl Failure {
+    pub fn is_timeout(&self) -> bool {
+        self.cause == Cause::Timeout
+    }
+}
+
 impl From<String> for Failure {
     fn from(message: String) -> Self {
         Self { message, cause: Cause::Error }

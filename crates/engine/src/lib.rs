@@ -2,9 +2,12 @@
 //!
 //! An [`Engine`] is an immutable snapshot; a reload builds a new one beside it. [`Engine::evaluate`] parses a review
 //! once, picks the policies that match, and runs `validate` or `mutate` over them. The [`Outcome`] has one report for
-//! each policy that took part.
+//! each policy that took part. Quotas and rate limits give charges and no verdict: [`usage`] and [`counting`] work them
+//! out, for the controller too.
 
+mod charge;
 mod compile;
+pub mod counting;
 mod engine;
 mod evaluation;
 mod matching;
@@ -13,9 +16,23 @@ mod outcome;
 mod patch;
 mod review;
 mod state;
+pub mod usage;
 mod validate;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use tollgate_cel::Document;
 
 pub use compile::{Compiled, Problem};
 pub use engine::{Engine, Paused, Progress, Request};
-pub use outcome::{Cause, Finding, Outcome, Report, Verdict};
+pub use outcome::{Cause, Finding, Outcome, Report, Reservation, Verdict};
 pub use review::InvalidReview;
+pub use state::{Live, Table, Unavailable};
+
+/// The engine in force, and each that follows it. There is none until the policies are known.
+pub type Engines = tokio::sync::watch::Receiver<Option<Arc<Engine>>>;
+
+/// Reads a Namespace that an [`Outcome`] says is missing.
+pub type NamespaceReader =
+    Arc<dyn Fn(String) -> Pin<Box<dyn Future<Output = Option<Arc<Document>>> + Send>> + Send + Sync>;

@@ -1,10 +1,11 @@
 //! Whether a policy and a binding apply to a review, and with which params.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use tollgate_cel::{Document, Value};
 use tollgate_policy::matching::{Match, MatchResources};
-use tollgate_policy::{Binding, NotFoundAction, Spec};
+use tollgate_policy::{Binding, Exception, NotFoundAction, Policy, Spec};
 
 use crate::review::Review;
 use crate::state::label;
@@ -12,16 +13,22 @@ use crate::state::label;
 /// The params to evaluate with, once each. `None` stands for null.
 pub(crate) type Params = Vec<Option<Arc<Document>>>;
 
-/// Applies the policy's own constraints. An error is worded for the requester.
-pub(crate) fn policy_applies(spec: &Spec, review: &Review<'_>, object: Value<'_>) -> Result<Match, String> {
-    let applies = matches(&spec.constraints, review, object).and_then(|applies| match &spec.param_kind {
-        Some(kind) if applies != Match::No && !review.state.knows(kind) => {
-            let (group, version) = kind.group_version();
-            Err(format!("failed to find resource referenced by paramKind: '{group}/{version}, Kind={}'", kind.kind))
-        }
-        _ => Ok(applies),
+/// Applies the policy's own constraints and its exceptions. An error is worded for the requester.
+pub(crate) fn policy_applies(policy: &Policy, review: &Review<'_>, object: Value<'_>) -> Result<Match, String> {
+    let applies = matches(&policy.spec.constraints, review, object).and_then(|applies| match &policy.spec.param_kind {
+        _ if applies == Match::No || policy.exceptions.iter().any(|it| excepts(it, review, object)) => Ok(Match::No),
+        Some(kind) => review.state.check(kind).map(|()| applies),
+        None => Ok(applies),
     });
     applies.map_err(|error| format!("failed to configure policy: {error}"))
+}
+
+/// Stricter than a policy's matching wherever that errs on the side of applying.
+fn excepts(Exception { resources, expires_at }: &Exception, review: &Review<'_>, object: Value<'_>) -> bool {
+    expires_at.is_none_or(|end| SystemTime::now() < end)
+        && (resources.namespace_selector.is_empty() || !review.attributes.namespace.is_empty())
+        && (object.is_null() || resources.object_selector.matches(label(object)))
+        && matches(resources, review, object) == Ok(Match::Yes)
 }
 
 /// No params means that the binding does not apply.

@@ -81,7 +81,7 @@ pub(crate) fn mutate(
     recycle(arena);
     // kube-apiserver applies native policies' selectors before it runs any of them.
     let selected = if policy.kind == Kind::AdmissionPolicy || only.is_some() { draft.view(arena) } else { draft.sent };
-    let found = match matching::policy_applies(&policy.spec, turn.review, selected) {
+    let found = match matching::policy_applies(policy, turn.review, selected) {
         Ok(Match::No) => return None,
         Ok(found) => found,
         Err(message) => {

@@ -16,6 +16,8 @@ pub struct Outcome {
     pub patch: Option<Vec<u8>>,
     /// A policy with `reinvocationPolicy: IfNeeded` ran, and wants to see later changes.
     pub reinvocable: bool,
+    /// A policy needed this Namespace, and the cluster's state does not have it yet.
+    pub missing_namespace: Option<String>,
 }
 
 impl Outcome {
@@ -96,6 +98,26 @@ pub enum Finding {
     },
     /// The policy could not judge, and its `failurePolicy` is `Ignore`.
     FailedOpen(Cause),
+    /// A rate limit wants a token from the bucket with this key.
+    Token {
+        key: Vec<u8>,
+    },
+    Reservation(Box<Reservation>),
+}
+
+/// What an object will use of a quota once the request is stored.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reservation {
+    /// Its name in the ledger.
+    pub object: String,
+    pub uid: String,
+    /// The resource version that the request replaces; 0 for a create.
+    pub base_version: u64,
+    pub partition: String,
+    /// By position in the quota's limits.
+    pub amounts: Vec<(usize, u64)>,
+    /// A status update reports what has already happened, so it is counted and never refused.
+    pub refusable: bool,
 }
 
 impl Report {

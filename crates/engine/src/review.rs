@@ -4,9 +4,11 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use tollgate_cel::{Arena, Document, Value, json};
+use tollgate_policy::finalizers;
 use tollgate_policy::matching::{Attributes, Operation, Resource};
 
 use crate::state::State;
+use crate::usage::Usage;
 
 /// It gives a position at most, and never the review's text.
 #[derive(Debug, thiserror::Error)]
@@ -21,11 +23,19 @@ pub(crate) struct Review<'a> {
     /// The versions in which the resource is served, if its definition is known.
     pub served_versions: Option<&'a [String]>,
     pub state: &'a State,
+    pub usage: OnceCell<[Usage; 2]>,
+    bytes: &'a [u8],
     namespace: OnceCell<Option<Arc<Document>>>,
+    only_removes_finalizers: OnceCell<bool>,
 }
 
 impl<'a> Review<'a> {
-    pub fn parse(arena: &'a Arena, bytes: &'a [u8], state: &'a State) -> Result<Self, InvalidReview> {
+    pub fn parse(
+        arena: &'a Arena,
+        bytes: &'a [u8],
+        state: &'a State,
+        namespace: Option<&Arc<Document>>,
+    ) -> Result<Self, InvalidReview> {
         let text = str::from_utf8(bytes).map_err(|error| InvalidReview(error.to_string()))?;
         let request = json::parse(arena, text).map_err(|error| InvalidReview(error.to_string()))?.get("request");
         let field = |value: Value<'a>, name| value.get(name).as_str().unwrap_or_default();
@@ -52,7 +62,10 @@ impl<'a> Review<'a> {
             attributes,
             served_versions: state.served_versions(&sent),
             state,
-            namespace: OnceCell::new(),
+            bytes,
+            usage: OnceCell::new(),
+            namespace: namespace.map_or_else(OnceCell::new, |given| Some(given.clone()).into()),
+            only_removes_finalizers: OnceCell::new(),
         })
     }
 
@@ -66,6 +79,18 @@ impl<'a> Review<'a> {
             Some(namespace) => Ok(namespace.value()),
             None => Err(format!("namespaces {name:?} not found")),
         }
+    }
+
+    /// The name of the request's Namespace, if a policy asked for it in vain.
+    pub fn missing_namespace(&self) -> Option<String> {
+        self.namespace.get().is_some_and(Option::is_none).then(|| self.attributes.namespace.to_owned())
+    }
+
+    pub fn only_removes_finalizers(&self) -> bool {
+        let count = |object: Value<'_>| object.get("metadata").get("finalizers").items().len();
+        self.attributes.operation == Operation::Update
+            && count(self.object) < count(self.old_object)
+            && *self.only_removes_finalizers.get_or_init(|| finalizers::are_only_removed(self.bytes))
     }
 
     pub fn is_secret(&self) -> bool {

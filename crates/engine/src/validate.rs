@@ -8,6 +8,7 @@ use tollgate_policy::matching::Match;
 use tollgate_policy::text::truncate;
 use tollgate_policy::{Action, Binding, Reason, Validation};
 
+use crate::charge::charge;
 use crate::compile::{Body, NAMESPACE_OBJECT};
 use crate::evaluation::{BUDGET, Failure, Turn, contain, recycle};
 use crate::matching;
@@ -19,8 +20,11 @@ const MAX_ANNOTATION: usize = 10 << 10;
 /// Returns whether the policy applied to the review.
 pub(crate) fn validate(turn: &Turn<'_>, arena: &mut Arena, report: &mut Report) -> bool {
     let (spec, review) = (turn.spec(), turn.review);
+    if turn.compiled.policy.kind.counts() && review.only_removes_finalizers() {
+        return false;
+    }
     let mut judge = Judge { turn, binding: None, report };
-    let found = match matching::policy_applies(spec, review, review.object) {
+    let found = match matching::policy_applies(&turn.compiled.policy, review, review.object) {
         Ok(Match::No) => return false,
         Ok(found) => found,
         Err(message) => {
@@ -43,7 +47,7 @@ pub(crate) fn validate(turn: &Turn<'_>, arena: &mut Arena, report: &mut Report) 
                 break;
             }
             recycle(arena);
-            if let Err(failure) = contain(|| judge.evaluate(&mut turn.frame(arena, review.object, param))) {
+            if let Err(failure) = contain(|| judge.evaluate(arena, &mut turn.frame(arena, review.object, param))) {
                 judge.failed(0, failure);
             }
         }
@@ -69,7 +73,7 @@ impl fmt::Display for Judge<'_, '_> {
 }
 
 impl<'a> Judge<'a, '_> {
-    fn evaluate<'f>(&mut self, frame: &mut Frame<'f>) -> Result<(), Failure>
+    fn evaluate<'f>(&mut self, arena: &'f Arena, frame: &mut Frame<'f>) -> Result<(), Failure>
     where
         'a: 'f,
     {
@@ -96,6 +100,10 @@ impl<'a> Judge<'a, '_> {
                 }
                 Err(error) => self.failed(i, turn.expression_error(&validation.expression, error)?.into()),
             }
+        }
+        if let Some(finding) = charge(turn, arena, frame, body)? {
+            self.report.raise(if matches!(finding, Finding::Denial { .. }) { Verdict::Deny } else { Verdict::Allow });
+            self.report.add(finding);
         }
         self.annotate(frame, body)
     }

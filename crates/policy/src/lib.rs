@@ -8,18 +8,22 @@ pub mod built_in;
 mod document;
 pub mod duration;
 pub mod files;
+pub mod finalizers;
 mod kinds;
 pub mod matching;
 mod model;
 pub mod quantity;
+pub mod quota;
 pub mod selector;
 mod set;
 pub mod text;
 
 pub use document::{Document, Error, Origin};
+pub use kinds::definitions::{self, OWN_KINDS};
 pub use model::{
-    Action, AuditAnnotation, Binding, DEFAULT_POOL, Expression, FailurePolicy, Kind, Mutation, NamedExpression,
-    NotFoundAction, ParamKind, ParamRef, PatchType, Phase, Policy, Reason, ReinvocationPolicy, Spec, Validation,
+    Action, AuditAnnotation, Binding, Counter, DEFAULT_POOL, Exception, Expression, FailurePolicy, Kind, Mutation,
+    NamedExpression, NotFoundAction, ParamKind, ParamRef, PatchType, Phase, Policy, Rate, Reason, ReinvocationPolicy,
+    Spec, Validation,
 };
 pub use set::Set;
 

@@ -1,18 +1,19 @@
 //! Which requests a policy wants, by resource and operation.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::built_in;
 use crate::selector::Selector;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Operation {
     Create,
     Update,
     Delete,
     Connect,
-    /// Only in rules.
+    // Only in rules.
     #[serde(rename = "*")]
     All,
 }
@@ -87,35 +88,46 @@ impl Attributes<'_> {
 }
 
 /// Which requests to act on. A request must match a rule, no exclusion, and both selectors.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct MatchResources {
+    /// Selects by the labels of the object's namespace.
     pub namespace_selector: Selector,
+    /// Selects by the labels of the old or the new object.
     pub object_selector: Selector,
+    /// A request must match one of these.
     pub resource_rules: Vec<Rule>,
+    /// A request must match none of these.
     pub exclude_resource_rules: Vec<Rule>,
+    /// Whether rules also match other API versions of their resources. Equivalent by default.
     pub match_policy: MatchPolicy,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub enum MatchPolicy {
     Exact,
     #[default]
     Equivalent,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rule {
+    /// API groups, or `*`. The core group is the empty string.
     pub api_groups: Vec<String>,
+    /// API versions, or `*`.
     pub api_versions: Vec<String>,
+    /// Operations, or `*`.
     pub operations: Vec<Operation>,
+    /// Such as `pods`, `pods/exec`, `pods/*` or `*`.
     pub resources: Vec<String>,
+    /// Only objects of these names. All by default.
     pub resource_names: Vec<String>,
+    /// Only cluster-scoped or only namespaced objects. Both by default.
     pub scope: Scope,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub enum Scope {
     Cluster,
     Namespaced,

@@ -1,13 +1,15 @@
 //! The one policy model that every accepted document kind is lowered to.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::Origin;
 use crate::matching::MatchResources;
+use crate::quota::Quota;
 use crate::selector::Selector;
+use crate::{Document, Origin};
 
 pub const DEFAULT_POOL: &str = "default";
 
@@ -30,8 +32,21 @@ impl Phase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     AdmissionPolicy,
+    ClusterQuota,
     MutatingAdmissionPolicy,
+    RateLimit,
     ValidatingAdmissionPolicy,
+}
+
+impl Kind {
+    pub fn counts(self) -> bool {
+        matches!(self, Self::ClusterQuota | Self::RateLimit)
+    }
+
+    /// Whether its bindings are objects of their own.
+    pub fn is_native(self) -> bool {
+        matches!(self, Self::MutatingAdmissionPolicy | Self::ValidatingAdmissionPolicy)
+    }
 }
 
 impl fmt::Display for Kind {
@@ -48,6 +63,41 @@ pub struct Policy {
     pub spec: Spec,
     /// Sorted by name. A policy without a binding does nothing.
     pub bindings: Vec<Binding>,
+    pub exceptions: Vec<Exception>,
+    /// The `metadata.uid` and `metadata.generation` of a policy that is an object in the cluster.
+    pub stored: Option<(String, i64)>,
+}
+
+impl Policy {
+    pub(crate) fn new(kind: Kind, document: &Document, spec: Spec, bindings: Vec<Binding>) -> Self {
+        let (name, origin) = (document.name().to_owned(), document.origin.clone());
+        Self { kind, name, origin, spec, bindings, exceptions: Vec::new(), stored: None }
+    }
+}
+
+/// Requests that a policy passes over.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exception {
+    pub resources: MatchResources,
+    pub expires_at: Option<SystemTime>,
+}
+
+/// What a policy counts, in place of validations.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Counter {
+    Quota(Quota),
+    Rate(Rate),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rate {
+    /// CEL. Each value has a bucket of its own.
+    pub key: Option<String>,
+    /// The time in which one token comes back, in whole microseconds.
+    pub interval: Duration,
+    pub burst: u32,
+    /// The limit in words, for messages.
+    pub description: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -64,42 +114,57 @@ pub struct Spec {
     pub pool: String,
     /// Without one, the policy has until the request's deadline.
     pub timeout: Option<Duration>,
+    pub counter: Option<Counter>,
+    /// Why an object in the cluster is no valid policy. It then fails whatever its constraints match.
+    pub invalid: Option<String>,
 }
 
 impl Spec {
     pub fn acts_in(&self, phase: Phase) -> bool {
         match phase {
             Phase::Mutate => !self.mutations.is_empty(),
-            Phase::Validate => !self.validations.is_empty() || !self.audit_annotations.is_empty(),
+            Phase::Validate => {
+                !self.validations.is_empty()
+                    || !self.audit_annotations.is_empty()
+                    || self.counter.is_some()
+                    || self.invalid.is_some()
+            }
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Binding {
-    /// `None` for the binding that an `AdmissionPolicy` has built in.
+    /// `None` for the binding that tollgate's own kinds have built in.
     pub name: Option<String>,
     pub resources: MatchResources,
     pub param_ref: Option<ParamRef>,
     pub actions: Vec<Action>,
 }
 
+impl Binding {
+    /// Denies, and narrows nothing.
+    pub(crate) fn built_in() -> Self {
+        Self { name: None, resources: MatchResources::default(), param_ref: None, actions: vec![Action::Deny] }
+    }
+}
+
 /// What happens when a policy cannot be evaluated.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub enum FailurePolicy {
     #[default]
     Fail,
     Ignore,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub enum ReinvocationPolicy {
     #[default]
     Never,
     IfNeeded,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 pub enum Action {
     Deny,
     Warn,
@@ -116,7 +181,7 @@ impl Action {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub enum Reason {
     #[default]
     Invalid,
@@ -145,10 +210,12 @@ impl Reason {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ParamKind {
+    /// Such as `v1` or `example.com/v1`.
     pub api_version: String,
+    /// Such as `ConfigMap`.
     pub kind: String,
 }
 
@@ -159,65 +226,81 @@ impl ParamKind {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ParamRef {
+    /// The one param to use.
     pub name: String,
+    /// Where to look. The request's namespace by default.
     pub namespace: String,
+    /// The params to use, once each.
     pub selector: Option<Selector>,
+    /// What happens when there is no param. Deny by default.
     pub parameter_not_found_action: NotFoundAction,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub enum NotFoundAction {
     Allow,
     #[default]
     Deny,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NamedExpression {
+    /// Unique in its list.
     pub name: String,
+    /// CEL.
     pub expression: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Validation {
+    /// CEL that must be true.
     pub expression: String,
+    /// What the client is told if it is not.
     #[serde(default)]
     pub message: String,
+    /// CEL that gives the message.
     #[serde(default)]
     pub message_expression: String,
+    /// Decides the HTTP status. Invalid by default.
     #[serde(default)]
     pub reason: Reason,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct AuditAnnotation {
+    /// Unique in this policy.
     pub key: String,
+    /// CEL that gives a string, or null for no annotation.
     pub value_expression: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Mutation {
+    /// Which of the two forms is given.
     pub patch_type: PatchType,
+    /// Gives a list of JSONPatch.
     pub json_patch: Option<Expression>,
+    /// Gives an Object to merge.
     pub apply_configuration: Option<Expression>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 pub enum PatchType {
     #[serde(rename = "JSONPatch")]
     JsonPatch,
     ApplyConfiguration,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Expression {
+    /// CEL.
     pub expression: String,
 }

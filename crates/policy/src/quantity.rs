@@ -132,6 +132,15 @@ impl Quantity {
         shift(self.digits, self.exponent.into())?.try_into().ok()
     }
 
+    /// The value in thousandths, rounded up. `None` if it is negative or has more than 38 digits.
+    pub fn as_millis(&self) -> Option<u128> {
+        let (digits, places) = (u128::try_from(self.digits).ok()?, i64::from(self.exponent) + 3);
+        match places {
+            0.. => shift(self.digits, places).map(i128::unsigned_abs),
+            _ => Some(digits.div_ceil(10u128.checked_pow(places.unsigned_abs() as u32).unwrap_or(u128::MAX))),
+        }
+    }
+
     pub fn as_approximate_float(&self) -> f64 {
         let power = format!("1e{}", self.exponent.unsigned_abs()).parse().unwrap_or(f64::INFINITY);
         self.digits as f64 * if self.exponent < 0 { 1.0 / power } else { power }

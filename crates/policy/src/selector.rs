@@ -2,29 +2,35 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// The label that kube-apiserver sets on every Namespace to its name.
 pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// Selects by labels. An empty selector matches everything.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Selector {
+    /// Labels that must have these values.
     pub match_labels: BTreeMap<String, String>,
+    /// Requirements that must all hold.
     pub match_expressions: Vec<Requirement>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Requirement {
+    /// The label's name.
     pub key: String,
+    /// How the label relates to `values`.
     pub operator: Operator,
+    /// For In and NotIn only.
     #[serde(default)]
     pub values: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub enum Operator {
     In,
     NotIn,
@@ -34,8 +40,24 @@ pub enum Operator {
 
 impl Requirement {
     pub fn admits(&self, label: Option<&str>) -> bool {
-        let listed = || label.is_some_and(|label| self.values.iter().any(|value| value == label));
-        match self.operator {
+        self.operator.admits(&self.values, label)
+    }
+}
+
+impl Operator {
+    pub(crate) fn check(self, values: &[String]) -> Result<(), &'static str> {
+        match (self, values.is_empty()) {
+            (Self::In | Self::NotIn, true) => Err("must be given when the operator is In or NotIn"),
+            (Self::Exists | Self::DoesNotExist, false) => {
+                Err("must be left out when the operator is Exists or DoesNotExist")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn admits(self, values: &[String], label: Option<&str>) -> bool {
+        let listed = || label.is_some_and(|label| values.iter().any(|value| value == label));
+        match self {
             Operator::In => listed(),
             Operator::NotIn => !listed(),
             Operator::Exists => label.is_some(),
@@ -72,14 +94,10 @@ impl Selector {
     /// The first malformed requirement, as its field and what is wrong with it.
     pub(crate) fn check(&self) -> Result<(), (String, &'static str)> {
         for (i, requirement) in self.match_expressions.iter().enumerate() {
-            let problem = match (requirement.operator, requirement.values.is_empty()) {
-                (Operator::In | Operator::NotIn, true) => "must be given when the operator is In or NotIn",
-                (Operator::Exists | Operator::DoesNotExist, false) => {
-                    "must be left out when the operator is Exists or DoesNotExist"
-                }
-                _ => continue,
-            };
-            return Err((format!("matchExpressions[{i}].values"), problem));
+            requirement
+                .operator
+                .check(&requirement.values)
+                .map_err(|problem| (format!("matchExpressions[{i}].values"), problem))?;
         }
         Ok(())
     }

@@ -18,34 +18,90 @@ pub struct Set {
 
 impl Set {
     pub fn from_documents(documents: Vec<Document>) -> Result<Self, Error> {
-        let mut set = Self::default();
-        let mut policies = BTreeMap::new();
-        let mut bindings = Vec::new();
-        for document in distinct(documents)? {
+        Self::merge(documents, &[])
+    }
+
+    /// Only `files` can be in error. Nobody is there to mend an invalid object in the cluster, so it is kept as a
+    /// broken policy. Of two objects with one name, the file's counts.
+    pub fn merge(files: Vec<Document>, cluster: &[Document]) -> Result<Self, Error> {
+        let (mut set, files) = (Self::default(), distinct(files)?);
+        let mut lowered = Vec::new();
+        for document in cluster {
+            let is_twin = |it: &&Document| {
+                (it.api_version(), it.kind(), it.name()) == (document.api_version(), document.kind(), document.name())
+            };
+            if let Some(twin) = files.iter().find(is_twin) {
+                set.warn(
+                    document,
+                    "metadata.name",
+                    format!("is also defined at {}, so this object does nothing", twin.origin),
+                );
+                continue;
+            }
+            let mut found = kinds::lower(document).unwrap_or_else(|error| {
+                let salvaged = kinds::salvage(document, &error);
+                set.warnings.extend(salvaged.is_none().then(|| format!("{error}; this object does nothing")));
+                salvaged.map(|policy| Lowered::Policy(policy.into()))
+            });
+            if let (Some(Lowered::Policy(policy)), metadata) = (&mut found, &document.json["metadata"]) {
+                policy.stored = Some((
+                    metadata["uid"].as_str().unwrap_or_default().into(),
+                    metadata["generation"].as_i64().unwrap_or(0),
+                ));
+            }
+            lowered.extend(found.map(|found| (found, document.clone())));
+        }
+        for document in files {
             match kinds::lower(&document)? {
-                Some(Lowered::Policy(policy)) => drop(policies.insert((policy.name.clone(), policy.kind), *policy)),
-                Some(Lowered::Binding { kind, policy, binding }) => bindings.push(((policy, kind), binding, document)),
+                Some(found) => lowered.push((found, document)),
                 None => set.objects.push(state(document)?),
             }
         }
-        for (key, binding, document) in bindings {
-            match policies.get_mut(&key) {
-                Some(policy) => policy.bindings.push(*binding),
-                None => {
-                    let problem = format!("there is no {} {:?}, so this binding does nothing", key.1, key.0);
-                    set.warnings.push(document.error("spec.policyName", problem).to_string());
+        set.link(lowered);
+        Ok(set)
+    }
+
+    /// Gives the policies their bindings and exceptions.
+    fn link(&mut self, mut lowered: Vec<(Lowered, Document)>) {
+        let mut policies = BTreeMap::new();
+        lowered.sort_by_key(|(found, _)| !matches!(found, Lowered::Policy(_)));
+        for (found, document) in lowered {
+            match found {
+                Lowered::Policy(policy) => drop(policies.insert((policy.name.clone(), policy.kind), *policy)),
+                Lowered::Binding { kind, policy: name, binding } => match policies.get_mut(&(name.clone(), kind)) {
+                    Some(policy) => policy.bindings.push(*binding),
+                    None => self.warn(
+                        &document,
+                        "spec.policyName",
+                        format!("there is no {kind} {name:?}, so this binding does nothing"),
+                    ),
+                },
+                Lowered::Exception { policies: names, exception } => {
+                    for name in names {
+                        let from =
+                            policies.range_mut((name.clone(), Kind::AdmissionPolicy)..).map(|(_, policy)| policy);
+                        let named = from
+                            .take_while(|policy| policy.name == name)
+                            .filter(|policy| policy.kind != Kind::ClusterQuota);
+                        if named.map(|policy| policy.exceptions.push((*exception).clone())).count() == 0 {
+                            self.warn(&document, "spec.policies", format!("there is no policy or rate limit {name:?}"));
+                        }
+                    }
                 }
             }
         }
         for mut policy in policies.into_values() {
             policy.bindings.sort_by(|a, b| a.name.cmp(&b.name));
-            if policy.bindings.is_empty() && policy.kind != Kind::AdmissionPolicy {
+            if policy.bindings.is_empty() && policy.kind.is_native() {
                 let Policy { origin, kind, name, .. } = &policy;
-                set.warnings.push(format!("{origin}: {kind} {name:?} has no binding, so it does nothing"));
+                self.warnings.push(format!("{origin}: {kind} {name:?} has no binding, so it does nothing"));
             }
-            set.policies.push(policy);
+            self.policies.push(policy);
         }
-        Ok(set)
+    }
+
+    fn warn(&mut self, document: &Document, field: &str, problem: String) {
+        self.warnings.push(document.error(field, problem).to_string());
     }
 }
 

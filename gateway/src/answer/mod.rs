@@ -11,7 +11,9 @@ use serde::Serialize;
 use serde_json::json;
 use tollgate_policy::Phase;
 use tollgate_policy::text::truncate;
-use tollgate_proto::{Annotation, Denial, FailedOpen, OnFailure, ReviewResponse, ValidationFailure, Verdict};
+use tollgate_proto::{
+    Annotation, Denial, FailedOpen, OnFailure, QuotaCharge, RateCharge, ReviewResponse, ValidationFailure, Verdict,
+};
 
 use crate::Envelope;
 use crate::pool::Failure;
@@ -30,13 +32,17 @@ pub(crate) struct Answer {
     pub patch: Option<Vec<u8>>,
     /// A denial stands for a pool that did not answer.
     pub failed_closed: bool,
+    pub rates: Vec<RateCharge>,
+    pub quotas: Vec<QuotaCharge>,
+    /// When to try again, if a rate limit or the ledger is what refuses.
+    pub retry_after: Duration,
     warnings: Vec<String>,
     annotations: Vec<Annotation>,
     validation_failures: Vec<ValidationFailure>,
 }
 
 /// `Kind/name` as messages write it.
-fn subject(policy: &str) -> String {
+pub(crate) fn subject(policy: &str) -> String {
     policy.split_once('/').map_or_else(|| format!("policy '{policy}'"), |(kind, name)| format!("{kind} '{name}'"))
 }
 
@@ -55,6 +61,8 @@ impl Answer {
         self.annotations.append(&mut response.audit_annotations);
         self.validation_failures.append(&mut response.validation_failures);
         self.failed_open.append(&mut response.failed_open);
+        self.rates.append(&mut response.rates);
+        self.quotas.append(&mut response.quotas);
     }
 
     /// Decides each policy of a pool that did not answer by its own failure mode.
@@ -93,13 +101,15 @@ impl Answer {
 
     pub fn encode(mut self, phase: Phase, envelope: &Envelope<'_>) -> Vec<u8> {
         let patch = self.patch.take().filter(|_| self.is_allowed());
-        // A verdict comes before an outage: trying again would not help the client, so its code must not suggest it.
-        self.denials.sort_by(|a, b| (a.code >= 500, &a.policy).cmp(&(b.code >= 500, &b.policy)));
+        // A verdict comes before an outage or a 429: trying again would not help, so the code must not suggest it.
+        let rank =
+            |denial: &Denial| (denial.code == 429, denial.code >= 500, denial.policy.starts_with("ClusterQuota/"));
+        self.denials.sort_by(|a, b| (rank(a), &a.policy).cmp(&(rank(b), &b.policy)));
         self.denials.dedup();
         let response = Response {
             uid: &envelope.request.uid,
             allowed: self.is_allowed(),
-            status: status(&self.denials, phase, envelope),
+            status: status(&self.denials, self.retry_after, phase, envelope),
             patch_type: patch.is_some().then_some("JSONPatch"),
             patch: patch.map(|patch| base64::engine::general_purpose::STANDARD.encode(patch)),
             audit_annotations: self.audit_annotations(),
@@ -131,7 +141,12 @@ impl Answer {
     }
 }
 
-fn status<'a>(denials: &'a [Denial], phase: Phase, envelope: &'a Envelope<'_>) -> Option<Status<'a>> {
+fn status<'a>(
+    denials: &'a [Denial],
+    retry_after: Duration,
+    phase: Phase,
+    envelope: &'a Envelope<'_>,
+) -> Option<Status<'a>> {
     let first = denials.first()?;
     let (name, resource) = (envelope.display_name(), envelope.attributes().requested);
     let mut message = match (phase, resource.group) {
@@ -148,12 +163,15 @@ fn status<'a>(denials: &'a [Denial], phase: Phase, envelope: &'a Envelope<'_>) -
     if denials.len() > MAX_DENIALS {
         message += &format!("; and {} more", denials.len() - MAX_DENIALS);
     }
+    let seconds = retry_after.as_secs() + u64::from(retry_after.subsec_nanos() > 0);
+    let retry_after_seconds =
+        Some(seconds.min(i32::MAX as u64)).filter(|seconds| *seconds > 0 && matches!(first.code, 429 | 503));
     Some(Status {
         status: "Failure",
         message,
         reason: if first.reason.is_empty() { "Forbidden" } else { &first.reason },
         code: if (400..600).contains(&first.code) { first.code } else { 403 },
-        details: Details { name, group: resource.group, kind: resource.resource, causes },
+        details: Details { name, group: resource.group, kind: resource.resource, causes, retry_after_seconds },
     })
 }
 
@@ -192,12 +210,15 @@ struct Status<'a> {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Details<'a> {
     name: Cow<'a, str>,
     #[serde(skip_serializing_if = "str::is_empty")]
     group: &'a str,
     kind: &'a str,
     causes: Vec<Cause<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after_seconds: Option<u64>,
 }
 
 #[derive(Serialize)]

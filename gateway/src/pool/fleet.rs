@@ -71,11 +71,12 @@ impl Fleet {
         fleet
     }
 
-    /// One worker in this process, for every pool.
-    pub async fn local(worker: Arc<dyn PolicyWorker>) -> Result<Self, String> {
+    /// One worker in this process, for every pool. The future ends when it has sent its first table.
+    pub fn local(worker: Arc<dyn PolicyWorker>) -> (Self, impl Future<Output = Result<(), String>> + use<>) {
         let fleet = Self::new(Vec::new(), Weak::new());
-        tokio::spawn(fleet.join(None, Transport::Local(worker)).await?.follow());
-        Ok(fleet)
+        (fleet.clone(), async move {
+            fleet.join(None, Transport::Local(worker)).await.map(|member| drop(tokio::spawn(member.follow())))
+        })
     }
 
     /// Why requests cannot be judged yet, if they cannot.

@@ -3,8 +3,10 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use base64::Engine;
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -16,6 +18,7 @@ const SERVICE: &str = "tollgate.default.svc";
 
 pub struct Cluster {
     pub apiserver: Process,
+    apiserver_command: Command,
     _etcd: Process,
     pub address: SocketAddr,
     dir: TempDir,
@@ -40,13 +43,14 @@ impl Cluster {
         for (name, text) in [
             ("sa.key", signing_key.serialize_pem()),
             ("sa.pub", signing_key.public_key_pem()),
-            ("tokens.csv", "admin,admin,admin,system:masters\n".into()),
+            ("tokens.csv", "admin,admin,admin,system:masters\nlimited,limited,limited\n".into()),
             ("audit.json", audit.to_string()),
         ] {
             std::fs::write(dir.path().join(name), text).unwrap();
         }
         let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
-        let apiserver = Process::start(Command::new("kube-apiserver").current_dir(&dir).args([
+        let mut apiserver_command = Command::new("kube-apiserver");
+        let apiserver = Process::start(apiserver_command.current_dir(&dir).args([
             &format!("--etcd-servers={client}"),
             &format!("--secure-port={}", address.port()),
             "--bind-address=127.0.0.1",
@@ -67,15 +71,125 @@ impl Cluster {
             // Without a controller manager, nothing creates service accounts.
             "--disable-admission-plugins=ServiceAccount",
         ]));
-        let mut cluster = Self { apiserver, _etcd: etcd, address, dir };
+        let mut cluster = Self { apiserver, apiserver_command, _etcd: etcd, address, dir };
+        cluster.wait_until_ready().await;
+        cluster
+    }
+
+    async fn wait_until_ready(&mut self) {
         eventually("kube-apiserver is ready", async || {
-            cluster.apiserver.assert_running();
-            Client::tls(address, cluster.dir.path(), Protocol::Http1).await.is_ok()
-                && cluster.get("/readyz").await.status == 200
-                && cluster.get("/api/v1/namespaces/default").await.status == 200
+            self.apiserver.assert_running();
+            Client::tls(self.address, self.dir.path(), Protocol::Http1).await.is_ok()
+                && self.get("/readyz").await.status == 200
+                && self.get("/api/v1/namespaces/default").await.status == 200
         })
         .await;
-        cluster
+    }
+
+    pub async fn restart_apiserver(&mut self) {
+        self.apiserver.kill();
+        self.apiserver = Process::start(&mut self.apiserver_command);
+        self.wait_until_ready().await;
+    }
+
+    /// The `--kubeconfig=` flag for `admin`, or for `limited`, who may do only what [`Cluster::grant`] allows.
+    pub fn kubeconfig(&self, user: &str) -> String {
+        let server = json!({"server": format!("https://{}", self.address), "certificate-authority": "ca.crt"});
+        let config = json!({"apiVersion": "v1", "kind": "Config", "current-context": "test",
+            "clusters": [{"name": "test", "cluster": server}], "users": [{"name": user, "user": {"token": user}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": user}}]});
+        let path = self.path(&format!("{user}.kubeconfig"));
+        if !path.exists() {
+            std::fs::write(&path, config.to_string()).unwrap();
+        }
+        format!("--kubeconfig={}", path.display())
+    }
+
+    pub async fn grant(&self, verbs: &[&str], group: &str, resources: &[&str]) {
+        let name = format!("{}-{}", verbs[0], resources[0].replace(['/', '*'], "x"));
+        let object = |kind, fields| {
+            with(
+                json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": name}}),
+                fields,
+            )
+        };
+        self.create(&object(
+            "ClusterRole",
+            json!({"rules": [{"verbs": verbs, "apiGroups": [group], "resources": resources}]}),
+        ))
+        .await;
+        let binding = json!({"roleRef": {"kind": "ClusterRole", "name": name}, "subjects": [{"kind": "User", "name": "limited"}]});
+        self.create(&object("ClusterRoleBinding", binding)).await;
+    }
+
+    /// Gives what it printed.
+    pub fn kubectl(&self, arguments: &[&str]) -> String {
+        let mut command = Command::new("kubectl");
+        let output = command
+            .arg(self.kubeconfig("admin"))
+            .arg("--cache-dir")
+            .arg(self.path("cache"))
+            .args(arguments)
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "kubectl {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Applies what `tollgate crds` prints.
+    pub async fn install_kinds(&self, site: &Site) {
+        let path = site.path("crds.yaml");
+        std::fs::write(&path, site.command("crds", &[]).output().unwrap().stdout).unwrap();
+        self.kubectl(&["apply", "--validate=strict", "-f", path.to_str().unwrap()]);
+        eventually("the kinds are served", async || {
+            self.get("/apis/tollgate.dev/v1").await.text().matches("\"categories\"").count() == 4
+        })
+        .await;
+    }
+
+    /// Runs the controller that counts for native ResourceQuotas.
+    pub fn start_quota_controller(&self) -> Process {
+        let flags = [
+            "--controllers=resourcequota-controller",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=500",
+            "--kube-api-burst=500",
+        ];
+        Process::start(Command::new("kube-controller-manager").arg(self.kubeconfig("admin")).args(flags))
+    }
+
+    /// Creates the objects over this many connections at once, and gives the replies in no order.
+    pub async fn try_create_all(&self, objects: &[Value], connections: usize) -> Vec<Reply> {
+        let clients = join_all((0..connections).map(|_| self.client())).await;
+        let senders = clients.into_iter().enumerate().map(async |(first, mut client)| {
+            let mut replies = Vec::new();
+            for object in objects.iter().skip(first).step_by(connections) {
+                replies.push(Self::send_on(&mut client, "POST", &Self::collection(object), object).await);
+            }
+            replies
+        });
+        join_all(senders).await.into_iter().flatten().collect()
+    }
+
+    pub async fn create_all(&self, objects: &[Value]) {
+        self.try_create_all(objects, 8)
+            .await
+            .iter()
+            .for_each(|reply| assert_eq!(reply.status, 201, "{}", reply.text()));
+    }
+
+    /// Waits until the stored form of `object` has `value` at a JSON pointer, and gives it.
+    pub async fn wait_for(&self, object: &Value, pointer: &str, value: impl Into<Value>) -> Value {
+        let (value, start) = (value.into(), Instant::now());
+        loop {
+            let stored = self.get(&Self::location(object)).await.json();
+            if stored.pointer(pointer) == Some(&value) {
+                return stored;
+            }
+            assert!(start.elapsed().as_secs() < 60, "{pointer} is not {value}; the status is {}", stored["status"]);
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -144,7 +258,13 @@ impl Cluster {
     /// Registers both webhooks for `rules`, and waits until they are called. They go through a Service, because the
     /// apiserver then speaks HTTP/1.1 as it does in production; to a loopback URL it would speak HTTP/2.
     /// `overrides` is merged into each webhook, with `PHASE` standing for `mutate` or `validate`.
-    pub async fn register(&self, name: &str, gateway: &Tollgate, mut rules: Value, overrides: Value) {
+    pub async fn register(&self, name: &str, gateway: &Tollgate, rules: Value, overrides: Value) {
+        self.register_all(name, std::slice::from_ref(gateway), rules, overrides).await;
+    }
+
+    /// For gateways behind one address, which `overrides` gives.
+    pub async fn register_all(&self, name: &str, gateways: &[Tollgate], mut rules: Value, overrides: Value) {
+        let gateway = &gateways[0];
         let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "tollgate", "namespace": "default"},
             "spec": {"type": "ExternalName", "externalName": "localhost"}});
         assert!(matches!(self.try_create(&service).await.status, 201 | 409));
@@ -169,7 +289,10 @@ impl Cluster {
             eventually("the webhook is called", async || {
                 let reply = self.dry_run(&probe).await;
                 assert_eq!(reply.status, 201, "{}", reply.text());
-                gateway.metric("tollgate_requests_total", &[&label]).await > Some(0.0)
+                let labels = [label.as_str()];
+                let counts =
+                    join_all(gateways.iter().map(|gateway| gateway.metric("tollgate_requests_total", &labels))).await;
+                counts.into_iter().any(|count| count > Some(0.0))
             })
             .await;
         }

@@ -109,3 +109,32 @@ pub fn patched(object: &Value, response: &Value) -> Value {
     json_patch::patch(&mut object, &operations.unwrap_or_default()).unwrap();
     object
 }
+
+/// An object of one of tollgate's own kinds.
+pub fn own(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "tollgate.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn quota(name: &str, hard: Value, spec: Value) -> Value {
+    own("ClusterQuota", name, with(json!({"hard": hard}), spec))
+}
+
+/// A `RateLimit`, on pod writes unless `spec` says otherwise.
+pub fn rate_limit(name: &str, requests: u32, per: &str, spec: Value) -> Value {
+    own("RateLimit", name, on_pods(with(json!({"limit": {"requests": requests, "per": per}}), spec)))
+}
+
+pub fn within(namespace: &str, object: Value) -> Value {
+    with(object, json!({"metadata": {"namespace": namespace}}))
+}
+
+pub fn config_map(name: &str, data: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": "default"}, "data": data})
+}
+
+/// A pod whose one container has these requests.
+pub fn requesting(name: &str, requests: Value) -> Value {
+    let mut pod = pod(name);
+    pod["spec"]["containers"][0]["resources"] = json!({"requests": requests});
+    pod
+}

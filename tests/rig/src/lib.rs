@@ -1,4 +1,4 @@
-//! Real processes on loopback for tests and benchmarks: tollgate, etcd and kube-apiserver, and clients for them.
+//! Real processes on loopback for tests and benchmarks: tollgate, etcd, kube-apiserver and Redis, and clients for them.
 //!
 //! Everything here panics on failure, and stops what it started when dropped.
 #![allow(clippy::unwrap_used)]
@@ -8,16 +8,27 @@ mod cluster;
 pub mod fixtures;
 mod pki;
 mod process;
+mod redis;
+mod relay;
+mod stack;
 mod tollgate;
 
 use std::time::{Duration, Instant};
 
+pub use crate::redis::{Redis, RedisCluster, Sentinels};
 pub use client::{Client, Protocol, Reply, connect_tls};
 pub use cluster::Cluster;
 pub use pki::Authority;
 pub use process::{Process, free_port};
+pub use relay::Relay;
 pub use rustix::process::Signal;
+pub use stack::Stack;
 pub use tollgate::{Site, Tollgate};
+
+/// Picks the size of a test: `scripts/test --full` asks for the long one.
+pub fn short_or_full<T>(short: T, full: T) -> T {
+    if std::env::var_os("TOLLGATE_TEST_FULL").is_some() { full } else { short }
+}
 
 /// Waits until `check` holds, for a minute at most.
 pub async fn eventually(what: &str, mut check: impl AsyncFnMut() -> bool) {

@@ -54,7 +54,11 @@ impl Site {
 
     /// Starts a process and waits until it listens.
     pub async fn spawn(&self, role: &str, flags: &[&str]) -> Tollgate {
-        let mut process = Process::start(&mut self.command(role, flags));
+        self.spawn_command(&mut self.command(role, flags)).await
+    }
+
+    pub async fn spawn_command(&self, command: &mut Command) -> Tollgate {
+        let mut process = Process::start(command);
         let find = |process: &Process, flag: &str| {
             let log = process.log();
             let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
@@ -72,7 +76,7 @@ impl Site {
     /// Starts a process and waits until it is ready.
     pub async fn start(&self, role: &str, flags: &[&str]) -> Tollgate {
         let tollgate = self.spawn(role, flags).await;
-        eventually("tollgate is ready", async || tollgate.is_ready().await).await;
+        tollgate.wait_until_ready().await;
         tollgate
     }
 
@@ -129,6 +133,10 @@ impl Tollgate {
 
     pub async fn is_ready(&self) -> bool {
         self.get("/readyz").await.status == 200
+    }
+
+    pub async fn wait_until_ready(&self) {
+        eventually("tollgate is ready", async || self.is_ready().await).await;
     }
 
     /// The sum of a metric's series that have all of `labels`, each written `name="value"`. `None` if there are none.

@@ -1,30 +1,46 @@
 //! `AdmissionPolicy`: a native policy's spec and its binding's, in one object.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Lowered, check, decode};
 use crate::matching::MatchResources;
 use crate::{
-    Action, AuditAnnotation, Binding, DEFAULT_POOL, Document, Error, FailurePolicy, Kind, Mutation, NamedExpression,
-    ParamKind, ParamRef, Policy, ReinvocationPolicy, Spec, Validation,
+    Action, AuditAnnotation, Binding, Document, Error, FailurePolicy, Kind, Mutation, NamedExpression, ParamKind,
+    ParamRef, Policy, ReinvocationPolicy, Spec, Validation,
 };
 
-#[derive(Default, Deserialize)]
+/// Validates or mutates requests: a native policy's spec and its binding's, in one object.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct AdmissionPolicySpec {
+pub(super) struct AdmissionPolicySpec {
+    /// The requests that the policy is about. It needs a resource rule.
     match_constraints: MatchResources,
+    /// Narrows matchConstraints, as a binding does.
     match_resources: MatchResources,
+    /// CEL conditions that must all hold for the policy to apply.
     match_conditions: Vec<NamedExpression>,
+    /// The kind of the object that expressions see as `params`.
     param_kind: Option<ParamKind>,
+    /// Which objects of paramKind to use.
     param_ref: Option<ParamRef>,
+    /// Expressions that others can use as `variables.<name>`.
     variables: Vec<NamedExpression>,
+    /// What must hold for the request to pass.
     validations: Vec<Validation>,
+    /// What a failed validation leads to. Deny by default.
     validation_actions: Option<Vec<Action>>,
+    /// Values for the audit log.
     audit_annotations: Vec<AuditAnnotation>,
+    /// Changes to the object, made in order.
     mutations: Vec<Mutation>,
+    /// Whether the mutations run again after other changes. Never by default.
     reinvocation_policy: ReinvocationPolicy,
+    /// What happens when the policy cannot judge. Fail by default.
     failure_policy: FailurePolicy,
+    /// The workers that run it. `default` by default.
     pool: Option<String>,
+    /// How long it may take for one request, such as `100ms`. The gateway's budget by default.
     timeout: Option<String>,
 }
 
@@ -50,13 +66,12 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
         mutations: written.mutations,
         failure_policy: written.failure_policy,
         reinvocation_policy: written.reinvocation_policy,
-        pool: written.pool.unwrap_or_else(|| DEFAULT_POOL.to_owned()),
+        pool: check::pool(document, written.pool)?,
         timeout: written.timeout.map(|text| check::duration(document, "spec.timeout", &text)).transpose()?,
+        ..Spec::default()
     };
     let kind = Kind::AdmissionPolicy;
-    check::name(document, "spec.pool", &spec.pool)?;
     check::spec(document, kind, &spec)?;
     check::binding(document, &binding)?;
-    let origin = document.origin.clone();
-    Ok(Lowered::Policy(Box::new(Policy { kind, name: object.metadata.name, origin, spec, bindings: vec![binding] })))
+    Ok(Lowered::Policy(Box::new(Policy::new(kind, document, spec, vec![binding]))))
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::matching::MatchResources;
-use crate::{Action, Binding, Document, Error, Kind, PatchType, Phase, Spec};
+use crate::{Action, Binding, DEFAULT_POOL, Document, Error, Kind, PatchType, Phase, Spec};
 
 pub(super) fn name(document: &Document, field: &str, name: &str) -> Result<(), Error> {
     let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
@@ -15,6 +15,11 @@ pub(super) fn name(document: &Document, field: &str, name: &str) -> Result<(), E
     }
     let problem = "must be 1 to 253 lower-case letters, digits, '-' or '.', with a letter or digit at each end";
     Err(document.error(field, format!("{name:?} {problem}")))
+}
+
+pub(super) fn pool(document: &Document, written: Option<String>) -> Result<String, Error> {
+    let pool = written.unwrap_or_else(|| DEFAULT_POOL.to_owned());
+    name(document, "spec.pool", &pool).map(|()| pool)
 }
 
 pub(super) fn duration(document: &Document, field: &str, text: &str) -> Result<Duration, Error> {
@@ -36,9 +41,9 @@ pub(super) fn spec(document: &Document, kind: Kind, spec: &Spec) -> Result<(), E
     constraints(document, &spec.constraints)?;
     if !spec.acts_in(Phase::Validate) && !spec.acts_in(Phase::Mutate) {
         let needed = match kind {
-            Kind::AdmissionPolicy => "needs validations, auditAnnotations or mutations",
             Kind::ValidatingAdmissionPolicy => "needs validations or auditAnnotations",
             Kind::MutatingAdmissionPolicy => "needs mutations",
+            _ => "needs validations, auditAnnotations or mutations",
         };
         return Err(document.error("spec", needed));
     }

@@ -2,14 +2,18 @@
 
 mod admission_policy;
 mod check;
+mod cluster_quota;
+pub mod definitions;
 mod native;
+mod policy_exception;
+mod rate_limit;
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::{Binding, Document, Error, Kind, Policy};
+use crate::{Binding, DEFAULT_POOL, Document, Error, Exception, Kind, Policy, Spec};
 
 const NATIVE_GROUP: &str = "admissionregistration.k8s.io";
 const OWN_GROUP: &str = "tollgate.dev";
@@ -18,6 +22,7 @@ const NATIVE_VERSIONS: &[&str] = &["v1", "v1beta1", "v1alpha1"];
 pub(crate) enum Lowered {
     Policy(Box<Policy>),
     Binding { kind: Kind, policy: String, binding: Box<Binding> },
+    Exception { policies: Vec<String>, exception: Box<Exception> },
 }
 
 struct Accepted {
@@ -31,12 +36,19 @@ const fn native(kind: &'static str, lower: fn(&Document) -> Result<Lowered, Erro
     Accepted { group: NATIVE_GROUP, versions: NATIVE_VERSIONS, kind, lower }
 }
 
+const fn own(kind: &'static str, lower: fn(&Document) -> Result<Lowered, Error>) -> Accepted {
+    Accepted { group: OWN_GROUP, versions: &["v1"], kind, lower }
+}
+
 const ACCEPTED: &[Accepted] = &[
     native("ValidatingAdmissionPolicy", native::validating_policy),
     native("ValidatingAdmissionPolicyBinding", native::validating_binding),
     native("MutatingAdmissionPolicy", native::mutating_policy),
     native("MutatingAdmissionPolicyBinding", native::mutating_binding),
-    Accepted { group: OWN_GROUP, versions: &["v1"], kind: "AdmissionPolicy", lower: admission_policy::lower },
+    own("AdmissionPolicy", admission_policy::lower),
+    own("ClusterQuota", cluster_quota::lower),
+    own("PolicyException", policy_exception::lower),
+    own("RateLimit", rate_limit::lower),
 ];
 
 /// Lowers a policy or a binding. `None` means that the document is cluster state. What only looks like a policy is an
@@ -65,6 +77,33 @@ pub(crate) fn lower(document: &Document) -> Result<Option<Lowered>, Error> {
     Ok(None)
 }
 
+/// What stands in for an invalid policy in the cluster: one that fails the requests that it seems to be about.
+pub(crate) fn salvage(document: &Document, error: &Error) -> Option<Policy> {
+    fn field<T: DeserializeOwned>(document: &Document, name: &str) -> Option<T> {
+        T::deserialize(&document.json["spec"][name]).ok()
+    }
+    let kind = [Kind::AdmissionPolicy, Kind::ClusterQuota, Kind::RateLimit]
+        .into_iter()
+        .find(|kind| kind.to_string() == document.kind())?;
+    let spec = Spec {
+        constraints: match kind {
+            Kind::ClusterQuota => cluster_quota::salvage(&document.json["spec"]),
+            _ => field(document, "matchConstraints").unwrap_or_default(),
+        },
+        conditions: field(document, "matchConditions").unwrap_or_default(),
+        failure_policy: field(document, "failurePolicy").unwrap_or_default(),
+        pool: check::pool(document, field(document, "pool")).unwrap_or_else(|_| DEFAULT_POOL.to_owned()),
+        invalid: Some(error.message.trim_start_matches(&format!("{kind} {:?}: ", document.name())).to_owned()),
+        ..Spec::default()
+    };
+    let mut binding =
+        Binding { resources: field(document, "matchResources").unwrap_or_default(), ..Binding::built_in() };
+    binding.actions =
+        field(document, "validationActions").filter(|actions: &Vec<_>| !actions.is_empty()).unwrap_or(binding.actions);
+    let bindings = if spec.constraints.resource_rules.is_empty() { Vec::new() } else { vec![binding] };
+    Some(Policy::new(kind, document, spec, bindings))
+}
+
 fn is_subdomain(prefix: &str) -> bool {
     prefix.is_empty() || prefix.ends_with('.')
 }
@@ -72,7 +111,7 @@ fn is_subdomain(prefix: &str) -> bool {
 /// The fields around a spec. Those that only a cluster fills in are accepted and ignored.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Object<Spec> {
+struct Object<T> {
     #[serde(rename = "apiVersion")]
     _api_version: IgnoredAny,
     #[serde(rename = "kind")]
@@ -80,7 +119,7 @@ struct Object<Spec> {
     #[serde(default, rename = "status")]
     _status: IgnoredAny,
     metadata: Metadata,
-    spec: Spec,
+    spec: T,
 }
 
 #[derive(Deserialize)]
@@ -92,7 +131,7 @@ struct Metadata {
     others: BTreeMap<String, IgnoredAny>,
 }
 
-fn decode<Spec: serde::de::DeserializeOwned>(document: &Document) -> Result<Object<Spec>, Error> {
+fn decode<T: DeserializeOwned>(document: &Document) -> Result<Object<T>, Error> {
     const OTHERS: [&str; 13] = [
         "creationTimestamp",
         "deletionGracePeriodSeconds",
@@ -108,7 +147,7 @@ fn decode<Spec: serde::de::DeserializeOwned>(document: &Document) -> Result<Obje
         "selfLink",
         "uid",
     ];
-    let object: Object<Spec> = document.decode()?;
+    let object: Object<T> = document.decode()?;
     if let Some(field) = object.metadata.others.keys().find(|field| !OTHERS.contains(&field.as_str())) {
         return Err(document.error(&format!("metadata.{field}"), "unknown field"));
     }

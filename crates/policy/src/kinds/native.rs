@@ -91,8 +91,7 @@ fn policy(document: &Document, kind: Kind, metadata: Metadata, mut spec: Spec) -
         }
     }
     check::spec(document, kind, &spec)?;
-    let origin = document.origin.clone();
-    Ok(Lowered::Policy(Box::new(Policy { kind, name: metadata.name, origin, spec, bindings: Vec::new() })))
+    Ok(Lowered::Policy(Box::new(Policy::new(kind, document, spec, Vec::new()))))
 }
 
 pub(super) fn validating_binding(document: &Document) -> Result<Lowered, Error> {

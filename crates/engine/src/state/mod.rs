@@ -1,20 +1,30 @@
 //! The cluster state that policies read: Namespaces and params.
 
-use std::collections::BTreeMap;
+mod table;
+
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use parking_lot::RwLock;
 use serde_json::Value as Json;
 use tollgate_cel::{Document, Value};
 use tollgate_policy::matching::Resource;
 use tollgate_policy::selector::NAMESPACE_NAME_LABEL;
 use tollgate_policy::{ParamKind, ParamRef, built_in};
 
-/// The objects of one kind, by namespace and name. Cluster-scoped ones are under the empty namespace.
+pub use table::Table;
+
+/// What the watches on a cluster have delivered. It outlives any one policy set.
 #[derive(Default)]
-struct Table {
-    objects: BTreeMap<String, BTreeMap<String, Arc<Document>>>,
-    /// The scope, if a definition gives it.
-    namespaced: Option<bool>,
+pub struct Live {
+    pub namespaces: RwLock<Table>,
+    pub params: RwLock<HashMap<ParamKind, Result<Table, Unavailable>>>,
+}
+
+pub enum Unavailable {
+    /// The cluster has no such kind.
+    NotServed,
+    Unreadable(String),
 }
 
 #[derive(Default)]
@@ -23,6 +33,7 @@ pub(crate) struct State {
     tables: foldhash::HashMap<String, foldhash::HashMap<String, Table>>,
     /// The served versions of custom resources, by API group, then resource.
     versions: foldhash::HashMap<String, foldhash::HashMap<String, Vec<String>>>,
+    pub live: Option<Arc<Live>>,
 }
 
 pub(crate) fn label<'a>(object: Value<'a>) -> impl Fn(&str) -> Option<&'a str> {
@@ -38,11 +49,11 @@ impl State {
         let mut state = Self::default();
         for object in objects {
             let group = object.api_version().split_once('/').map_or("", |(group, _)| group).to_owned();
-            let [kind, mut namespace, name] = [object.kind(), object.namespace(), object.name()].map(str::to_owned);
+            let [kind, name] = [object.kind(), object.name()].map(str::to_owned);
             let mut json = object.json;
             match (group.as_str(), kind.as_str()) {
                 ("", "Namespace") => {
-                    namespace.clear();
+                    json["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
                     if !json["metadata"]["labels"].is_object() {
                         json["metadata"]["labels"] = Json::Object(Default::default());
                     }
@@ -67,8 +78,7 @@ impl State {
                 }
                 _ => {}
             }
-            let table = state.table_mut(group, kind);
-            table.objects.entry(namespace).or_default().insert(name, Arc::new(Document::from_json(&json)));
+            state.table_mut(group, kind).insert(Document::from_json(&json));
         }
         state
     }
@@ -82,56 +92,53 @@ impl State {
     }
 
     pub fn namespace(&self, name: &str) -> Option<Arc<Document>> {
-        self.table("", "Namespace")?.objects.get("")?.get(name).cloned()
+        match &self.live {
+            Some(live) => live.namespaces.read().cluster_scoped(name),
+            None => self.table("", "Namespace")?.cluster_scoped(name),
+        }
     }
 
     pub fn served_versions(&self, resource: &Resource<'_>) -> Option<&[String]> {
         self.versions.get(resource.group)?.get(resource.resource).map(Vec::as_slice)
     }
 
-    /// Whether the kind exists, even if no object of it does.
-    pub fn knows(&self, kind: &ParamKind) -> bool {
-        let (group, _) = kind.group_version();
-        built_in::is_namespaced(group, &kind.kind).is_some() || self.table(group, &kind.kind).is_some()
+    /// Whether the kind exists and its objects are known, even if there are none.
+    pub fn check(&self, kind: &ParamKind) -> Result<(), String> {
+        let (group, version) = kind.group_version();
+        let in_files = self.table(group, &kind.kind).is_some();
+        let live = self.live.as_ref().map(|live| live.params.read());
+        let cause = match live.as_ref().map(|params| params.get(kind)) {
+            None if in_files || built_in::is_namespaced(group, &kind.kind).is_some() => return Ok(()),
+            Some(Some(Err(Unavailable::NotServed))) if in_files => return Ok(()),
+            Some(Some(Ok(_))) => return Ok(()),
+            None | Some(Some(Err(Unavailable::NotServed))) => String::new(),
+            Some(Some(Err(Unavailable::Unreadable(cause)))) => format!(": {cause}"),
+            Some(None) => ": it has not been read yet".into(),
+        };
+        Err(format!("failed to find resource referenced by paramKind: '{group}/{version}, Kind={}'{cause}", kind.kind))
     }
 
-    /// The params that `reference` selects for a request in `namespace`, by name.
+    /// The params that `reference` selects for a request in `namespace`: the cluster's, and those only in files.
     pub fn params(
         &self,
         kind: &ParamKind,
         reference: &ParamRef,
         namespace: &str,
-    ) -> Result<Vec<Arc<Document>>, &'static str> {
-        let (group, empty) = (kind.group_version().0, Table::default());
-        let table = self.table(group, &kind.kind).unwrap_or(&empty);
-        let cluster_scoped = table.objects.get("");
-        let only_cluster_scoped = match cluster_scoped {
-            Some(_) => table.objects.len() == 1,
-            None => {
-                table.objects.is_empty()
-                    && table.namespaced.or_else(|| built_in::is_namespaced(group, &kind.kind)) == Some(false)
+    ) -> Result<Vec<Arc<Document>>, String> {
+        let group = kind.group_version().0;
+        let files = self.table(group, &kind.kind);
+        if let Some(live) = &self.live {
+            if let Some(Ok(table)) = live.params.read().get(kind) {
+                let mut found = table.select(reference, namespace)?;
+                let in_files = files.and_then(|files| files.select(reference, namespace).ok());
+                found.extend(in_files.into_iter().flatten().filter(|param| !table.has(param)));
+                return Ok(found);
             }
-        };
-        let places = match (reference.namespace.as_str(), namespace) {
-            ("", _) if only_cluster_scoped => [cluster_scoped, None],
-            (_, _) if only_cluster_scoped => {
-                return Err("paramRef.namespace must not be provided for a cluster-scoped `paramKind`");
-            }
-            ("", "") if cluster_scoped.is_none() => {
-                return Err("cannot use namespaced paramRef in policy binding that matches cluster-scoped resources");
-            }
-            ("", "") => [cluster_scoped, None],
-            ("", namespace) => [cluster_scoped, table.objects.get(namespace)],
-            (namespace, _) => [None, table.objects.get(namespace)],
-        };
-        let places = places.into_iter().flatten();
-        Ok(match &reference.selector {
-            Some(selector) => places
-                .flat_map(BTreeMap::values)
-                .filter(|param| selector.matches(label(param.value())))
-                .cloned()
-                .collect(),
-            None => places.filter_map(|objects| objects.get(&reference.name)).cloned().collect(),
-        })
+            // The kind can have gone since the policy was matched.
+            self.check(kind)?;
+        }
+        let mut none = Table::default();
+        none.namespaced = built_in::is_namespaced(group, &kind.kind);
+        Ok(files.unwrap_or(&none).select(reference, namespace)?)
     }
 }

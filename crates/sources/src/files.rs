@@ -4,34 +4,39 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use metrics::{counter, describe_counter, describe_gauge, gauge};
-use tollgate_policy::{Error, Set, files};
-
-use crate::Worker;
+use tokio::sync::watch;
+use tollgate_policy::{Document, Error, Set, files};
 
 /// Polling sees through symlink swaps, bind mounts and network filesystems alike.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-pub struct Files {
+/// Documents that make a valid set.
+#[derive(Clone)]
+pub(crate) struct Loaded {
+    pub documents: Vec<Document>,
+    pub warnings: Vec<String>,
+}
+
+pub(crate) struct Files {
     paths: Vec<PathBuf>,
     /// Of what was last read, well or not.
     fingerprint: u64,
 }
 
 impl Files {
-    pub fn load(paths: Vec<PathBuf>) -> Result<(Self, Set), Error> {
+    pub fn load(paths: Vec<PathBuf>) -> Result<(Self, Loaded), Error> {
         let files = Self { fingerprint: files::fingerprint(&paths), paths };
-        files.read().map(|set| (files, set))
+        files.read().map(|loaded| (files, loaded))
     }
 
-    fn read(&self) -> Result<Set, Error> {
+    fn read(&self) -> Result<Loaded, Error> {
         let mut warnings = Vec::new();
-        let mut set = Set::from_documents(files::read_noting(&self.paths, &mut warnings)?)?;
-        set.warnings.append(&mut warnings);
-        Ok(set)
+        let documents = files::read_noting(&self.paths, &mut warnings)?;
+        Set::from_documents(documents.clone()).map(|_| Loaded { documents, warnings })
     }
 
-    /// Keeps `worker` current, on a thread of its own, for the life of the process.
-    pub fn watch(mut self, worker: Worker) -> std::io::Result<()> {
+    /// Keeps `latest` current, on a thread of its own, for the life of the process.
+    pub fn watch(mut self, latest: watch::Sender<Loaded>) -> std::io::Result<()> {
         describe_counter!(
             "tollgate_policy_file_reloads_total",
             "Times that the policy files were read again, by result."
@@ -60,8 +65,8 @@ impl Files {
                 self.fingerprint = seen;
                 stale.set(u8::from(result.is_err()));
                 match result {
-                    Ok(set) => {
-                        worker.replace(set);
+                    Ok(loaded) => {
+                        latest.send_replace(loaded);
                         succeeded.increment(1);
                     }
                     Err(error) => {

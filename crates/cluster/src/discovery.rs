@@ -1,0 +1,93 @@
+//! Where the cluster serves a resource or a kind.
+
+use std::fmt;
+
+use serde_json::Value as Json;
+
+use crate::api::escape;
+use crate::{Api, Error};
+
+#[derive(Clone, Debug)]
+pub enum Wanted {
+    /// `resource` or `resource.group`, in the version that the cluster prefers.
+    Resource(String),
+    Kind {
+        api_version: String,
+        kind: String,
+    },
+}
+
+impl fmt::Display for Wanted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Resource(resource) => f.write_str(resource),
+            Self::Kind { api_version, kind } => write!(f, "{api_version} {kind}"),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Served {
+    pub api_version: String,
+    pub kind: String,
+    pub plural: String,
+    pub namespaced: bool,
+}
+
+fn prefix(api_version: &str) -> String {
+    match api_version.split_once('/') {
+        Some((group, version)) => format!("/apis/{}/{}", escape(group), escape(version)),
+        None => format!("/api/{}", escape(api_version)),
+    }
+}
+
+fn items(list: &Json) -> &[Json] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+impl Served {
+    pub fn namespaces() -> Self {
+        Self { api_version: "v1".into(), kind: "Namespace".into(), plural: "namespaces".into(), namespaced: false }
+    }
+
+    /// Over all namespaces.
+    pub fn collection(&self) -> String {
+        format!("{}/{}", prefix(&self.api_version), self.plural)
+    }
+
+    pub fn object(&self, namespace: &str, name: &str) -> String {
+        let scope = if self.namespaced { format!("/namespaces/{}", escape(namespace)) } else { String::new() };
+        format!("{}{scope}/{}/{}", prefix(&self.api_version), self.plural, escape(name))
+    }
+}
+
+impl Api {
+    pub(crate) async fn discover(&self, wanted: &Wanted) -> Result<Option<Served>, Error> {
+        let (api_versions, field, value) = match wanted {
+            Wanted::Kind { api_version, kind } => (vec![api_version.clone()], "kind", kind.as_str()),
+            Wanted::Resource(resource) => match resource.split_once('.') {
+                Some((plural, group)) => (self.versions(group).await?, "name", plural),
+                None => (vec!["v1".to_owned()], "name", resource.as_str()),
+            },
+        };
+        for api_version in api_versions {
+            let list = self.get(&prefix(&api_version)).await?.unwrap_or_default();
+            let is_main = |resource: &&Json| resource["name"].as_str().is_some_and(|name| !name.contains('/'));
+            if let Some(resource) =
+                items(&list["resources"]).iter().filter(is_main).find(|resource| resource[field] == value)
+            {
+                let [kind, plural] =
+                    ["kind", "name"].map(|field| resource[field].as_str().unwrap_or_default().to_owned());
+                return Ok(Some(Served { api_version, kind, plural, namespaced: resource["namespaced"] == true }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The preferred one comes first.
+    async fn versions(&self, group: &str) -> Result<Vec<String>, Error> {
+        let group = self.get(&format!("/apis/{}", escape(group))).await?.unwrap_or_default();
+        let versions = [&group["preferredVersion"]].into_iter().chain(items(&group["versions"]));
+        Ok(versions.filter_map(|version| Some(version["groupVersion"].as_str()?.to_owned())).collect())
+    }
+}

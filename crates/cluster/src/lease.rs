@@ -1,0 +1,132 @@
+//! Electing one controller, and keeping the ledger's epoch where Redis cannot lose it.
+//!
+//! The Lease only keeps controllers from taking turns. It is the ledger's fencing that makes a late one harmless, so a
+//! leader that cannot reach kube-apiserver carries on until it sees another.
+
+use std::time::Duration;
+
+use hyper::Method;
+use serde_json::{Value as Json, json};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep};
+use tollgate_serve::logging::Throttle;
+
+use crate::api::escape;
+use crate::{Api, Error};
+
+const DURATION: Duration = Duration::from_secs(10);
+const INTERVAL: Duration = Duration::from_secs(2);
+/// The version is that of the ledger's key layout.
+const EPOCH: &str = "tollgate.dev/ledger-v1-epoch";
+
+pub(crate) struct Lease {
+    api: Api,
+    collection: String,
+    name: String,
+    identity: String,
+    /// Locked for each read and write, so that this process never conflicts with itself.
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// The last spec, and when it expires by this process's clock.
+    spec: Option<(Json, Instant)>,
+    /// Put back if the Lease is deleted.
+    epoch: Option<String>,
+}
+
+impl Lease {
+    pub fn new(api: Api, namespace: &str, name: String) -> Self {
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "tollgate".into());
+        let collection = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", escape(namespace));
+        Self { api, collection, name, identity: format!("{host}_{:016x}", fastrand::u64(..)), seen: Mutex::default() }
+    }
+
+    fn path(&self) -> String {
+        format!("{}/{}", self.collection, escape(&self.name))
+    }
+
+    /// Takes or renews the Lease until that is known to have gone as `holding` says.
+    pub async fn until(&self, holding: bool, otherwise: impl Fn()) {
+        static THROTTLE: Throttle = Throttle::new();
+        loop {
+            match self.try_hold().await {
+                Ok(held) if held == holding => return,
+                Ok(_) => otherwise(),
+                Err(error) if error.has_code(409) || !THROTTLE.allows() => {}
+                Err(error) => {
+                    tracing::error!(lease = self.path(), %error, "cannot take or renew the controller's Lease")
+                }
+            }
+            sleep(if holding { INTERVAL / 2 } else { INTERVAL }).await;
+        }
+    }
+
+    async fn try_hold(&self) -> Result<bool, Error> {
+        let (seen, now) = (&mut *self.seen.lock().await, jiff::Timestamp::now());
+        let stamp = format!("{now:.6}");
+        let mut spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "acquireTime": stamp, "renewTime": stamp});
+        let Some(mut lease) = self.api.get(&self.path()).await? else {
+            let annotations: Json = seen.epoch.iter().map(|epoch| (EPOCH, epoch.as_str())).collect();
+            let lease = json!({"metadata": {"name": self.name, "annotations": annotations}, "spec": spec});
+            return self.api.write(Method::POST, &self.collection, &lease).await.map(|()| true);
+        };
+        seen.epoch = epoch(&lease).or(seen.epoch.take());
+        let (old, transitions) = (&lease["spec"], lease["spec"]["leaseTransitions"].as_i64().unwrap_or(0));
+        let holder = old["holderIdentity"].as_str().unwrap_or_default();
+        if holder == self.identity {
+            (spec["acquireTime"], spec["leaseTransitions"]) = (old["acquireTime"].clone(), transitions.into());
+        } else if holder.is_empty() || seen.has_expired(old, now) {
+            spec["leaseTransitions"] = (transitions + 1).min(i32::MAX.into()).into();
+        } else {
+            return Ok(false);
+        }
+        lease["spec"] = spec;
+        self.api.write(Method::PUT, &self.path(), &lease).await.map(|()| true)
+    }
+
+    async fn held(&self) -> Result<Json, String> {
+        let lease = self.api.get(&self.path()).await.map_err(|error| error.to_string())?;
+        lease
+            .filter(|lease| lease["spec"]["holderIdentity"] == *self.identity)
+            .ok_or_else(|| "another controller holds the Lease".into())
+    }
+
+    pub async fn epoch(&self) -> Result<Option<String>, String> {
+        let seen = self.seen.lock().await;
+        Ok(epoch(&self.held().await?).or_else(|| seen.epoch.clone()))
+    }
+
+    pub async fn publish_epoch(&self, epoch: &str) -> Result<(), String> {
+        let mut seen = self.seen.lock().await;
+        let mut lease = self.held().await?;
+        lease["metadata"]["annotations"][EPOCH] = epoch.into();
+        seen.epoch = Some(epoch.to_owned());
+        self.api.write(Method::PUT, &self.path(), &lease).await.map_err(|error| error.to_string())
+    }
+
+    /// Lets the next controller lead at once. If that fails, the Lease expires.
+    pub async fn release(&self) {
+        if let Ok(mut lease) = self.held().await {
+            lease["spec"]["holderIdentity"] = "".into();
+            let _ = self.api.write(Method::PUT, &self.path(), &lease).await;
+        }
+    }
+}
+
+fn epoch(lease: &Json) -> Option<String> {
+    lease["metadata"]["annotations"][EPOCH].as_str().map(str::to_owned)
+}
+
+impl Seen {
+    /// The holder's clock is believed at first sight only, so skew costs one change of leader at most.
+    fn has_expired(&mut self, spec: &Json, now: jiff::Timestamp) -> bool {
+        if self.spec.as_ref().is_none_or(|(known, _)| known != spec) {
+            let renewed = spec["renewTime"].as_str().and_then(|time| time.parse().ok()).filter(|_| self.spec.is_none());
+            let age = renewed.and_then(|renewed| now.duration_since(renewed).try_into().ok()).unwrap_or_default();
+            self.spec = Some((spec.clone(), Instant::now() + DURATION.saturating_sub(age)));
+        }
+        self.spec.as_ref().is_some_and(|(_, expires)| *expires <= Instant::now())
+    }
+}

@@ -1,0 +1,161 @@
+//! A quota's state in words and figures, for its status and for the log.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use tollgate_engine::{Compiled, Engine};
+use tollgate_policy::definitions::{Condition, PartitionStatus, QuotaStatus};
+use tollgate_policy::quota::{self, Limit};
+use tollgate_policy::text::truncate;
+use tollgate_policy::{Counter, Kind};
+
+use super::Cluster;
+use super::tally::{Progress, Tally};
+use super::watches::Sight;
+
+const MAX_PARTITIONS: usize = 100;
+const READY: &str = "Counted";
+
+#[derive(Clone)]
+pub(super) enum State<'a> {
+    NoLedger,
+    LedgerUnavailable,
+    Rebuilding,
+    Tallied(&'a Tally, Sight),
+    /// What was last reported still stands, as far as is known.
+    Unchanged,
+}
+
+pub(super) struct Reporter {
+    cluster: Arc<dyn Cluster>,
+    last: HashMap<String, Told>,
+}
+
+/// All that a status is made from.
+#[derive(PartialEq)]
+struct Told {
+    reason: &'static str,
+    message: String,
+    stored: Option<(String, i64)>,
+    changes: Option<u64>,
+}
+
+impl Reporter {
+    pub fn new(cluster: Arc<dyn Cluster>) -> Self {
+        Self { cluster, last: HashMap::new() }
+    }
+
+    pub fn report<'a>(&mut self, engine: &Engine, state: impl Fn(&str) -> State<'a>) {
+        let mut earlier = std::mem::take(&mut self.last);
+        for compiled in engine.policies().iter().filter(|compiled| compiled.policy.kind == Kind::ClusterQuota) {
+            let (name, stored) = (&compiled.policy.name, &compiled.policy.stored);
+            let (state, last) = (state(name), earlier.remove(name));
+            let tally = if let State::Tallied(tally, _) = state { Some(tally) } else { None };
+            let tally = tally.filter(|tally| tally.progress == Progress::Counted);
+            let Some((reason, message)) = invalid(engine, compiled).or_else(|| condition(&state)) else {
+                // The next tally counts its changes from nothing.
+                self.last.extend(last.map(|last| (name.clone(), Told { changes: None, ..last })));
+                continue;
+            };
+            let told = Told { reason, message, stored: stored.clone(), changes: tally.map(|tally| tally.changes) };
+            match &last {
+                Some(last) if (last.reason, &last.message) == (reason, &told.message) => {}
+                _ if matches!(reason, READY | "Counting") => tracing::info!(quota = name, reason, "{}", told.message),
+                _ => tracing::warn!(quota = name, reason, "{}", told.message),
+            }
+            if let Some((uid, generation)) = stored.as_ref().filter(|_| last.as_ref() != Some(&told)) {
+                self.cluster.report(name, uid, status(compiled, tally, &told, *generation));
+            }
+            self.last.insert(name.clone(), told);
+        }
+    }
+}
+
+fn invalid(engine: &Engine, compiled: &Compiled) -> Option<(&'static str, String)> {
+    let problem = engine.problems().iter().find(|problem| problem.policy == compiled.key)?;
+    let in_force = if problem.kept_previous { "the last good version is in force" } else { "failurePolicy applies" };
+    Some(("Invalid", format!("{}: {}; {in_force}", problem.field, truncate(&problem.message, 1024))))
+}
+
+fn condition(state: &State<'_>) -> Option<(&'static str, String)> {
+    let (tally, Sight { failure, not_served, cluster_scoped, .. }) = match state {
+        State::NoLedger => {
+            return Some(("NoLedger", "the controller was started without --redis, so nothing is counted".into()));
+        }
+        State::LedgerUnavailable => return Some(("LedgerUnavailable", "the controller cannot use Redis".into())),
+        State::Rebuilding => {
+            return Some((
+                "Rebuilding",
+                "the ledger has lost data; waiting for the writes that it admitted to land".into(),
+            ));
+        }
+        State::Unchanged => return None,
+        State::Tallied(tally, sight) => (tally, sight),
+    };
+    Some(match (failure, tally.totals.get(&None)) {
+        (Some(failure), _) => ("Unreadable", failure.clone()),
+        _ if !tally.is_open => ("Counting", "counting the objects that exist".into()),
+        _ if tally.progress != Progress::Counted => return None,
+        _ if !cluster_scoped.is_empty() => (
+            "NotNamespaced",
+            format!("only objects in namespaces count, and {} are in none", cluster_scoped.join(", ")),
+        ),
+        (_, Some(_)) => {
+            ("PartitionFailed", "partitionBy fails for some objects that exist, so they are not counted".into())
+        }
+        _ if !not_served.is_empty() => {
+            (READY, format!("the quota is enforced; the cluster does not serve {}", not_served.join(", ")))
+        }
+        _ => (READY, "the quota is enforced".into()),
+    })
+}
+
+fn status(compiled: &Compiled, tally: Option<&Tally>, told: &Told, generation: i64) -> QuotaStatus {
+    let (limits, is_partitioned) = match &compiled.policy.spec.counter {
+        Some(Counter::Quota(quota)) => (&quota.limits[..], quota.partition_by.is_some()),
+        _ => (&[][..], false),
+    };
+    let figures = |figure: &dyn Fn(usize, &Limit) -> u128| -> BTreeMap<_, _> {
+        limits
+            .iter()
+            .enumerate()
+            .map(|(i, limit)| (limit.name.clone(), quota::format(&limit.name, figure(i, limit))))
+            .collect()
+    };
+    let condition = Condition {
+        r#type: "Ready".into(),
+        status: if told.reason == READY { "True" } else { "False" }.into(),
+        reason: told.reason.into(),
+        message: told.message.clone(),
+        observed_generation: generation,
+        last_transition_time: String::new(),
+    };
+    let mut status = QuotaStatus {
+        hard: figures(&|_, limit| limit.amount.into()),
+        conditions: vec![condition],
+        ..QuotaStatus::default()
+    };
+    if let Some(tally) = tally {
+        let fullness = |used: &[u128]| {
+            used.iter().zip(limits).map(|(used, limit)| *used as f64 / limit.amount.max(1) as f64).fold(0.0, f64::max)
+        };
+        let partitions =
+            tally.totals.iter().filter_map(|(key, total)| Some((fullness(&total.used), key.as_ref()?, &total.used)));
+        let mut partitions: Vec<_> = partitions.collect();
+        status.used = figures(&|i, _| partitions.iter().map(|(_, _, used)| used[i]).max().unwrap_or(0));
+        if is_partitioned {
+            partitions.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+            let shown = partitions
+                .iter()
+                .take(MAX_PARTITIONS)
+                .map(|(_, key, used)| PartitionStatus { key: key.to_string(), used: figures(&|i, _| used[i]) });
+            (status.partitions, status.partition_count) = (shown.collect(), Some(partitions.len()));
+        }
+    }
+    let entries = status
+        .hard
+        .iter()
+        .map(|(name, hard)| format!("{name}: {}/{hard}", status.used.get(name).map_or("?", String::as_str)));
+    status.summary = entries.collect::<Vec<_>>().join(", ");
+    status
+}

@@ -1,0 +1,229 @@
+//! One unbroken stretch of leading the ledger.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use metrics::{Counter, counter, describe_counter};
+use tokio::time::{Instant, sleep, timeout_at};
+use tollgate_engine::Engine;
+use tollgate_ledger::{BATCH, Ledger};
+
+use super::census::Census;
+use super::epoch::Leader;
+use super::overdue::{self, Proof};
+use super::report::{Reporter, State};
+use super::tally::{Progress, Tally};
+use super::watches::{Taken, Watches};
+use super::{Ended, Reconciler, TICK};
+
+/// How long events gather before the ledger is told. It makes one call of many under load.
+const GATHER: Duration = Duration::from_millis(10);
+
+pub(super) struct Term<'a> {
+    reconciler: &'a Reconciler,
+    ledger: &'a dyn Ledger,
+    leader: Leader,
+    reporter: &'a mut Reporter,
+    engine: Option<Arc<Engine>>,
+    census: Census,
+    watches: Watches,
+    investigation: Option<BoxFuture<'static, Vec<Proof>>>,
+    next_tick: Instant,
+    expired: Counter,
+}
+
+enum Woken {
+    Events(Taken),
+    Proofs(Vec<Proof>),
+}
+
+impl<'a> Term<'a> {
+    pub fn new(reconciler: &'a Reconciler, ledger: &'a dyn Ledger, leader: Leader, reporter: &'a mut Reporter) -> Self {
+        describe_counter!(
+            "tollgate_quota_expired_holds_total",
+            "Holds that were released since their write was never seen."
+        );
+        Self {
+            reconciler,
+            ledger,
+            leader,
+            reporter,
+            engine: None,
+            census: Census::default(),
+            watches: Watches::default(),
+            investigation: None,
+            next_tick: Instant::now() + TICK,
+            expired: counter!("tollgate_quota_expired_holds_total"),
+        }
+    }
+
+    pub async fn run(mut self) -> Result<Infallible, Ended> {
+        let (mut engines, mut has_backlog) = (self.reconciler.engines.clone(), false);
+        loop {
+            let engine = engines.borrow_and_update().clone();
+            if let Some(engine) = engine.filter(|new| !self.engine.as_ref().is_some_and(|old| Arc::ptr_eq(old, new))) {
+                self.adopt(engine).await?;
+            }
+            self.census.release_stopped_pods();
+            let is_busy = self.tell_ledger().await? | std::mem::take(&mut has_backlog);
+            if Instant::now() >= self.next_tick {
+                self.tick().await?;
+            }
+            if !is_busy {
+                sleep(GATHER).await;
+            }
+            let until = self.next_tick;
+            let woken = poll_fn(|context| {
+                if let Some(Poll::Ready(proofs)) = self.investigation.as_mut().map(|reads| reads.as_mut().poll(context))
+                {
+                    return Poll::Ready(Some(Woken::Proofs(proofs)));
+                }
+                match self.watches.poll(context, &mut self.census) {
+                    Poll::Ready(taken) => Poll::Ready(Some(Woken::Events(taken))),
+                    Poll::Pending if is_busy => Poll::Ready(None),
+                    Poll::Pending => Poll::Pending,
+                }
+            });
+            let woken = tokio::select! {
+                biased;
+                woken = timeout_at(until, woken) => woken.ok().flatten(),
+                Ok(()) = engines.changed() => None,
+            };
+            match woken {
+                Some(Woken::Events(Taken { namespaces, more })) => {
+                    has_backlog = more;
+                    if namespaces {
+                        self.align()
+                    }
+                }
+                Some(Woken::Proofs(proofs)) => self.release(proofs),
+                None => {}
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    fn align(&mut self) {
+        self.watches.align(&self.reconciler.cluster, &mut self.census);
+    }
+
+    /// A quota whose definition has changed is closed, and counted again. One whose limits alone have stays open.
+    async fn adopt(&mut self, engine: Arc<Engine>) -> Result<(), Ended> {
+        let quotas =
+            engine.policies().iter().filter_map(|compiled| Some((&compiled.policy.name, compiled.counting()?)));
+        let quotas: std::collections::BTreeMap<_, _> = quotas.collect();
+        self.census.tallies.retain(|name, _| quotas.contains_key(name));
+        for (name, _) in self.leader.quotas.extract_if(.., |name, _| !quotas.contains_key(name)).collect::<Vec<_>>() {
+            self.ledger.remove(&self.leader.token, &name).await?;
+        }
+        for (name, counting) in quotas {
+            match self.census.tallies.get_mut(name) {
+                Some(tally) if tally.counting.definition() == counting.definition() => tally.counting = counting,
+                _ => {
+                    let is_open =
+                        self.leader.quotas.get(name).is_some_and(|open| open.as_deref() == Some(counting.definition()));
+                    if !is_open {
+                        self.ledger.define(&self.leader.token, name, None).await?;
+                    }
+                    // From here on the tally knows whether it is open.
+                    self.leader.quotas.insert(name.clone(), None);
+                    self.census.add(name.clone(), Tally::new(counting, is_open));
+                }
+            }
+        }
+        self.align();
+        self.engine = Some(engine);
+        self.note_if_settled();
+        Ok(())
+    }
+
+    /// Takes each quota a bounded step further, and tells whether there is more to do.
+    async fn tell_ledger(&mut self) -> Result<bool, Ended> {
+        let (mut is_busy, mut has_opened, token) = (false, false, &self.leader.token);
+        for (name, tally) in &mut self.census.tallies {
+            // Twice what one round of events can add, so that the backlog shrinks.
+            let mut told = 0;
+            while told < 2 * BATCH && tally.has_untold() {
+                let observations = tally.take_untold();
+                self.ledger.confirm(token, name, &observations).await?;
+                told += observations.len();
+            }
+            is_busy |= tally.has_untold();
+            if tally.progress == Progress::Counted || !self.watches.sight(tally).complete {
+                continue;
+            }
+            is_busy = true;
+            tally.progress = match &tally.progress {
+                Progress::Listing => Progress::Scanning(String::new()),
+                Progress::Scanning(cursor) => {
+                    let (entries, cursor) = self.ledger.scan(token, name, cursor).await?;
+                    entries.iter().for_each(|entry| tally.check(entry));
+                    if cursor.is_empty() { Progress::Telling } else { Progress::Scanning(cursor) }
+                }
+                _ if tally.has_untold() => Progress::Telling,
+                _ => {
+                    if let Some(epoch) = self.leader.unpublished.take() {
+                        self.reconciler.cluster.publish_epoch(&epoch).await.map_err(Ended::Lease)?;
+                    }
+                    self.ledger.define(token, name, Some(tally.counting.definition())).await?;
+                    (tally.is_open, has_opened) = (true, true);
+                    Progress::Counted
+                }
+            };
+        }
+        if has_opened {
+            self.report();
+            self.note_if_settled();
+        }
+        Ok(is_busy)
+    }
+
+    async fn tick(&mut self) -> Result<(), Ended> {
+        self.next_tick = Instant::now() + TICK;
+        self.align();
+        let quotas = self.census.tallies.keys().map(String::as_str).filter(|name| self.is_current(name));
+        let quotas: Vec<_> = quotas.collect();
+        let suspects = overdue::survey(self.ledger, &self.leader.token, &quotas, self.reconciler.horizon).await?;
+        if self.investigation.is_none() && !suspects.is_empty() {
+            self.investigation = Some(overdue::investigate(self.reconciler.cluster.clone(), &self.census, suspects));
+        }
+        self.report();
+        Ok(())
+    }
+
+    /// Whether the tally has all that the watches have delivered, and they still deliver.
+    fn is_current(&self, quota: &str) -> bool {
+        let tally = self.census.tallies.get(quota).filter(|tally| tally.progress == Progress::Counted);
+        tally.map(|tally| self.watches.sight(tally)).is_some_and(|sight| sight.complete && sight.failure.is_none())
+    }
+
+    fn release(&mut self, proofs: Vec<Proof>) {
+        self.investigation = None;
+        let mut released = 0;
+        for proof in proofs {
+            released += usize::from(self.is_current(proof.quota()) && proof.apply(&mut self.census));
+        }
+        self.expired.increment(released as u64);
+        if released >= BATCH / 2 {
+            self.next_tick = Instant::now();
+        }
+    }
+
+    fn note_if_settled(&self) {
+        if self.census.tallies.values().all(|tally| tally.is_open) {
+            self.reconciler.settled.send_replace(true);
+        }
+    }
+
+    fn report(&mut self) {
+        let Some(engine) = &self.engine else { return };
+        self.reporter.report(engine, |name| match self.census.tallies.get(name) {
+            Some(tally) => State::Tallied(tally, self.watches.sight(tally)),
+            None => State::Unchanged,
+        });
+    }
+}

@@ -1,0 +1,61 @@
+//! A ledger at the end of a bad network.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tollgate_ledger::{Charge, Error, Found, Ledger, Memory, Observation, Overdue, Receipt};
+
+use crate::world::World;
+
+pub struct Distant {
+    pub world: Arc<World>,
+    pub ledger: Memory,
+}
+
+impl Distant {
+    /// A call may be late, fail before it runs, or run and lose its reply.
+    async fn call<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let cut =
+            || if self.world.mishap(300) { Err(Error::Unavailable("the connection broke".into())) } else { Ok(()) };
+        self.world.lag(400).await;
+        cut()?;
+        let result = call.await;
+        cut().and(result)
+    }
+}
+
+#[async_trait]
+impl Ledger for Distant {
+    async fn charge(&self, charge: &Charge) -> Result<Receipt, Error> {
+        self.call(self.ledger.charge(charge)).await
+    }
+
+    async fn lead(&self, leader: &str) -> Result<Found, Error> {
+        self.call(self.ledger.lead(leader)).await
+    }
+
+    async fn reset(&self, leader: &str, epoch: &str, wait: Duration) -> Result<(), Error> {
+        self.call(self.ledger.reset(leader, epoch, wait)).await
+    }
+
+    async fn define(&self, leader: &str, quota: &str, definition: Option<&str>) -> Result<(), Error> {
+        self.call(self.ledger.define(leader, quota, definition)).await
+    }
+
+    async fn remove(&self, leader: &str, quota: &str) -> Result<(), Error> {
+        self.call(self.ledger.remove(leader, quota)).await
+    }
+
+    async fn confirm(&self, leader: &str, quota: &str, observations: &[Observation]) -> Result<(), Error> {
+        self.call(self.ledger.confirm(leader, quota, observations)).await
+    }
+
+    async fn scan(&self, leader: &str, quota: &str, cursor: &str) -> Result<(Vec<String>, String), Error> {
+        self.call(self.ledger.scan(leader, quota, cursor)).await
+    }
+
+    async fn survey(&self, leader: &str, quotas: &[&str], age: Duration) -> Result<Overdue, Error> {
+        self.call(self.ledger.survey(leader, quotas, age)).await
+    }
+}

@@ -1,0 +1,74 @@
+//! The objects of one kind, and which of them a `paramRef` selects.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tollgate_cel::Document;
+use tollgate_policy::ParamRef;
+
+use super::label;
+
+/// By namespace and name. Cluster-scoped objects are under the empty namespace.
+#[derive(Default)]
+pub struct Table {
+    objects: BTreeMap<String, BTreeMap<String, Arc<Document>>>,
+    /// The scope, if it is known.
+    pub namespaced: Option<bool>,
+}
+
+fn place(object: &Document) -> [&str; 2] {
+    ["namespace", "name"].map(|field| object.value().get("metadata").get(field).as_str().unwrap_or_default())
+}
+
+impl Table {
+    pub fn insert(&mut self, object: Document) {
+        let [namespace, name] = place(&object).map(str::to_owned);
+        self.objects.entry(namespace).or_default().insert(name, Arc::new(object));
+    }
+
+    pub fn remove(&mut self, object: &Document) {
+        let [namespace, name] = place(object);
+        if self.objects.get_mut(namespace).is_some_and(|objects| objects.remove(name).is_some() && objects.is_empty()) {
+            self.objects.remove(namespace);
+        }
+    }
+
+    pub(super) fn cluster_scoped(&self, name: &str) -> Option<Arc<Document>> {
+        self.objects.get("")?.get(name).cloned()
+    }
+
+    pub(super) fn has(&self, object: &Document) -> bool {
+        let [namespace, name] = place(object);
+        self.objects.get(namespace).is_some_and(|objects| objects.contains_key(name))
+    }
+
+    /// The params that `reference` selects for a request in `namespace`, by name.
+    pub(super) fn select(&self, reference: &ParamRef, namespace: &str) -> Result<Vec<Arc<Document>>, &'static str> {
+        let cluster_scoped = self.objects.get("");
+        let only_cluster_scoped = match cluster_scoped {
+            Some(_) => self.objects.len() == 1,
+            None => self.objects.is_empty() && self.namespaced == Some(false),
+        };
+        let places = match (reference.namespace.as_str(), namespace) {
+            ("", _) if only_cluster_scoped => [cluster_scoped, None],
+            (_, _) if only_cluster_scoped => {
+                return Err("paramRef.namespace must not be provided for a cluster-scoped `paramKind`");
+            }
+            ("", "") if cluster_scoped.is_none() => {
+                return Err("cannot use namespaced paramRef in policy binding that matches cluster-scoped resources");
+            }
+            ("", "") => [cluster_scoped, None],
+            ("", namespace) => [cluster_scoped, self.objects.get(namespace)],
+            (namespace, _) => [None, self.objects.get(namespace)],
+        };
+        let places = places.into_iter().flatten();
+        Ok(match &reference.selector {
+            Some(selector) => places
+                .flat_map(BTreeMap::values)
+                .filter(|param| selector.matches(label(param.value())))
+                .cloned()
+                .collect(),
+            None => places.filter_map(|objects| objects.get(&reference.name)).cloned().collect(),
+        })
+    }
+}

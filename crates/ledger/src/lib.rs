@@ -1,0 +1,202 @@
+//! Counters for quotas and rate limits, in [`Memory`] or in [`Redis`]. It knows nothing of Kubernetes.
+//!
+//! A quota has one *entry* for each object: the usage that was last *confirmed*, and a *hold* for each write that was
+//! admitted and has not been seen yet. An entry is charged the largest of these, counter by counter, since only one
+//! object of a name can exist. [`Ledger::charge`] only ever raises a charge, and only [`Ledger::confirm`], by the one
+//! leader, lowers it.
+
+mod memory;
+mod redis;
+
+use std::time::Duration;
+
+pub use async_trait::async_trait;
+pub use memory::Memory;
+use sha2::{Digest, Sha256};
+
+pub use crate::redis::{Redis, Settings};
+
+/// The largest amount or limit. Redis scripts count in doubles, which are exact up to here.
+pub const MAX_AMOUNT: u64 = (1 << 53) - 1;
+/// Holds in one entry. Past this the two oldest become one, which only its age can release.
+const MAX_HOLDS: usize = 8;
+/// The entries that one call of the leader may name. It bounds how long Redis is blocked.
+pub const BATCH: usize = 64;
+
+/// Microseconds on the ledger's clock.
+pub type Time = u64;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("Redis is unavailable: {0}")]
+    Unavailable(String),
+    #[error("the ledger is full")]
+    Full,
+    #[error("the ledger has lost data or has another leader")]
+    Deposed,
+}
+
+/// All that one request wants.
+#[derive(Clone, Debug, Default)]
+pub struct Charge {
+    pub buckets: Vec<Bucket>,
+    pub claims: Vec<Claim>,
+    /// Answer as usual, and change nothing.
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Bucket {
+    /// Of any length. Only a digest is stored.
+    pub key: Vec<u8>,
+    /// The time in which one token comes back.
+    pub interval: Duration,
+    pub burst: u32,
+}
+
+/// What an object will use of one quota if a write is stored.
+#[derive(Clone, Debug, Default)]
+pub struct Claim {
+    pub quota: String,
+    /// The quota must be open under this definition.
+    pub definition: String,
+    pub object: String,
+    pub uid: String,
+    /// The version that the write replaces; 0 if it creates the object.
+    pub base_version: u64,
+    pub partition: String,
+    pub amounts: Vec<Amount>,
+    /// If the quota is not open, the other claims go ahead without this one.
+    pub optional: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Amount {
+    pub name: String,
+    pub amount: u64,
+    /// `None` holds the amount whatever the total.
+    pub limit: Option<u64>,
+}
+
+/// Tokens were taken if no bucket has a wait. Claims were held if, besides, each fits or is optional and closed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Receipt {
+    /// For each bucket, how long until it has a token.
+    pub waits: Vec<Duration>,
+    /// For each claim.
+    pub standings: Vec<Standing>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    Fits,
+    /// The quota has not been counted under this definition, so its usage is unknown.
+    Closed,
+    Exceeds(Vec<Excess>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Excess {
+    /// A position in the claim's amounts.
+    pub position: usize,
+    /// By how much the entry's charge would grow.
+    pub requested: u64,
+    pub used: u128,
+}
+
+/// What a new leader finds.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Found {
+    Empty,
+    /// There is data, and some of it may be missing.
+    Damaged,
+    Intact {
+        epoch: String,
+        /// What is left of the wait that the last reset asked for.
+        wait: Duration,
+        /// Each quota, with the definition under which it is open.
+        quotas: Vec<(String, Option<String>)>,
+    },
+}
+
+/// What the leader has seen of one object.
+#[derive(Clone, Debug, Default)]
+pub struct Observation {
+    pub object: String,
+    pub partition: String,
+    /// Replaces the confirmed usage.
+    pub amounts: Vec<(String, u64)>,
+    /// Uids with their versions. A hold on one of them with an earlier base version is released.
+    pub settles: Vec<(String, u64)>,
+    /// Holds granted before this are released.
+    pub expires: Time,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Overdue {
+    /// The time before which a hold is overdue.
+    pub cutoff: Time,
+    /// Up to [`BATCH`] objects that have such a hold, each with the position of its quota.
+    pub objects: Vec<(usize, String)>,
+}
+
+/// Every call with a `leader` fails with [`Error::Deposed`] unless that is the latest token given to [`Ledger::lead`]
+/// and no loss of data has been noticed since. A call that fails otherwise may have taken effect.
+#[async_trait]
+pub trait Ledger: Send + Sync {
+    /// One atomic step. A quota may appear in one claim only, and a key in one bucket.
+    async fn charge(&self, charge: &Charge) -> Result<Receipt, Error>;
+
+    async fn lead(&self, leader: &str) -> Result<Found, Error>;
+
+    /// Forgets every quota, and begins an epoch.
+    async fn reset(&self, leader: &str, epoch: &str, wait: Duration) -> Result<(), Error>;
+
+    /// Opens a quota under a definition, or closes it. A quota that is new starts empty.
+    async fn define(&self, leader: &str, quota: &str, definition: Option<&str>) -> Result<(), Error>;
+
+    async fn remove(&self, leader: &str, quota: &str) -> Result<(), Error>;
+
+    async fn confirm(&self, leader: &str, quota: &str, observations: &[Observation]) -> Result<(), Error>;
+
+    /// Some of the objects that have entries, and the cursor for the rest. The first cursor and the last are empty.
+    async fn scan(&self, leader: &str, quota: &str, cursor: &str) -> Result<(Vec<String>, String), Error>;
+
+    /// Checks that the quotas' data is all there, and finds holds older than `age`.
+    async fn survey(&self, leader: &str, quotas: &[&str], age: Duration) -> Result<Overdue, Error>;
+}
+
+/// A ledger's name is part of its keys and of a Kubernetes name.
+pub fn check_name(name: &str) -> Result<(), &'static str> {
+    let is_label = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) && !name.ends_with('-');
+    if is_label && (1..=40).contains(&name.len()) {
+        Ok(())
+    } else {
+        Err("a ledger's name has 1 to 40 lower-case letters, digits or '-', and does not end in '-'")
+    }
+}
+
+/// 128 bits of SHA-256, so that nobody can choose a text that shares another's counter.
+fn digest(bytes: &[u8]) -> String {
+    let first = Sha256::digest(bytes).into_iter().take(16).fold(0u128, |number, byte| number << 8 | u128::from(byte));
+    format!("{first:032x}")
+}
+
+/// What follows an amount's name to make the name of its counter.
+fn suffix(partition: &str) -> String {
+    if partition.is_empty() { String::new() } else { format!("@{}", digest(partition.as_bytes())) }
+}
+
+impl Bucket {
+    /// The interval and the time that an empty bucket takes to fill.
+    fn micros(&self) -> (Time, Time) {
+        // Sums with the clock must stay exact in a double.
+        const LONGEST: Time = 1 << 50;
+        let interval = micros(self.interval).clamp(1, LONGEST);
+        (interval, interval.saturating_mul(self.burst.into()).min(LONGEST))
+    }
+}
+
+fn micros(duration: Duration) -> Time {
+    duration.as_micros().try_into().unwrap_or(Time::MAX)
+}

@@ -1,0 +1,147 @@
+//! One quota's entries and totals. `redis/entry.lua` is its twin.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound;
+
+use crate::{BATCH, Claim, Excess, MAX_AMOUNT, MAX_HOLDS, Observation, Time, suffix};
+
+type Amounts = BTreeMap<String, u64>;
+
+#[derive(Default)]
+pub(super) struct Book {
+    pub definition: Option<String>,
+    entries: BTreeMap<String, Entry>,
+    used: HashMap<String, u128>,
+    /// The objects that have holds, by the time of their oldest.
+    held: BTreeSet<(Time, String)>,
+}
+
+#[derive(Default)]
+struct Entry {
+    confirmed: Box<[(String, u64)]>,
+    /// Oldest first.
+    holds: Vec<Hold>,
+}
+
+struct Hold {
+    uid: String,
+    base_version: u64,
+    time: Time,
+    amounts: Box<[(String, u64)]>,
+}
+
+fn largest<'a>(amounts: impl IntoIterator<Item = &'a (String, u64)>) -> Amounts {
+    let mut largest = Amounts::new();
+    for (counter, amount) in amounts.into_iter().filter(|(_, amount)| *amount > 0) {
+        let known = largest.entry(counter.clone()).or_default();
+        *known = (*amount).clamp(*known, MAX_AMOUNT);
+    }
+    largest
+}
+
+impl Hold {
+    fn absorb(&mut self, other: Hold) {
+        self.amounts = largest(self.amounts.iter().chain(&other.amounts)).into_iter().collect();
+    }
+}
+
+impl Entry {
+    fn charge(&self) -> Amounts {
+        largest(self.confirmed.iter().chain(self.holds.iter().flat_map(|hold| &hold.amounts)))
+    }
+}
+
+impl Book {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn excesses(&self, claim: &Claim) -> Vec<Excess> {
+        let (charge, suffix) =
+            (self.entries.get(&claim.object).map(Entry::charge).unwrap_or_default(), suffix(&claim.partition));
+        let excesses =
+            claim.amounts.iter().enumerate().filter_map(|(position, wanted)| {
+                let counter = format!("{}{suffix}", wanted.name);
+                let requested =
+                    wanted.amount.min(MAX_AMOUNT).saturating_sub(charge.get(&counter).copied().unwrap_or(0));
+                let used = self.used.get(&counter).copied().unwrap_or(0);
+                (requested > 0 && used + u128::from(requested) > wanted.limit?.min(MAX_AMOUNT).into())
+                    .then_some(Excess { position, requested, used })
+            });
+        excesses.collect()
+    }
+
+    pub fn hold(&mut self, claim: &Claim, time: Time) {
+        let suffix = suffix(&claim.partition);
+        let amounts = claim
+            .amounts
+            .iter()
+            .map(|wanted| (format!("{}{suffix}", wanted.name), wanted.amount.min(MAX_AMOUNT)))
+            .collect();
+        let mut hold = Hold { uid: claim.uid.clone(), base_version: claim.base_version, time, amounts };
+        self.change(&claim.object, |Entry { holds, .. }| {
+            if let Some(i) =
+                holds.iter().position(|other| (&other.uid, other.base_version) == (&hold.uid, hold.base_version))
+            {
+                hold.absorb(holds.remove(i));
+            }
+            holds.reserve_exact(1);
+            holds.push(hold);
+            if holds.len() > MAX_HOLDS {
+                let oldest = holds.remove(0);
+                holds[0].absorb(oldest);
+                (holds[0].uid, holds[0].base_version) = (String::new(), MAX_AMOUNT);
+            }
+        });
+    }
+
+    pub fn confirm(&mut self, Observation { object, partition, amounts, settles, expires }: &Observation) {
+        let suffix = suffix(partition);
+        self.change(object, |entry| {
+            entry.confirmed =
+                amounts.iter().map(|(name, amount)| (format!("{name}{suffix}"), MAX_AMOUNT.min(*amount))).collect();
+            entry.holds.retain(|hold| {
+                hold.time >= *expires
+                    && !settles
+                        .iter()
+                        .any(|(uid, version)| hold.uid == *uid && hold.base_version < MAX_AMOUNT.min(*version))
+            });
+            entry.holds.shrink_to_fit();
+        });
+    }
+
+    fn change(&mut self, object: &str, change: impl FnOnce(&mut Entry)) {
+        let mut entry = self.entries.remove(object).unwrap_or_default();
+        for (counter, amount) in entry.charge() {
+            if let Some(used) = self.used.get_mut(&counter) {
+                *used -= u128::from(amount);
+                if *used == 0 {
+                    self.used.remove(&counter);
+                }
+            }
+        }
+        if let Some(oldest) = entry.holds.first() {
+            self.held.remove(&(oldest.time, object.to_owned()));
+        }
+        change(&mut entry);
+        for (counter, amount) in entry.charge() {
+            *self.used.entry(counter).or_default() += u128::from(amount);
+        }
+        self.held.extend(entry.holds.first().map(|oldest| (oldest.time, object.to_owned())));
+        if !entry.confirmed.is_empty() || !entry.holds.is_empty() {
+            self.entries.insert(object.to_owned(), entry);
+        }
+    }
+
+    pub fn objects_after(&self, cursor: &str) -> Vec<String> {
+        self.entries
+            .range::<str, _>((Bound::Excluded(cursor), Bound::Unbounded))
+            .take(BATCH)
+            .map(|(object, _)| object.clone())
+            .collect()
+    }
+
+    pub fn held_before(&self, cutoff: Time) -> impl Iterator<Item = &String> {
+        self.held.iter().take_while(move |(time, _)| *time < cutoff).map(|(_, object)| object)
+    }
+}

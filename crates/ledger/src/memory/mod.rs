@@ -1,0 +1,174 @@
+//! The ledger of one process.
+
+mod book;
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use tokio::time::Instant;
+
+use self::book::Book;
+use crate::{
+    BATCH, Charge, Error, Found, Ledger, Observation, Overdue, Receipt, Standing, Time, async_trait, digest, micros,
+};
+
+/// Bounds on what requests can add.
+const MAX_BUCKETS: usize = 500_000;
+const MAX_ENTRIES: usize = 500_000;
+const MAX_QUOTAS: usize = 10_000;
+
+pub struct Memory {
+    start: Instant,
+    unattended: bool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    leader: Option<String>,
+    epoch: Option<(String, Time)>,
+    books: HashMap<String, Book>,
+    /// When each bucket that is not full will be, by key and by time.
+    buckets: HashMap<String, Time>,
+    refills: BTreeSet<(Time, String)>,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self { start: Instant::now(), unattended: false, state: Mutex::default() }
+    }
+}
+
+impl Memory {
+    /// A ledger without a leader. Every quota is open and starts at zero, and nothing is ever released.
+    pub fn unattended() -> Self {
+        Self { unattended: true, ..Self::default() }
+    }
+
+    /// Forgets all quotas, as a flush of Redis does.
+    pub fn clear(&self) {
+        let state = &mut *self.state.lock();
+        (state.leader, state.epoch, state.books) = Default::default();
+    }
+
+    fn now(&self) -> Time {
+        micros(self.start.elapsed())
+    }
+
+    fn led_by(&self, leader: &str) -> Result<MutexGuard<'_, State>, Error> {
+        Some(self.state.lock()).filter(|state| state.leader.as_deref() == Some(leader)).ok_or(Error::Deposed)
+    }
+
+    fn book(&self, leader: &str, quota: &str) -> Result<MappedMutexGuard<'_, Book>, Error> {
+        MutexGuard::try_map(self.led_by(leader)?, |state| state.books.get_mut(quota)).or(Err(Error::Deposed))
+    }
+}
+
+impl State {
+    /// Drops more full buckets than one request can add.
+    fn sweep(&mut self, now: Time, most: usize) {
+        for _ in 0..most {
+            let Some((_, key)) = self.refills.extract_if(..(now, String::new()), |_| true).next() else { return };
+            self.buckets.remove(&key);
+        }
+    }
+}
+
+#[async_trait]
+impl Ledger for Memory {
+    async fn charge(&self, charge: &Charge) -> Result<Receipt, Error> {
+        let keys: Vec<_> = charge.buckets.iter().map(|bucket| digest(&bucket.key)).collect();
+        let state = &mut *self.state.lock();
+        let (now, mut receipt, mut refills) = (self.now(), Receipt::default(), Vec::new());
+        state.sweep(now, keys.len() + 8);
+        for (bucket, key) in charge.buckets.iter().zip(keys) {
+            let (interval, window) = bucket.micros();
+            let full_at = match state.buckets.get(&key) {
+                None if state.buckets.len() >= MAX_BUCKETS => return Err(Error::Full),
+                full_at => full_at.map_or(now, |full_at| now.max(*full_at).min(now + window)) + interval,
+            };
+            receipt.waits.push(Duration::from_micros(full_at.saturating_sub(now + window)));
+            refills.push((full_at, key));
+        }
+        let mut holds = Vec::new();
+        let mut fits = true;
+        for claim in &charge.claims {
+            if self.unattended && state.books.len() < MAX_QUOTAS {
+                state.books.entry(claim.quota.clone()).or_default().definition = Some(claim.definition.clone());
+            }
+            let book = state.books.get(&claim.quota).filter(|book| book.definition.as_ref() == Some(&claim.definition));
+            if book.is_some_and(|book| book.len() >= MAX_ENTRIES) {
+                return Err(Error::Full);
+            }
+            let standing = match book.map(|book| book.excesses(claim)) {
+                None => Standing::Closed,
+                Some(excesses) if excesses.is_empty() => Standing::Fits,
+                Some(excesses) => Standing::Exceeds(excesses),
+            };
+            holds.extend((standing == Standing::Fits).then_some(claim));
+            fits &= standing == Standing::Fits || (standing == Standing::Closed && claim.optional);
+            receipt.standings.push(standing);
+        }
+        if charge.dry_run || receipt.waits.iter().any(|wait| !wait.is_zero()) {
+            return Ok(receipt);
+        }
+        for (full_at, key) in refills {
+            if let Some(earlier) = state.buckets.insert(key.clone(), full_at) {
+                state.refills.remove(&(earlier, key.clone()));
+            }
+            state.refills.insert((full_at, key));
+        }
+        for claim in holds.into_iter().filter(|_| fits) {
+            state.books.entry(claim.quota.clone()).and_modify(|book| book.hold(claim, now));
+        }
+        Ok(receipt)
+    }
+
+    async fn lead(&self, leader: &str) -> Result<Found, Error> {
+        let state = &mut *self.state.lock();
+        state.leader = Some(leader.to_owned());
+        Ok(state.epoch.clone().map_or(Found::Empty, |(epoch, opens_at)| Found::Intact {
+            epoch,
+            wait: Duration::from_micros(opens_at.saturating_sub(self.now())),
+            quotas: state.books.iter().map(|(quota, book)| (quota.clone(), book.definition.clone())).collect(),
+        }))
+    }
+
+    async fn reset(&self, leader: &str, epoch: &str, wait: Duration) -> Result<(), Error> {
+        let state = &mut *self.led_by(leader)?;
+        (state.epoch, state.books) =
+            (Some((epoch.to_owned(), self.now().saturating_add(micros(wait)))), HashMap::new());
+        Ok(())
+    }
+
+    async fn define(&self, leader: &str, quota: &str, definition: Option<&str>) -> Result<(), Error> {
+        self.led_by(leader)?.books.entry(quota.to_owned()).or_default().definition = definition.map(str::to_owned);
+        Ok(())
+    }
+
+    async fn remove(&self, leader: &str, quota: &str) -> Result<(), Error> {
+        self.led_by(leader)?.books.remove(quota);
+        Ok(())
+    }
+
+    async fn confirm(&self, leader: &str, quota: &str, observations: &[Observation]) -> Result<(), Error> {
+        self.book(leader, quota).map(|mut book| observations.iter().for_each(|observation| book.confirm(observation)))
+    }
+
+    async fn scan(&self, leader: &str, quota: &str, cursor: &str) -> Result<(Vec<String>, String), Error> {
+        let objects = self.book(leader, quota)?.objects_after(cursor);
+        let cursor = objects.get(BATCH - 1).cloned().unwrap_or_default();
+        Ok((objects, cursor))
+    }
+
+    async fn survey(&self, leader: &str, quotas: &[&str], age: Duration) -> Result<Overdue, Error> {
+        let state = self.led_by(leader)?;
+        let (cutoff, mut objects) = (self.now().saturating_sub(micros(age)), Vec::new());
+        for (position, quota) in quotas.iter().enumerate() {
+            let held = state.books.get(*quota).ok_or(Error::Deposed)?.held_before(cutoff);
+            objects.extend(held.take(BATCH - objects.len()).map(|object| (position, object.clone())));
+        }
+        Ok(Overdue { cutoff, objects })
+    }
+}

@@ -1,0 +1,174 @@
+//! Where Redis is, and how to log in.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use redis::{ClientTlsConfig, TlsCertificates};
+
+/// It has no `Debug`, since the URL may have a password.
+#[derive(Clone)]
+pub struct Settings {
+    /// `redis[s][+sentinel|+cluster]://[USER[:PASSWORD]@]HOST[:PORT][,...][/MASTER][/DATABASE]`.
+    pub url: String,
+    /// Read again for each connection.
+    pub password_file: Option<PathBuf>,
+    /// `ca.crt`, and perhaps `tls.crt` and `tls.key`. Read again for each connection.
+    pub tls_dir: Option<PathBuf>,
+    /// Tells this ledger's keys from others in the same Redis.
+    pub name: String,
+    /// For one call.
+    pub timeout: Duration,
+}
+
+pub(super) type Host = (String, u16);
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Topology {
+    Single,
+    Sentinel { master: String },
+    Cluster,
+}
+
+pub(super) struct Address {
+    pub topology: Topology,
+    pub hosts: Vec<Host>,
+    pub tls: bool,
+    pub database: i64,
+    pub username: Option<String>,
+    password: Option<String>,
+    password_file: Option<PathBuf>,
+    tls_dir: Option<PathBuf>,
+}
+
+impl Address {
+    /// No error quotes the URL.
+    pub fn new(settings: &Settings) -> Result<Self, String> {
+        const SCHEMES: &str =
+            "the Redis URL must start with redis://, redis+sentinel:// or redis+cluster://, or with rediss for TLS";
+        let (scheme, rest) = settings.url.split_once("://").ok_or(SCHEMES)?;
+        let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let (username, password) = login.split_once(':').unwrap_or((login, ""));
+        let mut parts = rest.trim_end_matches('/').split('/');
+        let hosts = parts.next().unwrap_or_default();
+        let (tls, form) = scheme
+            .strip_prefix("rediss")
+            .map(|form| (true, form))
+            .or(scheme.strip_prefix("redis").map(|form| (false, form)))
+            .ok_or(SCHEMES)?;
+        let (topology, default_port) = match form {
+            "" if hosts.contains(',') => {
+                return Err("a Redis URL with several hosts must be redis+sentinel:// or redis+cluster://".into());
+            }
+            "" => (Topology::Single, 6379),
+            "+cluster" => (Topology::Cluster, 6379),
+            "+sentinel" => {
+                (Topology::Sentinel { master: parts.next().ok_or("a Sentinel URL must end in /MASTER")?.into() }, 26379)
+            }
+            _ => return Err(SCHEMES.into()),
+        };
+        let database =
+            parts.next().map_or(Some(0), |number| number.parse::<u16>().ok()).filter(|_| parts.next().is_none());
+        let database = database.filter(|number| *number == 0 || topology != Topology::Cluster);
+        let text = |encoded: &str| {
+            Some(percent_decode_str(encoded).decode_utf8_lossy().into_owned()).filter(|text| !text.is_empty())
+        };
+        if settings.tls_dir.is_some() && !tls {
+            return Err("certificates for Redis were given, so its URL must start with rediss".into());
+        }
+        let address = Self {
+            topology,
+            hosts: hosts
+                .split(',')
+                .map(|text| host(text, default_port))
+                .collect::<Option<_>>()
+                .ok_or("the Redis URL has a host that is not HOST or HOST:PORT")?,
+            tls,
+            database: database
+                .ok_or("the Redis URL may end only in a database's number, and for a Cluster in nothing")?
+                .into(),
+            username: text(username),
+            password: text(password),
+            password_file: settings.password_file.clone(),
+            tls_dir: settings.tls_dir.clone(),
+        };
+        address.password().and(address.certificates())?;
+        Ok(address)
+    }
+
+    pub fn password(&self) -> Result<Option<String>, String> {
+        let Some(path) = &self.password_file else { return Ok(self.password.clone()) };
+        let text = String::from_utf8(read(path)?).map_err(|_| format!("{} is not UTF-8", path.display()))?;
+        match text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
+            "" => Err(format!("{} has no password in it", path.display())),
+            password => Ok(Some(password.to_owned())),
+        }
+    }
+
+    /// `None` trusts the system's authorities.
+    pub fn certificates(&self) -> Result<Option<TlsCertificates>, String> {
+        let Some(dir) = &self.tls_dir else { return Ok(None) };
+        let client = || {
+            Ok::<_, String>(ClientTlsConfig {
+                client_cert: read(&dir.join("tls.crt"))?,
+                client_key: read(&dir.join("tls.key"))?,
+            })
+        };
+        let client_tls = dir.join("tls.crt").exists().then(client).transpose()?;
+        Ok(Some(TlsCertificates { client_tls, root_cert: Some(read(&dir.join("ca.crt"))?) }))
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, String> {
+    std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+}
+
+fn host(text: &str, default_port: u16) -> Option<Host> {
+    let (name, port) = match text.strip_prefix('[') {
+        Some(rest) => rest.split_once(']')?,
+        None => text.split_at(text.find(':').unwrap_or(text.len())),
+    };
+    let port = if port.is_empty() { default_port } else { port.strip_prefix(':')?.parse().ok()? };
+    (!name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c)))
+        .then(|| (name.to_owned(), port))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(url: &str) -> Result<Address, String> {
+        Address::new(&Settings {
+            url: url.into(),
+            password_file: None,
+            tls_dir: None,
+            name: String::new(),
+            timeout: Duration::ZERO,
+        })
+    }
+
+    #[test]
+    fn a_url_gives_topology_hosts_login_and_database() {
+        let address = parse("rediss+sentinel://app:p%40ss/@a,[::1]:1/main/3").unwrap();
+        assert_eq!(address.topology, Topology::Sentinel { master: "main".into() });
+        assert_eq!(address.hosts, [("a".into(), 26379), ("::1".into(), 1)]);
+        assert_eq!((address.tls, address.database, address.password().unwrap()), (true, 3, Some("p@ss/".into())));
+        assert_eq!(parse("redis://cache/").unwrap().hosts, [("cache".into(), 6379)]);
+    }
+
+    #[test]
+    fn a_malformed_url_is_refused_without_being_quoted() {
+        for url in [
+            "hush",
+            "http://:hush@a",
+            "redis://:hush@",
+            "redis://a:hush",
+            "redis://a,hush",
+            "redis+sentinel://hush",
+            "redis+cluster://hush/1",
+            "redis://a?password=hush",
+        ] {
+            assert!(parse(url).is_err_and(|error| !error.contains("hush")), "{url}");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+-- Takes tokens and holds quota for one request, all or nothing.
+--
+-- KEYS: the root; each bucket; each claim's hash and its set of holds.
+-- ARGV[1]: [dry run, [[interval, window]...], [[quota, definition, optional, object, uid, base version,
+--           [counter...], [amount...], [limit or -1...]]...]]
+-- Reply: each bucket's wait in microseconds; then for each claim -1 if it is closed, or the number of its excesses
+--        followed by each one's position, growth and total.
+
+local dry_run, buckets, claims = unpack(cjson.decode(ARGV[1]))
+local time, reply, limited, fits = now(), {}, false, true
+
+-- GCRA: a bucket is the time at which it will be full. The upper bound is for a clock that went back.
+for i, bucket in ipairs(buckets) do
+  local full_at = math.min(math.max(tonumber(redis.call('GET', KEYS[1 + i])) or 0, time), time + bucket[2])
+  bucket.full_at = full_at + bucket[1]
+  reply[i] = math.max(bucket.full_at - time - bucket[2], 0)
+  limited = limited or reply[i] > 0
+end
+
+local trusted
+for i, claim in ipairs(claims) do
+  local quota, definition, optional, object, _, _, counters, amounts, limits = unpack(claim)
+  local state = redis.call('HMGET', root, 'replication', 'q:' .. quota, 'epoch')
+  if trusted == nil then trusted = state[3] and same_primary(state[1]) end
+  local fields = trusted and state[2] == '=' .. definition
+    and redis.call('HMGET', KEYS[#buckets + 2 * i], '', 'o:' .. object, unpack(counters))
+  local count = #reply + 1
+  if fields and fields[1] then
+    reply[count] = 0
+    claim.entry, claim.totals = fields[2] and cmsgpack.unpack(fields[2]) or {{}}, {}
+    local charge = charge_of(claim.entry)
+    for j, counter in ipairs(counters) do
+      local growth, total = amounts[j] - (charge[counter] or 0), fields[2 + j] or '0'
+      if growth > 0 and limits[j] >= 0 and total + growth > limits[j] then
+        reply[count], fits = reply[count] + 1, false
+        for _, value in ipairs({j - 1, growth, total}) do reply[#reply + 1] = value end
+      elseif growth > 0 then
+        claim.totals[#claim.totals + 1] = counter
+        claim.totals[#claim.totals + 1] = add(total, growth)
+      end
+    end
+  else
+    reply[count], fits = -1, fits and optional
+  end
+end
+
+if dry_run or limited then return reply end
+
+for i, bucket in ipairs(buckets) do
+  redis.call('SET', KEYS[1 + i], whole(bucket.full_at), 'PXAT', whole(math.ceil(bucket.full_at / 1000)))
+end
+
+local function absorb(hold, other)
+  hold[4] = charge_of({hold[4], other})
+end
+
+for i, claim in ipairs(claims) do
+  local entry = fits and claim.entry
+  if entry then
+    local object, hold, was_oldest = claim[4], {claim[5], claim[6], time, {}}, oldest_hold(entry)
+    for j, counter in ipairs(claim[7]) do hold[4][counter] = claim[8][j] end
+    for j = 2, #entry do
+      if entry[j][1] == hold[1] and entry[j][2] == hold[2] then
+        absorb(hold, table.remove(entry, j))
+        break
+      end
+    end
+    entry[#entry + 1] = hold
+    if #entry > 1 + MAX_HOLDS then
+      local oldest = table.remove(entry, 2)
+      absorb(entry[2], oldest)
+      entry[2][1], entry[2][2] = '', MAX_AMOUNT
+    end
+    redis.call('HSET', KEYS[#buckets + 2 * i], 'o:' .. object, cmsgpack.pack(entry), unpack(claim.totals))
+    if oldest_hold(entry) ~= was_oldest then
+      redis.call('ZADD', KEYS[#buckets + 2 * i + 1], whole(oldest_hold(entry)), object)
+    end
+  end
+end
+return reply

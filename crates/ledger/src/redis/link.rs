@@ -1,0 +1,163 @@
+//! One connection behind a breaker. Calls never wait for a connection: without one they fail at once, while a task of
+//! its own looks for the primary.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use metrics::{describe_gauge, gauge};
+use redis::{ErrorKind, RedisError, Script, ScriptInvocation, ServerErrorKind, Value};
+use tokio::sync::{Notify, Semaphore};
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, timeout};
+
+use super::address::{Address, Host};
+use super::connect::{CONNECT_TIMEOUT, Connection};
+use crate::Error;
+
+/// Timeouts in a row that open the breaker.
+const MAX_TIMEOUTS: u32 = 3;
+const MAX_IN_FLIGHT: usize = 8192;
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+
+/// It may write, so a replica refuses it, as does a Redis before 7.
+static PROBE: LazyLock<Script> = LazyLock::new(|| Script::new("#!lua flags=allow-oom\nreturn 1"));
+
+pub(super) struct Link {
+    shared: Arc<Shared>,
+    supervisor: AbortHandle,
+}
+
+struct Shared {
+    address: Address,
+    /// Any key of the ledger, to route the probe in a Cluster.
+    key: String,
+    timeout: Duration,
+    /// The error is why the breaker is open.
+    line: ArcSwap<Result<Line, String>>,
+    broken: Notify,
+    in_flight: Semaphore,
+}
+
+struct Line {
+    connection: Connection,
+    elected: Option<Host>,
+    timeouts: AtomicU32,
+}
+
+impl Link {
+    /// Returns after the first attempt to connect, whatever came of it.
+    pub async fn start(address: Address, key: String, timeout: Duration) -> Self {
+        describe_gauge!("tollgate_redis_up", "1 while Redis answers, 0 while the breaker is open.");
+        let line = ArcSwap::from_pointee(Err(String::new()));
+        let shared = Arc::new(Shared {
+            address,
+            key,
+            timeout,
+            line,
+            broken: Notify::new(),
+            in_flight: Semaphore::new(MAX_IN_FLIGHT),
+        });
+        shared.reconnect().await;
+        Self { supervisor: tokio::spawn(shared.clone().supervise()).abort_handle(), shared }
+    }
+
+    pub async fn run(&self, script: &ScriptInvocation<'_>) -> Result<Value, Error> {
+        let _place =
+            self.shared.in_flight.try_acquire().map_err(|_| Error::Unavailable("too many calls are waiting".into()))?;
+        self.shared.run(&self.shared.line.load_full(), script).await.map_err(Error::Unavailable)
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.supervisor.abort();
+    }
+}
+
+/// Whether the error is about the connection or the server's role, and not about one call.
+fn ends_the_line(error: &RedisError) -> bool {
+    !matches!(
+        error.kind(),
+        ErrorKind::Extension | ErrorKind::Server(ServerErrorKind::ResponseError | ServerErrorKind::NoScript)
+    )
+}
+
+impl Shared {
+    async fn run(&self, current: &Arc<Result<Line, String>>, script: &ScriptInvocation<'_>) -> Result<Value, String> {
+        let line = current.as_ref().as_ref()?;
+        let (cause, ends) = match timeout(self.timeout, line.connection.clone().run(script)).await {
+            Ok(Ok(reply)) => {
+                line.timeouts.store(0, Ordering::Relaxed);
+                return Ok(reply);
+            }
+            Ok(Err(error)) => (error.to_string(), ends_the_line(&error)),
+            Err(_) => (
+                format!("no answer in {:?}", self.timeout),
+                line.timeouts.fetch_add(1, Ordering::Relaxed) + 1 >= MAX_TIMEOUTS,
+            ),
+        };
+        if ends {
+            self.trip(current, &cause);
+        }
+        Err(cause)
+    }
+
+    /// Opens the breaker, unless `line` has been replaced already.
+    fn trip(&self, line: &Arc<Result<Line, String>>, cause: &str) {
+        if Arc::ptr_eq(&self.line.compare_and_swap(line, Arc::new(Err(cause.to_owned()))), line) {
+            gauge!("tollgate_redis_up").set(0);
+            tracing::error!(cause, "cannot use Redis; quotas and rate limits fall to their failurePolicy");
+            self.broken.notify_one();
+        }
+    }
+
+    async fn reconnect(&self) {
+        let attempt = async {
+            let elected = self.address.elected().await?;
+            let connection = timeout(CONNECT_TIMEOUT, self.address.connect(elected.as_ref()))
+                .await
+                .or(Err("connecting timed out"))??;
+            let line = Arc::new(Ok(Line { connection, elected, timeouts: AtomicU32::new(0) }));
+            self.run(&line, &PROBE.key(&self.key)).await.map(|_| line)
+        };
+        let last = self.line.load_full();
+        match attempt.await {
+            Ok(line) => {
+                self.line.store(line);
+                gauge!("tollgate_redis_up").set(1);
+                tracing::info!("connected to Redis");
+            }
+            Err(cause) if last.as_ref().as_ref().err() != Some(&cause) => self.trip(&last, &cause),
+            Err(_) => {}
+        }
+    }
+
+    async fn supervise(self: Arc<Self>) {
+        loop {
+            let current = self.line.load_full();
+            let Ok(line) = &*current else {
+                self.reconnect().await;
+                if self.line.load().is_err() {
+                    sleep(RETRY_INTERVAL).await;
+                }
+                continue;
+            };
+            let check = async {
+                sleep(CHECK_INTERVAL).await;
+                if let Err(cause) = self.run(&current, &PROBE.key(&self.key)).await
+                    && line.timeouts.load(Ordering::Relaxed) == 0
+                {
+                    self.trip(&current, &cause);
+                }
+                // A primary that is cut off from the sentinels does not know that it was replaced.
+                if self.address.elected().await.is_ok_and(|elected| elected != line.elected) {
+                    self.trip(&current, "the sentinels name another primary");
+                }
+            };
+            tokio::select! { () = check => {}, () = self.broken.notified() => {} }
+        }
+    }
+}

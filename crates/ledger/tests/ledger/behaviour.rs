@@ -1,0 +1,219 @@
+//! What every ledger does.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tollgate_ledger::{BATCH, Bucket, Charge, Claim, Error, Excess, Found, Ledger, MAX_AMOUNT, Observation, Standing};
+use tollgate_rig::eventually;
+
+use crate::{LEADER, ask, claim, open, seen, used, used_in};
+
+/// Each behaviour gets a ledger of its own.
+pub async fn check_all<L: Ledger>(new: impl AsyncFn(&str) -> L) {
+    macro_rules! check {
+        ($($behaviour:ident),* $(,)?) => {
+            let mut count = 0;
+            $(
+                count += 1;
+                let ledger = new(&format!("ledger-{count}")).await;
+                assert_eq!(ledger.lead(LEADER).await, Ok(Found::Empty));
+                open(&ledger).await;
+                $behaviour(&ledger).await;
+            )*
+        };
+    }
+    check!(
+        a_burst_gets_exactly_the_limit,
+        all_quotas_are_held_or_none,
+        rival_writes_of_one_name_cost_the_largest,
+        a_hold_outlasts_observations_of_earlier_versions,
+        an_overdrawn_quota_refuses_only_growth,
+        a_dry_run_changes_nothing,
+        a_closed_quota_is_unknown_and_not_zero,
+        partitions_count_apart_and_an_object_can_move,
+        only_holds_older_than_the_cutoff_expire,
+        totals_stay_exact_past_the_range_of_a_double,
+        an_earlier_leader_is_fenced_off,
+        a_scan_names_every_entry,
+        a_bucket_gives_its_burst_and_refills,
+        an_empty_bucket_takes_no_other_token_and_holds_no_quota,
+    );
+}
+
+fn bucket(key: &str, interval: Duration, burst: u32) -> Bucket {
+    Bucket { key: key.into(), interval, burst }
+}
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+async fn a_burst_gets_exactly_the_limit(ledger: &dyn Ledger) {
+    let standings = join_all((0..200).map(|i| ask(ledger, claim(&format!("pod-{i}"), 1, 12)))).await;
+    assert_eq!(standings.iter().filter(|standing| **standing == Standing::Fits).count(), 12);
+    assert!(standings.contains(&Standing::Exceeds(vec![Excess { position: 0, requested: 1, used: 12 }])));
+}
+
+async fn all_quotas_are_held_or_none(ledger: &dyn Ledger) {
+    for (limit, expected) in [(4, 0), (5, 5)] {
+        let claims = vec![claim("a", 5, 10), Claim { quota: "r".into(), ..claim("a", 5, limit) }];
+        ledger.charge(&Charge { claims, ..Charge::default() }).await.unwrap();
+        assert_eq!((used(ledger).await, used_in(ledger, "r", "").await), (expected, expected));
+    }
+}
+
+async fn rival_writes_of_one_name_cost_the_largest(ledger: &dyn Ledger) {
+    for i in 0..50 {
+        assert_eq!(
+            ask(ledger, Claim { uid: format!("uid-{i}"), ..claim("a", if i == 1 { 5 } else { 2 }, 5) }).await,
+            Standing::Fits
+        );
+    }
+    ledger
+        .confirm(LEADER, "q", &[Observation { settles: vec![("uid-49".into(), 7)], ..seen("a", 2, 7) }])
+        .await
+        .unwrap();
+    assert_eq!(used(ledger).await, 5);
+    assert_eq!(
+        ask(ledger, claim("a", 6, 5)).await,
+        Standing::Exceeds(vec![Excess { position: 0, requested: 1, used: 5 }])
+    );
+}
+
+async fn a_hold_outlasts_observations_of_earlier_versions(ledger: &dyn Ledger) {
+    ledger.confirm(LEADER, "q", &[seen("a", 5, 1)]).await.unwrap();
+    // Version 2 has shrunk, unseen, and now grows again.
+    assert_eq!(ask(ledger, Claim { base_version: 2, ..claim("a", 5, 5) }).await, Standing::Fits);
+    for (amount, version, expected) in [(1, 2, 5), (3, 3, 3), (0, u64::MAX, 0)] {
+        ledger.confirm(LEADER, "q", &[seen("a", amount, version)]).await.unwrap();
+        assert_eq!(used(ledger).await, expected);
+    }
+}
+
+async fn an_overdrawn_quota_refuses_only_growth(ledger: &dyn Ledger) {
+    ledger.confirm(LEADER, "q", &[seen("a", 9, 1)]).await.unwrap();
+    assert_eq!(ask(ledger, claim("a", 9, 5)).await, Standing::Fits);
+    assert_ne!(ask(ledger, claim("b", 1, 5)).await, Standing::Fits);
+    let mut unrefusable = claim("b", 1, 5);
+    unrefusable.amounts[0].limit = None;
+    assert_eq!((ask(ledger, unrefusable).await, used(ledger).await), (Standing::Fits, 10));
+}
+
+async fn a_dry_run_changes_nothing(ledger: &dyn Ledger) {
+    let charge =
+        |object, dry_run| Charge { buckets: vec![bucket("k", HOUR, 1)], claims: vec![claim(object, 1, 1)], dry_run };
+    for (object, dry_run, granted) in [("a", true, true), ("b", true, true), ("c", false, true), ("d", true, false)] {
+        let receipt = ledger.charge(&charge(object, dry_run)).await.unwrap();
+        assert_eq!((receipt.waits[0].is_zero(), receipt.standings[0] == Standing::Fits), (granted, granted));
+    }
+}
+
+async fn a_closed_quota_is_unknown_and_not_zero(ledger: &dyn Ledger) {
+    assert_eq!(ask(ledger, Claim { definition: "other".into(), ..claim("a", 1, 9) }).await, Standing::Closed);
+    ledger.define(LEADER, "r", None).await.unwrap();
+    for (quota, optional, expected) in [("r", false, 0), ("absent", false, 0), ("r", true, 1)] {
+        let claims = vec![claim("a", 1, 9), Claim { quota: quota.into(), optional, ..claim("a", 1, 9) }];
+        let receipt = ledger.charge(&Charge { claims, ..Charge::default() }).await.unwrap();
+        assert_eq!((receipt.standings, used(ledger).await), (vec![Standing::Fits, Standing::Closed], expected));
+    }
+    ledger.remove(LEADER, "q").await.unwrap();
+    assert_eq!(ask(ledger, claim("a", 1, 9)).await, Standing::Closed);
+    ledger.define(LEADER, "q", Some("d")).await.unwrap();
+    assert_eq!(used(ledger).await, 0);
+}
+
+async fn partitions_count_apart_and_an_object_can_move(ledger: &dyn Ledger) {
+    let awkward = "b\r\n}{ \"\\ \u{0} é";
+    ledger.confirm(LEADER, "q", &[Observation { partition: "a".into(), ..seen(awkward, 3, 1) }]).await.unwrap();
+    assert_eq!(
+        ask(ledger, Claim { partition: awkward.into(), base_version: 1, ..claim(awkward, 3, 3) }).await,
+        Standing::Fits
+    );
+    assert_eq!((used_in(ledger, "q", "a").await, used_in(ledger, "q", awkward).await), (3, 3));
+    ledger.confirm(LEADER, "q", &[Observation { partition: awkward.into(), ..seen(awkward, 3, 2) }]).await.unwrap();
+    assert_eq!((used_in(ledger, "q", "a").await, used_in(ledger, "q", awkward).await), (0, 3));
+}
+
+async fn only_holds_older_than_the_cutoff_expire(ledger: &dyn Ledger) {
+    ask(ledger, claim("a", 5, 9)).await;
+    assert_eq!(ledger.survey(LEADER, &["r", "q"], HOUR).await.unwrap().objects, []);
+    let survey = async || ledger.survey(LEADER, &["r", "q"], Duration::ZERO).await.unwrap();
+    eventually("the hold is overdue", async || survey().await.objects == [(1, "a".to_owned())]).await;
+    let expires = survey().await.cutoff;
+    ask(ledger, Claim { uid: "later".into(), ..claim("a", 2, 9) }).await;
+    ledger
+        .confirm(LEADER, "q", &[Observation { object: "a".into(), expires, ..Observation::default() }])
+        .await
+        .unwrap();
+    assert_eq!(used(ledger).await, 2);
+}
+
+async fn totals_stay_exact_past_the_range_of_a_double(ledger: &dyn Ledger) {
+    assert_eq!(ask(ledger, claim("a", MAX_AMOUNT - 1, MAX_AMOUNT)).await, Standing::Fits);
+    assert_ne!(ask(ledger, claim("b", 2, MAX_AMOUNT)).await, Standing::Fits);
+    assert_eq!(ask(ledger, claim("b", 1, MAX_AMOUNT)).await, Standing::Fits);
+    let all = |amount| (0..BATCH).map(|i| seen(&format!("huge-{i}"), amount, 1)).collect::<Vec<_>>();
+    ledger.confirm(LEADER, "q", &all(MAX_AMOUNT)).await.unwrap();
+    assert_eq!(used(ledger).await, u128::from(MAX_AMOUNT) * (BATCH as u128 + 1));
+    ledger.confirm(LEADER, "q", &all(0)).await.unwrap();
+    ledger.confirm(LEADER, "q", &[seen("a", 0, 1)]).await.unwrap();
+    assert_eq!(used(ledger).await, 1);
+}
+
+async fn an_earlier_leader_is_fenced_off(ledger: &dyn Ledger) {
+    ask(ledger, claim("a", 1, 9)).await;
+    ledger.define(LEADER, "r", None).await.unwrap();
+    let Ok(Found::Intact { epoch, wait, mut quotas }) = ledger.lead("next").await else { panic!("not intact") };
+    quotas.sort();
+    assert_eq!(
+        (&*epoch, wait, quotas),
+        ("epoch", Duration::ZERO, vec![("q".into(), Some("d".into())), ("r".into(), None)])
+    );
+    assert_eq!(ledger.confirm(LEADER, "q", &[seen("a", 0, 1)]).await, Err(Error::Deposed));
+    assert_eq!(ledger.remove(LEADER, "q").await, Err(Error::Deposed));
+    assert_eq!(ledger.reset(LEADER, "late", HOUR).await, Err(Error::Deposed));
+    assert_eq!(used(ledger).await, 1);
+    ledger.reset("next", "second", HOUR).await.unwrap();
+    assert!(
+        matches!(ledger.lead("third").await, Ok(Found::Intact { wait, quotas, .. }) if wait > HOUR / 2 && quotas.is_empty())
+    );
+}
+
+async fn a_scan_names_every_entry(ledger: &dyn Ledger) {
+    let observations: Vec<_> = (1000..2000).map(|i| seen(&i.to_string(), 1, 1)).collect();
+    for batch in observations.chunks(BATCH) {
+        ledger.confirm(LEADER, "q", batch).await.unwrap();
+    }
+    let (mut found, mut cursor) = ledger.scan(LEADER, "q", "").await.unwrap();
+    while !cursor.is_empty() {
+        let (more, next) = ledger.scan(LEADER, "q", &cursor).await.unwrap();
+        found.extend(more);
+        cursor = next;
+    }
+    found.sort();
+    found.dedup();
+    assert_eq!(found, observations.into_iter().map(|observation| observation.object).collect::<Vec<_>>());
+}
+
+async fn a_bucket_gives_its_burst_and_refills(ledger: &dyn Ledger) {
+    let wait = async |key, interval, burst| {
+        ledger.charge(&Charge { buckets: vec![bucket(key, interval, burst)], ..Charge::default() }).await.unwrap().waits
+            [0]
+    };
+    let waits = join_all((0..20).map(|_| wait("slow", HOUR, 7))).await;
+    assert_eq!(waits.iter().filter(|wait| wait.is_zero()).count(), 7);
+    assert!(waits.iter().all(|wait| wait.is_zero() || (HOUR / 2..=HOUR).contains(wait)));
+    let quick = async || wait("quick", Duration::from_millis(200), 1).await;
+    eventually("the bucket is empty", async || !quick().await.is_zero()).await;
+    tokio::time::sleep(quick().await.max(Duration::from_millis(200))).await;
+    assert_eq!(quick().await, Duration::ZERO);
+}
+
+async fn an_empty_bucket_takes_no_other_token_and_holds_no_quota(ledger: &dyn Ledger) {
+    let charge = async |keys: &[&str], claim| {
+        let buckets = keys.iter().map(|key| bucket(key, HOUR, 1)).collect();
+        let receipt = ledger.charge(&Charge { buckets, claims: vec![claim], dry_run: false }).await.unwrap();
+        receipt.waits.iter().map(Duration::is_zero).collect::<Vec<_>>()
+    };
+    assert_eq!(charge(&["a"], claim("refused", 2, 1)).await, [true], "a refused attempt takes its token");
+    assert_eq!((charge(&["b", "a"], claim("x", 1, 1)).await, used(ledger).await), (vec![true, false], 0));
+    assert_eq!((charge(&["b"], claim("x", 1, 1)).await, used(ledger).await), (vec![true], 1));
+}

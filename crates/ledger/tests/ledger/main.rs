@@ -1,0 +1,93 @@
+//! One suite of behaviour for every ledger, and what is particular to Redis.
+#![allow(clippy::unwrap_used)]
+
+mod behaviour;
+mod loss;
+mod twins;
+
+use std::time::Duration;
+
+use tollgate_ledger::{Amount, Charge, Claim, Ledger, Memory, Observation, Settings, Standing};
+use tollgate_rig::{Redis, RedisCluster, Sentinels};
+
+const LEADER: &str = "leader";
+
+async fn connect(url: String, name: &str) -> tollgate_ledger::Redis {
+    let settings =
+        Settings { url, password_file: None, tls_dir: None, name: name.into(), timeout: Duration::from_secs(10) };
+    tollgate_ledger::Redis::connect(&settings).await.unwrap()
+}
+
+/// Leads, and opens the quotas `q` and `r`.
+async fn open(ledger: &dyn Ledger) {
+    ledger.lead(LEADER).await.unwrap();
+    ledger.reset(LEADER, "epoch", Duration::ZERO).await.unwrap();
+    for quota in ["q", "r"] {
+        ledger.define(LEADER, quota, Some("d")).await.unwrap();
+    }
+}
+
+/// The create of an object, whose uid is its name, under `q`.
+fn claim(object: &str, amount: u64, limit: u64) -> Claim {
+    let amounts = vec![Amount { name: "cpu".into(), amount, limit: Some(limit) }];
+    Claim {
+        quota: "q".into(),
+        definition: "d".into(),
+        object: object.into(),
+        uid: object.into(),
+        amounts,
+        ..Claim::default()
+    }
+}
+
+fn seen(object: &str, amount: u64, version: u64) -> Observation {
+    let amounts = Vec::from_iter((amount > 0).then(|| ("cpu".to_owned(), amount)));
+    Observation { object: object.into(), amounts, settles: vec![(object.into(), version)], ..Observation::default() }
+}
+
+async fn ask(ledger: &dyn Ledger, claim: Claim) -> Standing {
+    ledger.charge(&Charge { claims: vec![claim], ..Charge::default() }).await.unwrap().standings.remove(0)
+}
+
+async fn used_in(ledger: &dyn Ledger, quota: &str, partition: &str) -> u128 {
+    let probe = Claim { quota: quota.into(), partition: partition.into(), ..claim("probe", 1, 0) };
+    match &ledger.charge(&Charge { claims: vec![probe], dry_run: true, ..Charge::default() }).await.unwrap().standings
+        [0]
+    {
+        Standing::Exceeds(excesses) => excesses[0].used,
+        other => panic!("{other:?}"),
+    }
+}
+
+async fn used(ledger: &dyn Ledger) -> u128 {
+    used_in(ledger, "q", "").await
+}
+
+#[tokio::test]
+async fn memory_behaves() {
+    behaviour::check_all(async |_| Memory::default()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_single_server_behaves() {
+    let server = Redis::start(&[]).await;
+    behaviour::check_all(async |name| connect(server.url(), name).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_primary_under_sentinel_behaves() {
+    let servers = Sentinels::start().await;
+    behaviour::check_all(async |name| connect(servers.url(), name).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_cluster_behaves() {
+    let cluster = RedisCluster::start().await;
+    behaviour::check_all(async |name| connect(cluster.url(), name).await).await;
+    for node in &cluster.nodes {
+        assert!(node.call::<u64>(&["DBSIZE"]).await > 0, "the ledgers are spread over all nodes");
+    }
+}

@@ -1,0 +1,162 @@
+//! `ClusterQuota`: a ResourceQuota over any number of namespaces.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Lowered, check, decode};
+use crate::matching::{MatchResources, Operation, Rule, Scope};
+use crate::quota::{self, Amount, Limit, Quota, ScopeName, ScopeRequirement};
+use crate::selector::{Operator, Selector};
+use crate::{Binding, Counter, Document, Error, FailurePolicy, Kind, Policy, Spec};
+
+const MAX_LIMITS: usize = 256;
+
+/// Limits what the objects in any number of namespaces use together.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct ClusterQuotaSpec {
+    /// The limits, under the names that a ResourceQuota uses, such as `pods`, `requests.cpu` or `count/jobs.batch`.
+    #[schemars(schema_with = "quantities")]
+    hard: BTreeMap<String, Value>,
+    /// The namespaces that share the quota. All by default.
+    #[serde(default)]
+    namespace_selector: Selector,
+    /// CEL over `namespaceObject` and `object`. Each value gets the whole of `hard`.
+    partition_by: Option<String>,
+    /// Only objects that are in all of these scopes count.
+    #[serde(default)]
+    scopes: Vec<ScopeName>,
+    /// Only objects that meet all of these requirements count.
+    #[serde(default)]
+    scope_selector: ScopeSelector,
+    /// What happens when usage cannot be counted. Fail by default.
+    #[serde(default)]
+    failure_policy: FailurePolicy,
+    /// The workers that work out usage. `default` by default.
+    pool: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct ScopeSelector {
+    /// Requirements that must all hold.
+    match_expressions: Vec<ScopeRequirement>,
+}
+
+fn quantities(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "minProperties": 1, "maxProperties": MAX_LIMITS,
+        "additionalProperties": {"x-kubernetes-int-or-string": true}})
+}
+
+pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
+    let written = decode::<ClusterQuotaSpec>(document)?.spec;
+    // Decoding drops nulls, and a limit without a value must not vanish.
+    let mut entries = document.json["spec"]["hard"].as_object().into_iter().flatten();
+    if let Some((name, _)) = entries.find(|(_, value)| value.is_null()) {
+        return Err(document.error(&format!("spec.hard.{name}"), "has no value"));
+    }
+    if !(1..=MAX_LIMITS).contains(&written.hard.len()) {
+        return Err(document.error("spec.hard", format!("must have 1 to {MAX_LIMITS} limits")));
+    }
+    written
+        .namespace_selector
+        .check()
+        .map_err(|(field, problem)| document.error(&format!("spec.namespaceSelector.{field}"), problem))?;
+    let mut scopes = written.scope_selector.match_expressions;
+    for (i, ScopeRequirement { scope_name, operator, values }) in scopes.iter().enumerate() {
+        let error =
+            |field, problem| document.error(&format!("spec.scopeSelector.matchExpressions[{i}].{field}"), problem);
+        if *operator != Operator::Exists
+            && !matches!(scope_name, ScopeName::PriorityClass | ScopeName::VolumeAttributesClass)
+        {
+            return Err(error("operator", "must be Exists for this scope"));
+        }
+        operator.check(values).map_err(|problem| error("values", problem))?;
+    }
+    let exists = |scope_name| ScopeRequirement { scope_name, operator: Operator::Exists, values: Vec::new() };
+    scopes.extend(written.scopes.into_iter().map(exists));
+    let has = |name| scopes.iter().any(|scope| scope.scope_name == name);
+    if (has(ScopeName::Terminating) && has(ScopeName::NotTerminating))
+        || (has(ScopeName::BestEffort) && has(ScopeName::NotBestEffort))
+    {
+        return Err(document.error("spec.scopes", "conflict, so that no pod would count"));
+    }
+    let limits = written.hard.iter().map(|(name, value)| {
+        limit(name, value, &scopes).map_err(|problem| document.error(&format!("spec.hard.{name}"), problem))
+    });
+    let quota = Quota { limits: limits.collect::<Result<_, _>>()?, scopes, partition_by: written.partition_by };
+    let spec = Spec {
+        constraints: MatchResources {
+            namespace_selector: written.namespace_selector,
+            resource_rules: rules(&quota),
+            ..MatchResources::default()
+        },
+        failure_policy: written.failure_policy,
+        pool: check::pool(document, written.pool)?,
+        counter: Some(Counter::Quota(quota)),
+        ..Spec::default()
+    };
+    Ok(Lowered::Policy(Box::new(Policy::new(Kind::ClusterQuota, document, spec, vec![Binding::built_in()]))))
+}
+
+fn limit(name: &str, value: &Value, scopes: &[ScopeRequirement]) -> Result<Limit, String> {
+    const UNKNOWN: &str = "is nothing that a quota counts; expected a name such as pods, requests.cpu, \
+                           requests.nvidia.com/gpu or count/jobs.batch";
+    let (resource, measure) = quota::classify(name).filter(|_| name.len() <= 400).ok_or(UNKNOWN)?;
+    if let Some(scope) = scopes.iter().find(|scope| scope.scope_name.resource() != resource) {
+        return Err(format!(
+            "would never count, since the scope {:?} is for {}",
+            scope.scope_name,
+            scope.scope_name.resource()
+        ));
+    }
+    let amount = Amount::parse(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)).counted(name)?;
+    Ok(Limit { name: name.to_owned(), resource: resource.to_owned(), measure, amount })
+}
+
+/// The writes that can raise usage.
+fn rules(quota: &Quota) -> Vec<Rule> {
+    let may_move =
+        !quota.scopes.is_empty() || quota.partition_by.as_ref().is_some_and(|source| source.contains("object"));
+    let resources: BTreeSet<_> = quota.limits.iter().map(|limit| limit.resource.as_str()).collect();
+    let rules = resources.into_iter().map(|resource| {
+        let grows =
+            |limit: &Limit| limit.resource == resource && limit.measure.as_deref().is_some_and(|it| it != quota::PODS);
+        let mut rule = creation(resource);
+        if may_move || quota.limits.iter().any(grows) {
+            rule.operations.push(Operation::Update);
+            rule.resources.extend(match resource {
+                quota::PODS => Some("pods/resize".into()),
+                quota::VOLUME_CLAIMS => Some("persistentvolumeclaims/status".into()),
+                _ => None,
+            });
+        }
+        rule
+    });
+    rules.collect()
+}
+
+fn creation(resource: &str) -> Rule {
+    let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
+    Rule {
+        api_groups: vec![group.into()],
+        api_versions: vec!["*".into()],
+        operations: vec![Operation::Create],
+        resources: vec![resource.into()],
+        resource_names: Vec::new(),
+        scope: Scope::Namespaced,
+    }
+}
+
+/// The requests that an invalid quota is about, as far as that can be told.
+pub(super) fn salvage(spec: &Value) -> MatchResources {
+    let names = spec["hard"].as_object().into_iter().flatten();
+    MatchResources {
+        resource_rules: names.filter_map(|(name, _)| Some(creation(quota::classify(name)?.0))).collect(),
+        namespace_selector: Selector::deserialize(&spec["namespaceSelector"]).unwrap_or_default(),
+        ..MatchResources::default()
+    }
+}

@@ -1,0 +1,166 @@
+//! The CustomResourceDefinitions of tollgate's own kinds, generated from the types that decode them.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{OWN_GROUP, admission_policy, cluster_quota, policy_exception, rate_limit};
+
+pub const API_VERSION: &str = "tollgate.dev/v1";
+
+pub struct OwnKind {
+    pub kind: &'static str,
+    pub plural: &'static str,
+    spec: fn() -> Value,
+    status: Option<fn() -> Value>,
+    /// Each printer column's name, type and path.
+    columns: &'static [[&'static str; 3]],
+}
+
+const FAILURE_POLICY: [&str; 3] = ["Failure", "string", ".spec.failurePolicy"];
+
+pub const OWN_KINDS: [OwnKind; 4] = [
+    OwnKind {
+        kind: "AdmissionPolicy",
+        plural: "admissionpolicies",
+        spec: schema::<admission_policy::AdmissionPolicySpec>,
+        status: None,
+        columns: &[["Actions", "string", ".spec.validationActions"], FAILURE_POLICY, ["Pool", "string", ".spec.pool"]],
+    },
+    OwnKind {
+        kind: "ClusterQuota",
+        plural: "clusterquotas",
+        spec: schema::<cluster_quota::ClusterQuotaSpec>,
+        status: Some(schema::<QuotaStatus>),
+        columns: &[
+            ["Ready", "string", ".status.conditions[?(@.type=='Ready')].status"],
+            ["Used", "string", ".status.summary"],
+            ["Partitions", "integer", ".status.partitionCount"],
+        ],
+    },
+    OwnKind {
+        kind: "PolicyException",
+        plural: "policyexceptions",
+        spec: schema::<policy_exception::PolicyExceptionSpec>,
+        status: None,
+        columns: &[
+            ["Policies", "string", ".spec.policies"],
+            ["Expires", "string", ".spec.expiresAt"],
+            ["Reason", "string", ".spec.reason"],
+        ],
+    },
+    OwnKind {
+        kind: "RateLimit",
+        plural: "ratelimits",
+        spec: schema::<rate_limit::RateLimitSpec>,
+        status: None,
+        columns: &[
+            ["Requests", "integer", ".spec.limit.requests"],
+            ["Per", "string", ".spec.limit.per"],
+            ["Burst", "integer", ".spec.limit.burst"],
+            ["Key", "string", ".spec.key"],
+            FAILURE_POLICY,
+        ],
+    },
+];
+
+/// What the stored objects use, as the controller last saw it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct QuotaStatus {
+    /// The limits in force.
+    pub hard: BTreeMap<String, String>,
+    /// Usage; with partitions, the highest of any. Absent while it is unknown.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub used: BTreeMap<String, String>,
+    /// Used against hard, in one line.
+    pub summary: String,
+    /// The 100 fullest partitions, fullest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub partitions: Vec<PartitionStatus>,
+    /// How many partitions use anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition_count: Option<usize>,
+    /// `Ready` is true while the quota is counted and enforced as written.
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct PartitionStatus {
+    /// A value of partitionBy.
+    pub key: String,
+    /// Usage under this key.
+    pub used: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// `Ready`.
+    pub r#type: String,
+    /// `True` or `False`.
+    pub status: String,
+    /// One word for the state.
+    pub reason: String,
+    /// The state in a sentence.
+    pub message: String,
+    /// The metadata.generation that this is about.
+    pub observed_generation: i64,
+    /// When the status last changed.
+    pub last_transition_time: String,
+}
+
+fn schema<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
+    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+    make_structural(&mut schema);
+    schema
+}
+
+/// Leaves only what kube-apiserver accepts. It would also write defaults into stored objects, where a later release
+/// could not tell them from choices.
+fn make_structural(schema: &mut Value) {
+    let Some(fields) = schema.as_object_mut() else { return };
+    fields.retain(|keyword, value| match keyword.as_str() {
+        "$schema" | "title" | "default" | "nullable" => false,
+        "additionalProperties" => value.is_object(),
+        "format" => value == "date-time",
+        _ => true,
+    });
+    for (keyword, value) in fields {
+        match (keyword.as_str(), value) {
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(make_structural),
+            ("items" | "additionalProperties", inner) => make_structural(inner),
+            _ => {}
+        }
+    }
+}
+
+impl OwnKind {
+    pub fn definition(&self) -> Value {
+        let spec = (self.spec)();
+        let columns = self.columns.iter().chain([&["Age", "date", ".metadata.creationTimestamp"]]);
+        let columns: Value =
+            columns.map(|[name, kind, path]| json!({"name": name, "type": kind, "jsonPath": path})).collect();
+        let mut version = json!({"name": "v1", "served": true, "storage": true, "additionalPrinterColumns": columns,
+            "schema": {"openAPIV3Schema": {"type": "object", "description": spec["description"], "required": ["spec"], "properties": {"spec": spec}}}});
+        if let Some(status) = self.status {
+            version["schema"]["openAPIV3Schema"]["properties"]["status"] = status();
+            version["subresources"] = json!({"status": {}});
+        }
+        json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{}.{OWN_GROUP}", self.plural)},
+            "spec": {
+                "group": OWN_GROUP,
+                "scope": "Cluster",
+                "names": {"kind": self.kind, "plural": self.plural, "singular": self.kind.to_lowercase(), "categories": ["tollgate"]},
+                "versions": [version],
+            },
+        })
+    }
+}

@@ -1,0 +1,42 @@
+//! `PolicyException`: requests that some policies pass over.
+
+use std::time::SystemTime;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Lowered, check, decode};
+use crate::matching::MatchResources;
+use crate::{Document, Error, Exception};
+
+/// Lets some requests past some policies and rate limits. Quotas have no exceptions.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct PolicyExceptionSpec {
+    /// The names of the policies.
+    #[schemars(length(min = 1))]
+    policies: Vec<String>,
+    /// The requests to let past. With a namespaceSelector, no cluster-scoped object is among them but a Namespace.
+    match_constraints: MatchResources,
+    /// When the exception ends, such as `2027-03-01T00:00:00Z`. Never by default.
+    #[schemars(extend("format" = "date-time"))]
+    expires_at: Option<String>,
+    /// Why it is needed.
+    #[serde(rename = "reason")]
+    _reason: Option<String>,
+}
+
+pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
+    let PolicyExceptionSpec { policies, match_constraints: resources, expires_at, .. } = decode(document)?.spec;
+    if policies.is_empty() {
+        return Err(document.error("spec.policies", "must name at least one policy"));
+    }
+    check::resources(document, "spec.matchConstraints", &resources)?;
+    if resources == MatchResources::default() {
+        return Err(document.error("spec.matchConstraints", "must have a rule or a selector"));
+    }
+    let expires_at = expires_at.map(|text| text.parse::<jiff::Timestamp>().and_then(SystemTime::try_from)).transpose();
+    let expires_at =
+        expires_at.map_err(|_| document.error("spec.expiresAt", "must be a time such as 2027-03-01T00:00:00Z"))?;
+    Ok(Lowered::Exception { policies, exception: Box::new(Exception { resources, expires_at }) })
+}

@@ -1,0 +1,144 @@
+//! Where policies come from. `files` are polled and a cluster is watched into a `mirror`; whenever either changes, the
+//! two are merged and compiled into the next engine. Workers and the controller follow the same [`Engines`].
+
+mod files;
+mod mirror;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use metrics::{counter, describe_counter, describe_gauge, gauge};
+use tokio::sync::watch;
+use tollgate_cluster::Api;
+use tollgate_engine::{Engine, Engines};
+use tollgate_policy::{Document, Set};
+
+use self::files::{Files, Loaded};
+use self::mirror::Mirror;
+pub use self::mirror::namespace_reader;
+
+/// Between two compilations, so that a burst of changes makes few.
+const PAUSE: Duration = Duration::from_millis(50);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Files(#[from] tollgate_policy::Error),
+    #[error("cannot start the thread that reloads the policy files: {0}")]
+    Thread(#[from] std::io::Error),
+}
+
+pub struct Sources {
+    pub paths: Vec<PathBuf>,
+    pub cluster: Option<Api>,
+    /// Reviews will be evaluated, so Namespaces and params are watched too.
+    pub with_state: bool,
+}
+
+/// Tells why there is no engine yet.
+#[derive(Clone)]
+pub struct Readiness {
+    engines: Engines,
+    waiting_for: watch::Receiver<String>,
+}
+
+impl Readiness {
+    pub fn check(&self) -> Result<(), String> {
+        if self.engines.borrow().is_some() { Ok(()) } else { Err(self.waiting_for.borrow().clone()) }
+    }
+}
+
+impl Sources {
+    /// Without a cluster, the first engine is there on return.
+    pub async fn start(self) -> Result<(Engines, Readiness), Error> {
+        let (files, loaded) = Files::load(self.paths)?;
+        let (latest, loaded) = watch::channel(loaded);
+        files.watch(latest)?;
+        let (waiting, waiting_for) = watch::channel("reading the cluster".to_owned());
+        let mirror = self.cluster.map(|api| Mirror::start(api, self.with_state, waiting));
+        let (sender, engines) = watch::channel(None);
+        let mut merger = Merger { loaded, mirror, engines: sender, warned: BTreeSet::new() };
+        if merger.mirror.is_none() {
+            merger.compile().await;
+        }
+        tokio::spawn(merger.run());
+        Ok((engines.clone(), Readiness { engines, waiting_for }))
+    }
+}
+
+struct Merger {
+    loaded: watch::Receiver<Loaded>,
+    mirror: Option<Mirror>,
+    engines: watch::Sender<Option<Arc<Engine>>>,
+    warned: BTreeSet<String>,
+}
+
+impl Merger {
+    async fn run(mut self) {
+        if let Some(mirror) = &mut self.mirror {
+            mirror.synced().await;
+            self.compile().await;
+        }
+        loop {
+            tokio::select! {
+                Ok(()) = self.loaded.changed() => {}
+                Some(()) = async { self.mirror.as_mut()?.changed().await } => {}
+                else => return,
+            }
+            self.compile().await;
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    async fn compile(&mut self) {
+        let loaded = self.loaded.borrow_and_update().clone();
+        let stored = self.mirror.as_mut().map(Mirror::documents).unwrap_or_default();
+        let previous = self.engines.borrow().clone();
+        let earlier = previous.clone();
+        let built = tokio::task::spawn_blocking(move || build(loaded, &stored, earlier.as_deref())).await;
+        let (mut engine, warnings) = match built.map_err(|error| error.to_string()).flatten() {
+            Ok(built) => built,
+            Err(error) => {
+                return tracing::error!(error, "cannot compile the policies; the last good set stays in force");
+            }
+        };
+        warnings.difference(&self.warned).for_each(|warning| tracing::warn!("{warning}"));
+        self.warned = warnings;
+        if let Some(mirror) = &mut self.mirror {
+            engine = mirror.attach(engine, previous.as_deref()).await;
+        }
+        announce(&engine, previous.as_deref());
+        self.engines.send_replace(Some(Arc::new(engine)));
+    }
+}
+
+fn build(loaded: Loaded, stored: &[Document], previous: Option<&Engine>) -> Result<(Engine, BTreeSet<String>), String> {
+    let mut set = Set::merge(loaded.documents, stored).map_err(|error| error.to_string())?;
+    let warnings = set.warnings.drain(..).chain(loaded.warnings).collect();
+    Ok((Engine::new(set, previous), warnings))
+}
+
+fn announce(engine: &Engine, previous: Option<&Engine>) {
+    describe_gauge!("tollgate_policies", "Policies loaded, of all pools.");
+    describe_counter!("tollgate_policy_load_errors_total", "Policy versions that did not compile.");
+    gauge!("tollgate_policies").set(engine.policies().len() as f64);
+    let errors = counter!("tollgate_policy_load_errors_total");
+    for problem in engine.problems().iter().filter(|new| previous.is_none_or(|old| !old.problems().contains(new))) {
+        errors.increment(1);
+        let in_force =
+            if problem.kept_previous { "its last good version stays in force" } else { "its failurePolicy applies" };
+        tracing::error!(
+            policy = problem.policy,
+            location = problem.location,
+            field = problem.field,
+            error = problem.message,
+            "a policy does not compile; {in_force}"
+        );
+    }
+    if engine.policies().is_empty() {
+        tracing::warn!("there are no policies, so every request is allowed");
+    }
+    tracing::info!(policies = engine.policies().len(), version = engine.version(), "loaded policies");
+}

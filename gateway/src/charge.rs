@@ -1,0 +1,183 @@
+//! Takes the pools' charges to the ledger, in one call, and words what it refuses.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use metrics::{Counter, Histogram, counter, describe_counter, describe_histogram, histogram};
+use tokio::time::{Instant, timeout_at};
+use tollgate_ledger::{Amount, Bucket, Charge, Claim, Excess, Ledger, Receipt, Standing};
+use tollgate_policy::quota;
+use tollgate_proto::{Denial, OnFailure, QuotaCharge, RateCharge};
+use tollgate_serve::logging::Throttle;
+
+use crate::answer::{Answer, subject};
+
+const NO_LEDGER: &str = "this gateway was started without --redis, so it cannot count";
+const CLOSED: &str = "its usage is not known yet: the controller has not counted it, or is rebuilding the ledger";
+/// What a client is told to wait when the ledger cannot count.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+enum Outcome {
+    Granted,
+    Refused,
+    Closed,
+    Unavailable,
+}
+
+pub(crate) struct Till {
+    ledger: Option<Arc<dyn Ledger>>,
+    outcomes: [Counter; 4],
+    duration: Histogram,
+}
+
+impl Till {
+    pub fn new(ledger: Option<Arc<dyn Ledger>>) -> Self {
+        describe_counter!("tollgate_ledger_charges_total", "Charges for quotas and rate limits, by outcome.");
+        describe_histogram!("tollgate_ledger_duration_seconds", "Time that the ledger took for one review.");
+        let outcomes = ["granted", "refused", "closed", "unavailable"]
+            .map(|outcome| counter!("tollgate_ledger_charges_total", "outcome" => outcome));
+        Self { ledger, outcomes, duration: histogram!("tollgate_ledger_duration_seconds") }
+    }
+
+    pub async fn charge(&self, answer: &mut Answer, dry_run: bool, deadline: Instant) {
+        let (mut rates, mut quotas) = (std::mem::take(&mut answer.rates), std::mem::take(&mut answer.quotas));
+        if !answer.is_allowed() {
+            quotas.clear();
+        }
+        if rates.is_empty() && quotas.is_empty() {
+            return;
+        }
+        // While a policy moves between pools, both charge for it.
+        rates.sort_by(|a, b| a.policy.cmp(&b.policy));
+        rates.dedup_by(|a, b| a.policy == b.policy);
+        quotas.sort_by(|a, b| a.quota.cmp(&b.quota));
+        quotas.dedup_by(|a, b| a.quota == b.quota);
+        let charge =
+            Charge { buckets: rates.iter().map(bucket).collect(), claims: quotas.iter().map(claim).collect(), dry_run };
+        match self.call(&charge, deadline).await {
+            Ok(Receipt { waits, standings }) => {
+                rates.iter().zip(waits).for_each(|(rate, wait)| self.settle_rate(answer, rate, wait));
+                quotas.iter().zip(standings).for_each(|(quota, standing)| self.settle_quota(answer, quota, standing));
+            }
+            Err((word, cause)) => {
+                let rates = rates.iter().map(|rate| (&rate.policy, rate.on_failure()));
+                for (policy, on_failure) in
+                    rates.chain(quotas.iter().map(|quota| (&quota.policy, quota_failure(quota))))
+                {
+                    self.fail(answer, Outcome::Unavailable, policy, on_failure, word, cause);
+                }
+            }
+        }
+    }
+
+    /// The error is a word and a sentence. Redis's own text is logged, and kept from clients.
+    async fn call(&self, charge: &Charge, deadline: Instant) -> Result<Receipt, (&'static str, &'static str)> {
+        static THROTTLE: Throttle = Throttle::new();
+        let start = Instant::now();
+        let (error, failure) = match &self.ledger {
+            None => (NO_LEDGER.to_owned(), ("no_ledger", NO_LEDGER)),
+            Some(ledger) => match timeout_at(deadline, ledger.charge(charge)).await {
+                Ok(Ok(receipt)) => {
+                    self.duration.record(start.elapsed());
+                    return Ok(receipt);
+                }
+                Ok(Err(error @ tollgate_ledger::Error::Full)) => {
+                    (error.to_string(), ("ledger_full", "the ledger is full"))
+                }
+                Ok(Err(error)) => (error.to_string(), ("ledger_unavailable", "Redis is unavailable")),
+                Err(error) => (error.to_string(), ("timeout", "Redis did not answer before the deadline")),
+            },
+        };
+        if THROTTLE.allows() {
+            tracing::error!(error, "cannot count; quotas and rate limits fall to their failurePolicy");
+        }
+        Err(failure)
+    }
+
+    fn fail(
+        &self,
+        answer: &mut Answer,
+        outcome: Outcome,
+        policy: &str,
+        on_failure: OnFailure,
+        word: &str,
+        cause: &str,
+    ) {
+        self.outcomes[outcome as usize].increment(1);
+        answer.fail(policy, on_failure, word, cause);
+        answer.retry_after = answer.retry_after.max(RETRY_AFTER);
+    }
+
+    fn refuse(&self, answer: &mut Answer, policy: &str, code: u32, reason: &str, message: String) {
+        self.outcomes[Outcome::Refused as usize].increment(1);
+        answer.denials.push(Denial { policy: policy.to_owned(), message, code, reason: reason.to_owned() });
+    }
+
+    fn settle_rate(&self, answer: &mut Answer, rate: &RateCharge, wait: Duration) {
+        if wait.is_zero() {
+            return self.outcomes[Outcome::Granted as usize].increment(1);
+        }
+        let message = format!("{} denied request: rate limit exceeded ({})", subject(&rate.policy), rate.description);
+        self.refuse(answer, &rate.policy, 429, "TooManyRequests", message);
+        answer.retry_after = answer.retry_after.max(wait);
+    }
+
+    fn settle_quota(&self, answer: &mut Answer, quota: &QuotaCharge, standing: Standing) {
+        match standing {
+            Standing::Fits => self.outcomes[Outcome::Granted as usize].increment(1),
+            Standing::Closed => {
+                self.fail(answer, Outcome::Closed, &quota.policy, quota_failure(quota), "not_counted", CLOSED)
+            }
+            Standing::Exceeds(excesses) => {
+                self.refuse(answer, &quota.policy, 403, "Forbidden", exceeded(quota, &excesses))
+            }
+        }
+    }
+}
+
+fn quota_failure(quota: &QuotaCharge) -> OnFailure {
+    if quota.hold_only { OnFailure::Allow } else { quota.on_failure() }
+}
+
+/// A changed limit starts with full buckets.
+fn bucket(rate: &RateCharge) -> Bucket {
+    let key = [format!("{} {} {} ", rate.policy, rate.interval_micros, rate.burst).as_bytes(), &rate.key].concat();
+    Bucket { key, interval: Duration::from_micros(rate.interval_micros), burst: rate.burst }
+}
+
+fn claim(quota: &QuotaCharge) -> Claim {
+    let amounts = quota.amounts.iter().map(|it| Amount {
+        name: it.name.clone(),
+        amount: it.amount,
+        limit: (!quota.hold_only).then_some(it.limit),
+    });
+    Claim {
+        quota: quota.quota.clone(),
+        definition: quota.definition.clone(),
+        object: quota.object.clone(),
+        uid: quota.uid.clone(),
+        base_version: quota.base_version,
+        partition: quota.partition.clone(),
+        amounts: amounts.collect(),
+        optional: matches!(quota_failure(quota), OnFailure::Allow | OnFailure::Warn),
+    }
+}
+
+/// ResourceQuota's wording.
+fn exceeded(charge: &QuotaCharge, excesses: &[Excess]) -> String {
+    let list = |figure: &dyn Fn(&Excess) -> u128| {
+        let entry = |excess: &Excess| (&charge.amounts[excess.position].name, figure(excess));
+        excesses
+            .iter()
+            .map(entry)
+            .map(|(name, figure)| format!("{name}={}", quota::format(name, figure)))
+            .collect::<Vec<_>>()
+            .join(",")
+    };
+    let (requested, used) = (list(&|excess| excess.requested.into()), list(&|excess| excess.used));
+    let limited = list(&|excess| charge.amounts[excess.position].limit.into());
+    let partition =
+        if charge.partition.is_empty() { String::new() } else { format!(" (partition {:?})", charge.partition) };
+    format!("exceeded quota: {}, requested: {requested}, used: {used}, limited: {limited}{partition}", charge.quota)
+}
