@@ -46,7 +46,7 @@ Examples:
     #[command(after_help = "\
 Examples:
   tollgate worker --policies ./policies
-  tollgate worker --policies ./policies --pool images --listen 127.0.0.1:9444 --ops-listen 127.0.0.1:9082")]
+  tollgate worker --policies ./policies --pool images --listen 127.0.0.1:9444 --ops-listen 127.0.0.1:9083")]
     Worker(Worker),
     /// Keep the quota ledger true to the cluster, and write usage to status
     #[command(after_help = "\

@@ -77,8 +77,14 @@ pub async fn serve(flags: &cli::Serve, drain: &Drain) -> Result<()> {
         });
     } else {
         joined.await.map_err(anyhow::Error::msg)?;
-        if redis.is_none() && engines.borrow().as_ref().is_some_and(|engine| engine.has_quotas()) {
-            tracing::warn!("without a cluster to watch, quotas start at zero and never release anything");
+        match (engines.borrow().as_ref().is_some_and(|engine| engine.has_quotas()), redis) {
+            (true, None) => {
+                tracing::warn!("without a cluster to watch, quotas start at zero and never release anything")
+            }
+            (true, Some(_)) => tracing::warn!(
+                "quotas in Redis open only once a controller has counted them; run one, or pass --kubeconfig"
+            ),
+            (false, _) => {}
         }
         started.get_or_init(|| hint::print(address, &tls_dir));
     }

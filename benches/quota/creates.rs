@@ -1,6 +1,6 @@
 //! Pod creates through kube-apiserver, under a ClusterQuota and under a native ResourceQuota.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tollgate_rig::fixtures::*;
@@ -55,7 +55,7 @@ async fn deploy(cluster: &Cluster, redis: &Redis, name: &str) -> (Vec<Tollgate>,
 }
 
 pub async fn measure(rounds: u8, pods: usize) {
-    let (cluster, redis) = (Cluster::start().await, Redis::start(&[]).await);
+    let (cluster, redis) = (Cluster::start_with(&[]).await, Redis::start(&[]).await);
     let subjects = [
         ("none", "None"),
         ("native", "ResourceQuota"),
@@ -68,26 +68,43 @@ pub async fn measure(rounds: u8, pods: usize) {
     cluster.create(&native).await;
     let _native_controller = cluster.start_quota_controller();
     cluster.wait_for(&native, "/status/used/pods", "0").await;
-    let _deployments = (deploy(&cluster, &redis, "serve").await, deploy(&cluster, &redis, "split").await);
+    let deployments = [deploy(&cluster, &redis, "serve").await, deploy(&cluster, &redis, "split").await];
+    let cpu = |subject: usize| {
+        let ours = subject.checked_sub(2).map(|i| {
+            deployments[i].0.iter().map(|process| process.cpu_time()).sum::<Duration>() + redis.process.cpu_time()
+        });
+        [cluster.apiserver.cpu_time() + cluster.etcd.cpu_time(), ours.unwrap_or_default()]
+    };
+    let mut spent = subjects.map(|_| [Duration::ZERO; 2]);
 
     let (mut rates, mut conflicts, mut failures) =
         (subjects.map(|_| Vec::new()), subjects.map(|_| 0), subjects.map(|_| 0));
     for round in 0..=rounds {
         for (i, (name, _)) in subjects.iter().enumerate() {
             let objects: Vec<_> = (0..pods).map(|number| sample(name, &format!("pod-{round}-{number}"))).collect();
-            let start = Instant::now();
+            let (before, start) = (cpu(i), Instant::now());
             let replies = cluster.try_create_all(&objects, CONNECTIONS).await;
             let with_status = |status| replies.iter().filter(|reply| reply.status == status).count();
             // Round 0 warms up.
             rates[i].extend((round > 0).then(|| with_status(201) as f64 / start.elapsed().as_secs_f64()));
+            spent[i] = [0, 1].map(|j| spent[i][j] + cpu(i)[j] - before[j]);
             conflicts[i] += with_status(409);
             failures[i] += pods - with_status(201) - with_status(409);
         }
     }
-    println!("| Quota | Creates/s | Against ResourceQuota | 409s | Other failures |\n| --- | --- | --- | --- | --- |");
+    println!(
+        "| Quota | Creates/s | Against ResourceQuota | 409s | Other failures | CPU of kube-apiserver and etcd (us) | CPU of tollgate and Redis (us) |\n| --- | --- | --- | --- | --- | --- | --- |"
+    );
     let rates = rates.map(median);
     for (i, (_, title)) in subjects.iter().enumerate() {
-        println!("| {title} | {:.0} | {:.2} | {} | {} |", rates[i], rates[i] / rates[1], conflicts[i], failures[i]);
+        let [theirs, ours] = spent[i].map(|time| time.as_micros() / (pods as u128 * (u128::from(rounds) + 1)));
+        println!(
+            "| {title} | {:.0} | {:.2} | {} | {} | {theirs} | {ours} |",
+            rates[i],
+            rates[i] / rates[1],
+            conflicts[i],
+            failures[i]
+        );
     }
     println!();
 }

@@ -14,6 +14,7 @@ use crate::answer::{Answer, subject};
 
 const NO_LEDGER: &str = "this gateway was started without --redis, so it cannot count";
 const CLOSED: &str = "its usage is not known yet: the controller has not counted it, or is rebuilding the ledger";
+const FULL: (&str, &str) = ("ledger_full", "the ledger is full");
 /// What a client is told to wait when the ledger cannot count.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -53,9 +54,21 @@ impl Till {
         rates.dedup_by(|a, b| a.policy == b.policy);
         quotas.sort_by(|a, b| a.quota.cmp(&b.quota));
         quotas.dedup_by(|a, b| a.quota == b.quota);
-        let charge =
+        let mut charge =
             Charge { buckets: rates.iter().map(bucket).collect(), claims: quotas.iter().map(claim).collect(), dry_run };
-        match self.call(&charge, deadline).await {
+        let mut result = self.call(&charge, deadline).await;
+        // A rate limit with too many keys must not take the quotas down with it.
+        if result == Err(FULL) && !rates.is_empty() && !quotas.is_empty() {
+            rates.drain(..).for_each(|rate| {
+                self.fail(answer, Outcome::Unavailable, &rate.policy, rate.on_failure(), FULL.0, FULL.1)
+            });
+            if !answer.is_allowed() {
+                return;
+            }
+            charge.buckets.clear();
+            result = self.call(&charge, deadline).await;
+        }
+        match result {
             Ok(Receipt { waits, standings }) => {
                 rates.iter().zip(waits).for_each(|(rate, wait)| self.settle_rate(answer, rate, wait));
                 quotas.iter().zip(standings).for_each(|(quota, standing)| self.settle_quota(answer, quota, standing));
@@ -82,9 +95,7 @@ impl Till {
                     self.duration.record(start.elapsed());
                     return Ok(receipt);
                 }
-                Ok(Err(error @ tollgate_ledger::Error::Full)) => {
-                    (error.to_string(), ("ledger_full", "the ledger is full"))
-                }
+                Ok(Err(error @ tollgate_ledger::Error::Full)) => (error.to_string(), FULL),
                 Ok(Err(error)) => (error.to_string(), ("ledger_unavailable", "Redis is unavailable")),
                 Err(error) => (error.to_string(), ("timeout", "Redis did not answer before the deadline")),
             },
@@ -150,7 +161,7 @@ fn claim(quota: &QuotaCharge) -> Claim {
     let amounts = quota.amounts.iter().map(|it| Amount {
         name: it.name.clone(),
         amount: it.amount,
-        limit: (!quota.hold_only).then_some(it.limit),
+        limit: (!quota.hold_only && !it.no_growth).then_some(it.limit),
     });
     Claim {
         quota: quota.quota.clone(),
@@ -175,7 +186,9 @@ fn exceeded(charge: &QuotaCharge, excesses: &[Excess]) -> String {
             .collect::<Vec<_>>()
             .join(",")
     };
-    let (requested, used) = (list(&|excess| excess.requested.into()), list(&|excess| excess.used));
+    let wanted =
+        |excess: &Excess| if excess.requested > 0 { excess.requested } else { charge.amounts[excess.position].amount };
+    let (requested, used) = (list(&|excess| wanted(excess).into()), list(&|excess| excess.used));
     let limited = list(&|excess| charge.amounts[excess.position].limit.into());
     let partition =
         if charge.partition.is_empty() { String::new() } else { format!(" (partition {:?})", charge.partition) };

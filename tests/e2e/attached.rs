@@ -30,7 +30,12 @@ async fn policies_params_and_exceptions_follow_the_cluster_and_outlast_an_outage
     let server = site.start("serve", &[&cluster.kubeconfig("admin")]).await;
     wait_for_denial(&server, &pod("filed"), "from-file says no").await;
 
+    let without_files = site
+        .spawn_command(site.command("worker", &[&cluster.kubeconfig("admin")]).env_remove("TOLLGATE_POLICIES"))
+        .await;
+    eventually("it says why", async || without_files.get("/readyz").await.text().contains("run `tollgate crds")).await;
     cluster.install_kinds(&site).await;
+    without_files.wait_until_ready().await;
     let settings = cluster.create(&config_map("settings", json!({"banned": "a"}))).await;
     let banned = Cluster::location(&cluster.create(&with_param("banned", "ConfigMap")).await);
     wait_for_denial(&server, &pod("a"), "banned says no").await;

@@ -1,6 +1,6 @@
 //! An engine's outcome as a gRPC response.
 
-use tollgate_engine::{Compiled, Engine, Finding, Outcome, Reservation};
+use tollgate_engine::{Compiled, Engine, Finding, Outcome, Reservation, Wanted};
 use tollgate_policy::{Counter, FailurePolicy};
 use tollgate_proto::{
     Annotation, Denial, FailedOpen, OnFailure, QuotaAmount, QuotaCharge, RateCharge, ReviewResponse, ValidationFailure,
@@ -72,10 +72,11 @@ fn rate(compiled: &Compiled, key: Vec<u8>) -> Option<RateCharge> {
 fn quota(compiled: &Compiled, reservation: Reservation) -> Option<QuotaCharge> {
     let Some(Counter::Quota(quota)) = &compiled.policy.spec.counter else { return None };
     let Reservation { object, uid, base_version, partition, amounts, refusable } = reservation;
-    let amount = |(i, amount): (usize, u64)| QuotaAmount {
-        name: quota.limits[i].name.clone(),
+    let amount = |Wanted { limit, amount, grows }| QuotaAmount {
+        name: quota.limits[limit].name.clone(),
         amount,
-        limit: quota.limits[i].amount,
+        limit: quota.limits[limit].amount,
+        no_growth: !grows,
     };
     Some(QuotaCharge {
         policy: compiled.key.clone(),

@@ -14,10 +14,11 @@ use tollgate_engine::counting::identity;
 use tollgate_ledger::{Ledger, Memory};
 use tollgate_policy::definitions::QuotaStatus;
 use tollgate_serve::Drain;
+use tollgate_serve::logging::Throttle;
 
 use crate::api::{CALL_TIMEOUT, found};
 use crate::discovery::Served;
-use crate::lease::Lease;
+use crate::lease::{self, Lease};
 use crate::quota::{self, Reconciler};
 use crate::status::Statuses;
 use crate::watch::{METADATA, decode};
@@ -54,6 +55,27 @@ impl Controller {
         receiver
     }
 
+    fn follow(&self, settled: &watch::Sender<bool>) {
+        static THROTTLE: Throttle = Throttle::new();
+        settled.send_replace(true);
+        if matches!(self.counters, Counters::Own(_))
+            && self.engines.borrow().as_ref().is_some_and(|engine| engine.has_quotas())
+            && THROTTLE.allows()
+        {
+            tracing::error!(
+                lease = self.lease_name,
+                "another process holds the Lease, so this one cannot count quotas; replicas need --redis"
+            );
+        }
+    }
+
+    /// No fencing reaches into another process's memory, so that is good only for as long as the Lease is.
+    fn vouch(&self) {
+        if let Counters::Own(memory) = &self.counters {
+            memory.close_after(lease::DURATION);
+        }
+    }
+
     async fn take_turns(&self, lease: &Arc<Lease>, settled: watch::Sender<bool>) {
         describe_gauge!("tollgate_controller_leader", "1 while this process holds the controller's Lease.");
         let leader = gauge!("tollgate_controller_leader");
@@ -65,7 +87,8 @@ impl Controller {
         // One that does not know the policies yet must not keep another from leading.
         let _ = self.engines.clone().wait_for(Option::is_some).await;
         loop {
-            lease.until(true, || settled.send_modify(|settled| *settled = true)).await;
+            lease.until(true, || self.follow(&settled)).await;
+            self.vouch();
             tracing::info!(lease = self.lease_name, "leading");
             leader.set(1);
             let cluster = Arc::new(Real {
@@ -82,7 +105,7 @@ impl Controller {
                 settled: settled.clone(),
             };
             tokio::select! {
-                () = lease.until(false, || ()) => {}
+                () = lease.until(false, || self.vouch()) => {}
                 () = reconciler.run() => {}
                 () = cluster.statuses.write_for_ever(&self.api) => {}
             }

@@ -14,7 +14,7 @@ use tollgate_serve::logging::Throttle;
 use crate::api::escape;
 use crate::{Api, Error};
 
-const DURATION: Duration = Duration::from_secs(10);
+pub(crate) const DURATION: Duration = Duration::from_secs(10);
 const INTERVAL: Duration = Duration::from_secs(2);
 /// The version is that of the ledger's key layout.
 const EPOCH: &str = "tollgate.dev/ledger-v1-epoch";
@@ -32,7 +32,7 @@ pub(crate) struct Lease {
 struct Seen {
     /// The last spec, and when it expires by this process's clock.
     spec: Option<(Json, Instant)>,
-    /// Put back if the Lease is deleted.
+    /// Put back if it is removed, or the Lease is.
     epoch: Option<String>,
 }
 
@@ -83,6 +83,9 @@ impl Lease {
             return Ok(false);
         }
         lease["spec"] = spec;
+        if let Some(epoch) = &seen.epoch {
+            lease["metadata"]["annotations"][EPOCH] = epoch.as_str().into();
+        }
         self.api.write(Method::PUT, &self.path(), &lease).await.map(|()| true)
     }
 
@@ -102,8 +105,9 @@ impl Lease {
         let mut seen = self.seen.lock().await;
         let mut lease = self.held().await?;
         lease["metadata"]["annotations"][EPOCH] = epoch.into();
+        self.api.write(Method::PUT, &self.path(), &lease).await.map_err(|error| error.to_string())?;
         seen.epoch = Some(epoch.to_owned());
-        self.api.write(Method::PUT, &self.path(), &lease).await.map_err(|error| error.to_string())
+        Ok(())
     }
 
     /// Lets the next controller lead at once. If that fails, the Lease expires.

@@ -9,7 +9,7 @@ use tollgate_policy::{Counter, Rate, Reason};
 use crate::compile::{Body, NAMESPACE_OBJECT, OBJECT};
 use crate::counting::{entry_name, identity, partition_name, visible};
 use crate::evaluation::{Failure, Turn};
-use crate::outcome::{Finding, Reservation};
+use crate::outcome::{Finding, Reservation, Wanted};
 use crate::usage::{self, Usage};
 
 /// `None` if the request takes nothing.
@@ -93,17 +93,19 @@ fn reserve<'f>(
         return Ok(None);
     }
     let placed = partition(review.object);
-    if !grows {
-        let is_timeout = placed.as_ref().is_err_and(Failure::is_timeout);
-        if !is_timeout && placed.as_ref().ok() == partition(review.old_object).as_ref().ok() {
-            return Ok(None);
-        }
+    let is_timeout = placed.as_ref().is_err_and(Failure::is_timeout);
+    let moves = is_update
+        && key.is_some_and(|key| key.reads(OBJECT))
+        && (is_timeout || placed.as_ref().ok() != partition(review.old_object).as_ref().ok());
+    if !grows && !moves {
+        return Ok(None);
     }
     let mut counted = Vec::new();
     for (limit, amount) in amounts {
+        let grows = !is_update || moves || amount > had(limit);
         let name = &quota.limits[limit].name;
         match amount.counted(name) {
-            Ok(amount) => counted.push((limit, amount)),
+            Ok(amount) => counted.push(Wanted { limit, amount, grows }),
             Err(problem) => return refuse(format!("{name} {problem}")),
         }
     }

@@ -26,7 +26,7 @@ use tollgate_cel::Document;
 
 pub use compile::{Compiled, Problem};
 pub use engine::{Engine, Paused, Progress, Request};
-pub use outcome::{Cause, Finding, Outcome, Report, Reservation, Verdict};
+pub use outcome::{Cause, Finding, Outcome, Report, Reservation, Verdict, Wanted};
 pub use review::InvalidReview;
 pub use state::{Live, Table, Unavailable};
 

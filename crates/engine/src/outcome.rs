@@ -114,10 +114,18 @@ pub struct Reservation {
     /// The resource version that the request replaces; 0 for a create.
     pub base_version: u64,
     pub partition: String,
-    /// By position in the quota's limits.
-    pub amounts: Vec<(usize, u64)>,
+    pub amounts: Vec<Wanted>,
     /// A status update reports what has already happened, so it is counted and never refused.
     pub refusable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Wanted {
+    /// A position in the quota's limits.
+    pub limit: usize,
+    pub amount: u64,
+    /// It is more than the old object uses in this partition.
+    pub grows: bool,
 }
 
 impl Report {

@@ -29,10 +29,12 @@ fn findings(documents: &[Value], review: &Value) -> Vec<Finding> {
     load(documents).unwrap().evaluate(&request).unwrap().findings().cloned().collect()
 }
 
-/// The amounts that one quota reserves, and whether it may refuse them.
+/// The amounts that grow under one quota, and whether it may refuse them.
 fn reserved(quota: &Value, review: &Value) -> Option<(Vec<u64>, bool)> {
     findings(std::slice::from_ref(quota), review).pop().map(|finding| match finding {
-        Finding::Reservation(it) => (it.amounts.iter().map(|(_, amount)| *amount).collect(), it.refusable),
+        Finding::Reservation(it) => {
+            (it.amounts.iter().filter(|it| it.grows).map(|it| it.amount).collect(), it.refusable)
+        }
         other => panic!("{other:?}"),
     })
 }
@@ -57,7 +59,7 @@ fn a_definition_is_stable_and_does_not_depend_on_the_limits() {
 fn an_update_needs_the_ledger_only_if_it_grows_or_enters_a_scope() {
     let sized = |cpu| requesting("web", json!({"cpu": cpu}));
     let cpu = quota("q", json!({"pods": 1, "requests.cpu": 1}), json!({}));
-    assert_eq!(reserved(&cpu, &review("UPDATE", &sized("2"), &sized("1"))), Some((vec![1, 2000], true)));
+    assert_eq!(reserved(&cpu, &review("UPDATE", &sized("2"), &sized("1"))), Some((vec![2000], true)));
     assert_eq!(reserved(&cpu, &review("UPDATE", &sized("1"), &sized("2"))), None);
     assert_eq!(
         reserved(&cpu, &review("UPDATE", &pod("web"), &pod("web"))),

@@ -18,7 +18,8 @@ pub use crate::redis::{Redis, Settings};
 
 /// The largest amount or limit. Redis scripts count in doubles, which are exact up to here.
 pub const MAX_AMOUNT: u64 = (1 << 53) - 1;
-/// Holds in one entry. Past this the two oldest become one, which only its age can release.
+/// Holds in one entry. To make room the two newest become one, which only its age can release.
+/// Merging the oldest would keep them young for as long as a name is retried.
 const MAX_HOLDS: usize = 8;
 /// The entries that one call of the leader may name. It bounds how long Redis is blocked.
 pub const BATCH: usize = 64;
@@ -74,7 +75,8 @@ pub struct Claim {
 pub struct Amount {
     pub name: String,
     pub amount: u64,
-    /// `None` holds the amount whatever the total.
+    /// Given wherever the write would use more than the object does. The total must then fit even if the entry's charge
+    /// does not grow, since a watch that lags can leave a charge for an object that is gone.
     pub limit: Option<u64>,
 }
 
@@ -148,6 +150,9 @@ pub trait Ledger: Send + Sync {
     async fn charge(&self, charge: &Charge) -> Result<Receipt, Error>;
 
     async fn lead(&self, leader: &str) -> Result<Found, Error>;
+
+    /// Gives the leader a new token, so that a call which timed out can no longer take effect. It can be repeated.
+    async fn renew(&self, leader: &str, next: &str) -> Result<(), Error>;
 
     /// Forgets every quota, and begins an epoch.
     async fn reset(&self, leader: &str, epoch: &str, wait: Duration) -> Result<(), Error>;

@@ -53,11 +53,12 @@ impl Readiness {
 impl Sources {
     /// Without a cluster, the first engine is there on return.
     pub async fn start(self) -> Result<(Engines, Readiness), Error> {
+        let needs_kinds = self.paths.is_empty();
         let (files, loaded) = Files::load(self.paths)?;
         let (latest, loaded) = watch::channel(loaded);
         files.watch(latest)?;
         let (waiting, waiting_for) = watch::channel("reading the cluster".to_owned());
-        let mirror = self.cluster.map(|api| Mirror::start(api, self.with_state, waiting));
+        let mirror = self.cluster.map(|api| Mirror::start(api, self.with_state, needs_kinds, waiting));
         let (sender, engines) = watch::channel(None);
         let mut merger = Merger { loaded, mirror, engines: sender, warned: BTreeSet::new() };
         if merger.mirror.is_none() {

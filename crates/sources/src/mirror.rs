@@ -84,13 +84,24 @@ fn wanted(ParamKind { api_version, kind }: &ParamKind) -> Wanted {
 }
 
 impl Mirror {
-    pub fn start(api: Api, with_state: bool, waiting_for: watch::Sender<String>) -> Self {
+    /// With `needs_kinds`, a cluster that lacks the definitions is not taken for one that has no policies.
+    pub fn start(api: Api, with_state: bool, needs_kinds: bool, waiting_for: watch::Sender<String>) -> Self {
         let heard = Heard { times: Arc::default(), waiting_for };
         tokio::spawn(heard.clone().export_age());
         let (sender, own) = watch::channel(Own::new());
         for kind in &OWN_KINDS {
             let events = heard.watch(&api, Wanted::Kind { api_version: API_VERSION.into(), kind: kind.kind.into() });
-            tokio::spawn(follow_own(kind.kind, events, sender.clone()));
+            let waiting_for = heard.waiting_for.clone();
+            let is_early = move |event: &Event| {
+                if needs_kinds && matches!(event, Event::NotServed) {
+                    waiting_for.send_replace(format!(
+                        "the cluster has no kind {}; run `tollgate crds | kubectl apply -f -`",
+                        kind.kind
+                    ));
+                }
+                std::future::ready(needs_kinds && matches!(event, Event::NotServed | Event::Failed(_)))
+            };
+            tokio::spawn(follow_own(kind.kind, events.skip_while(is_early).boxed(), sender.clone()));
         }
         let state = with_state.then(|| {
             let (live, (listed, namespaces_listed)) = (Arc::<Live>::default(), watch::channel(false));
@@ -133,11 +144,12 @@ impl Mirror {
         for (kind, task) in params.extract_if(|kind, _| !kinds.contains(kind)) {
             task.abort();
             live.params.write().remove(&kind);
+            self.heard.times.lock().remove(&wanted(&kind).to_string());
         }
         let mut attempts = Vec::new();
         for kind in kinds.into_iter().filter(|kind| !params.contains_key(kind)).cloned().collect::<Vec<_>>() {
             let (tried, attempt) = oneshot::channel();
-            let events = self.api.watch(wanted(&kind), true);
+            let events = self.heard.watch(&self.api, wanted(&kind));
             params.insert(kind.clone(), tokio::spawn(follow_params(kind, events, live.clone(), tried)).abort_handle());
             attempts.push(attempt);
         }

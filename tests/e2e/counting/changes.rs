@@ -10,7 +10,7 @@ use crate::assert_contains;
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver, kubectl and redis-server"]
 async fn a_new_quota_counts_what_exists_and_relabelling_moves_the_charge() {
-    let (stack, redis) = stack("60s", 1).await;
+    let (stack, redis) = stack("3s", 1).await;
     let cluster = &stack.cluster;
     cluster
         .create_all(
@@ -59,7 +59,7 @@ async fn a_new_quota_counts_what_exists_and_relabelling_moves_the_charge() {
 async fn resizes_are_charged_and_stopped_pods_release() {
     let (stack, _redis) = stack("60s", 1).await;
     let cluster = &stack.cluster;
-    let cpu = quota("cpu", json!({"requests.cpu": "2", "count/pods": 9}), json!({}));
+    let cpu = quota("cpu", json!({"requests.cpu": 2.0, "count/pods": 9}), json!({}));
     stack.add_quota(&cpu).await;
     assert_contains(
         cluster.try_create(&pod("silent")).await.text(),

@@ -115,3 +115,47 @@ async fn serve_reconciles_a_quota_from_a_file_and_waits_only_after_a_loss() {
         assert_contains(denial(&start().await.validate(&create(&pod("third"))).await), expected);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver, kubectl and redis-server"]
+async fn another_deployment_and_a_broken_edit_both_leave_an_open_quota_alone() {
+    let (mut stack, redis) = stack("1s", 1).await;
+    let one = quota("one", json!({"pods": 1}), json!({}));
+    stack.add_quota(&one).await;
+    stack.cluster.create(&pod("only")).await;
+    let flags =
+        [stack.cluster.kubeconfig("admin"), format!("--redis={}", redis.url()), "--lease-namespace=kube-public".into()];
+    let stranger = stack.site.start("controller", &flags.each_ref().map(String::as_str)).await;
+    stranger.wait_for_log("give each deployment its own --ledger").await;
+    drop(stranger);
+    assert_contains(&stack.would_deny(&pod("more")).await, "used: pods=1");
+
+    stack.cluster.send("PATCH", &Cluster::location(&one), &json!({"spec": {"hard": {"pods": "two"}}})).await;
+    stack.controller.signal(Signal::TERM);
+    stack.controller.exit().await;
+    let _next = stack.start_controller().await;
+    stack
+        .cluster
+        .wait_for(&one, "/status/conditions/0/message", "spec.hard.pods: is not a quantity; failurePolicy applies")
+        .await;
+    assert_contains(&stack.would_deny(&pod("more")).await, "used: pods=1");
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver, kubectl and redis-server"]
+async fn a_controller_that_may_not_read_objects_keeps_their_holds_and_says_why() {
+    let (site, cluster) = (site(&[]), Cluster::start().await);
+    cluster.install_kinds(&site).await;
+    cluster.grant(&["*"], "tollgate.dev", &["*"]).await;
+    cluster.grant(&["get", "create", "update"], "coordination.k8s.io", &["leases"]).await;
+    cluster.grant(&["list", "watch"], "", &["namespaces", "pods"]).await;
+    let one = cluster.create(&quota("one", json!({"pods": 1}), json!({}))).await;
+    let server = site.start("serve", &[&cluster.kubeconfig("limited"), "--quota-horizon=1s"]).await;
+    eventually("a pod is admitted", async || denial(&server.validate(&create(&pod("never-stored"))).await).is_empty())
+        .await;
+    cluster.wait_for(&one, "/status/conditions/0/reason", "Unreadable").await;
+    assert_contains(denial(&server.validate(&create(&pod("next"))).await), "used: pods=1");
+    cluster.grant(&["get"], "", &["pods"]).await;
+    cluster.wait_for(&one, "/status/conditions/0/reason", "Counted").await;
+    assert_eq!(denial(&server.validate(&create(&pod("next"))).await), "");
+}

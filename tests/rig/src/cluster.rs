@@ -19,17 +19,20 @@ const SERVICE: &str = "tollgate.default.svc";
 pub struct Cluster {
     pub apiserver: Process,
     apiserver_command: Command,
-    _etcd: Process,
+    pub etcd: Process,
     pub address: SocketAddr,
     dir: TempDir,
 }
 
 impl Cluster {
     pub async fn start() -> Self {
+        Self::start_with(&["--unsafe-no-fsync"]).await
+    }
+
+    pub async fn start_with(etcd_flags: &[&str]) -> Self {
         let dir = TempDir::new().unwrap();
         let [client, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
-        let etcd = Process::start(Command::new("etcd").current_dir(&dir).args([
-            "--unsafe-no-fsync",
+        let etcd = Process::start(Command::new("etcd").current_dir(&dir).args(etcd_flags).args([
             &format!("--listen-client-urls={client}"),
             &format!("--advertise-client-urls={client}"),
             &format!("--listen-peer-urls={peer}"),
@@ -71,7 +74,7 @@ impl Cluster {
             // Without a controller manager, nothing creates service accounts.
             "--disable-admission-plugins=ServiceAccount",
         ]));
-        let mut cluster = Self { apiserver, apiserver_command, _etcd: etcd, address, dir };
+        let mut cluster = Self { apiserver, apiserver_command, etcd, address, dir };
         cluster.wait_until_ready().await;
         cluster
     }

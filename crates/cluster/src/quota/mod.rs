@@ -2,10 +2,11 @@
 //!
 //! The work comes in *terms*. `epoch` begins one by fencing off every earlier leader and deciding whether the ledger can
 //! be trusted. `term` then lists and watches what the quotas count into a `census`, which has a `tally` for each quota,
-//! and tells the ledger of every change. Any error ends the term, and the next starts from nothing but the ledger.
+//! and tells the ledger of every change. An error that lasts ends the term, and the next starts from nothing but the ledger.
 
 mod census;
 mod epoch;
+mod leader;
 mod overdue;
 mod report;
 mod tally;
@@ -31,6 +32,7 @@ use crate::Event;
 /// How often the ledger is checked, overdue holds are looked for, and usage is reported.
 const TICK: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
+const CONTESTED_BACKOFF: Duration = Duration::from_secs(300);
 
 /// kube-apiserver, or a simulation of it. A resource is `resource` or `resource.group`.
 #[async_trait]
@@ -66,6 +68,8 @@ enum Ended {
     Ledger(#[from] tollgate_ledger::Error),
     #[error("{0}")]
     Lease(String),
+    #[error("a controller with another Lease uses this ledger; give each deployment its own --ledger")]
+    Contested,
 }
 
 impl Reconciler {
@@ -94,6 +98,11 @@ impl Reconciler {
                     }
                     match ended {
                         Ended::Ledger(tollgate_ledger::Error::Unavailable(_)) => State::LedgerUnavailable,
+                        Ended::Contested => {
+                            // Each attempt makes the other controller count again.
+                            backoff = CONTESTED_BACKOFF;
+                            State::LedgerInUse
+                        }
                         _ => State::Unchanged,
                     }
                 }
@@ -105,14 +114,14 @@ impl Reconciler {
     }
 
     async fn term(&self, ledger: &dyn Ledger, reporter: &mut Reporter) -> Result<Infallible, Ended> {
-        let leader = epoch::begin(&*self.cluster, ledger, self.horizon).await?;
+        let (mut leader, takeover) = epoch::begin(&*self.cluster, ledger, self.horizon).await?;
         // Lists must be taken after the wait, when every write that the lost ledger admitted has landed.
-        while Instant::now() < leader.opens_at {
+        while Instant::now() < takeover.opens_at {
             self.report_all(reporter, &State::Rebuilding);
-            ledger.survey(&leader.token, &[], self.horizon).await?;
-            tokio::time::sleep_until(leader.opens_at.min(Instant::now() + TICK)).await;
+            leader.survey(&[], self.horizon).await?;
+            tokio::time::sleep_until(takeover.opens_at.min(Instant::now() + TICK)).await;
         }
-        term::Term::new(self, ledger, leader, reporter).run().await
+        term::Term::new(self, leader, takeover, reporter).run().await
     }
 
     fn engine(&self) -> Option<Arc<Engine>> {

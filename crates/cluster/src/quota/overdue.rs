@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
-use tollgate_ledger::{BATCH, Error, Ledger, Time};
+use tollgate_ledger::{BATCH, Error, Time};
 
 use super::Cluster;
 use super::census::{Census, split};
+use super::leader::Leader;
 
 const CONCURRENT_READS: usize = 8;
 /// For the watch to deliver what a read has shown. Without it, an object that changes all the time is always ahead.
@@ -24,18 +25,13 @@ pub(super) struct Suspect {
 }
 
 /// A suspect with its object's uid and version, if there is one.
-pub(super) struct Proof(Suspect, Option<(String, u64)>);
+pub(super) struct Proof(Suspect, Result<Option<(String, u64)>, crate::Error>);
 
 /// Finds about a batch of overdue holds. It fails if the ledger has lost data, even when there are no quotas.
-pub(super) async fn survey(
-    ledger: &dyn Ledger,
-    leader: &str,
-    quotas: &[&str],
-    horizon: Duration,
-) -> Result<Vec<Suspect>, Error> {
+pub(super) async fn survey(leader: &mut Leader<'_>, quotas: &[&str], horizon: Duration) -> Result<Vec<Suspect>, Error> {
     let mut suspects = Vec::new();
     for quotas in quotas.chunks(BATCH).chain(quotas.is_empty().then_some(quotas)) {
-        let overdue = ledger.survey(leader, quotas, horizon).await?;
+        let overdue = leader.survey(quotas, horizon).await?;
         let suspect = |(i, object): (usize, String)| {
             Some(Suspect { quota: (*quotas.get(i)?).to_owned(), object, cutoff: overdue.cutoff })
         };
@@ -57,8 +53,8 @@ pub(super) fn investigate(
             census.tallies.get(&suspect.quota).is_some_and(|tally| tally.resources.contains(split(&suspect.object)[1]));
         async move {
             let [namespace, resource, name] = split(&suspect.object);
-            let found = if is_counted { cluster.read(resource, namespace, name).await.ok()? } else { None };
-            Some(Proof(suspect, found))
+            let found = if is_counted { cluster.read(resource, namespace, name).await } else { Ok(None) };
+            Proof(suspect, found)
         }
         .boxed()
     });
@@ -66,7 +62,7 @@ pub(super) fn investigate(
     Box::pin(async {
         let proofs = reads.await;
         tokio::time::sleep(CATCH_UP).await;
-        proofs.into_iter().flatten().collect()
+        proofs
     })
 }
 
@@ -78,7 +74,18 @@ impl Proof {
     /// Tells whether the holds could be released.
     pub fn apply(self, census: &mut Census) -> bool {
         let Self(Suspect { quota, object, cutoff }, found) = self;
-        found.is_none_or(|(uid, version)| census.has_seen(&object, &uid, version))
-            && census.tallies.get_mut(&quota).map(|tally| tally.expire(&object, cutoff)).is_some()
+        let is_proved = found
+            .as_ref()
+            .is_ok_and(|found| found.as_ref().is_none_or(|(uid, version)| census.has_seen(&object, uid, *version)));
+        let Some(tally) = census.tallies.get_mut(&quota) else { return false };
+        if let Err(error) = found {
+            tally
+                .read_failure
+                .get_or_insert_with(|| format!("cannot release the quota of writes that were never stored: {error}"));
+        }
+        if is_proved {
+            tally.expire(&object, cutoff);
+        }
+        is_proved
     }
 }

@@ -20,6 +20,7 @@ const READY: &str = "Counted";
 pub(super) enum State<'a> {
     NoLedger,
     LedgerUnavailable,
+    LedgerInUse,
     Rebuilding,
     Tallied(&'a Tally, Sight),
     /// What was last reported still stands, as far as is known.
@@ -73,7 +74,11 @@ impl Reporter {
 
 fn invalid(engine: &Engine, compiled: &Compiled) -> Option<(&'static str, String)> {
     let problem = engine.problems().iter().find(|problem| problem.policy == compiled.key)?;
-    let in_force = if problem.kept_previous { "the last good version is in force" } else { "failurePolicy applies" };
+    let in_force = match (problem.kept_previous, compiled.policy.bindings.is_empty()) {
+        (true, _) => "the last good version is in force",
+        (false, true) => "it enforces nothing",
+        (false, false) => "failurePolicy applies",
+    };
     Some(("Invalid", format!("{}: {}; {in_force}", problem.field, truncate(&problem.message, 1024))))
 }
 
@@ -83,6 +88,9 @@ fn condition(state: &State<'_>) -> Option<(&'static str, String)> {
             return Some(("NoLedger", "the controller was started without --redis, so nothing is counted".into()));
         }
         State::LedgerUnavailable => return Some(("LedgerUnavailable", "the controller cannot use Redis".into())),
+        State::LedgerInUse => {
+            return Some(("LedgerInUse", "another deployment uses this ledger; give each its own --ledger".into()));
+        }
         State::Rebuilding => {
             return Some((
                 "Rebuilding",
@@ -92,7 +100,7 @@ fn condition(state: &State<'_>) -> Option<(&'static str, String)> {
         State::Unchanged => return None,
         State::Tallied(tally, sight) => (tally, sight),
     };
-    Some(match (failure, tally.totals.get(&None)) {
+    Some(match (failure.as_ref().or(tally.read_failure.as_ref()), tally.totals.get(&None)) {
         (Some(failure), _) => ("Unreadable", failure.clone()),
         _ if !tally.is_open => ("Counting", "counting the objects that exist".into()),
         _ if tally.progress != Progress::Counted => return None,

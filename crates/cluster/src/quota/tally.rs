@@ -19,8 +19,11 @@ pub(super) struct Tally {
     pub progress: Progress,
     /// The ledger takes charges under this definition.
     pub is_open: bool,
-    /// `partitionBy` has to see objects that were not kept.
+    /// `partitionBy` has yet to see the objects, which are not kept.
     pub wants_objects: bool,
+    /// It has to see some again, since their Namespace has changed.
+    pub is_stale: bool,
+    pub read_failure: Option<String>,
     /// Counts every change of `totals`.
     pub changes: u64,
     pub totals: HashMap<Partition, Total>,
@@ -81,6 +84,8 @@ impl Tally {
             counting,
             progress: Progress::Listing,
             is_open,
+            is_stale: false,
+            read_failure: None,
             changes: 0,
             totals: HashMap::new(),
             namespaces: HashMap::new(),
@@ -105,7 +110,7 @@ impl Tally {
     pub fn place_again(&mut self, name: &Name, seen: &Seen) {
         let [namespace, resource, _] = split(name);
         if self.counting.reads_object() && self.namespaces.contains_key(namespace) {
-            self.wants_objects |= self.resources.contains(resource);
+            self.is_stale |= self.resources.contains(resource);
         } else {
             self.place(name, seen, None);
         }

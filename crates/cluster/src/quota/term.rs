@@ -1,5 +1,6 @@
 //! One unbroken stretch of leading the ledger.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -10,10 +11,12 @@ use futures_util::future::BoxFuture;
 use metrics::{Counter, counter, describe_counter};
 use tokio::time::{Instant, sleep, timeout_at};
 use tollgate_engine::Engine;
-use tollgate_ledger::{BATCH, Ledger};
+use tollgate_ledger::BATCH;
+use tollgate_policy::Kind;
 
 use super::census::Census;
-use super::epoch::Leader;
+use super::epoch::Takeover;
+use super::leader::Leader;
 use super::overdue::{self, Proof};
 use super::report::{Reporter, State};
 use super::tally::{Progress, Tally};
@@ -25,8 +28,11 @@ const GATHER: Duration = Duration::from_millis(10);
 
 pub(super) struct Term<'a> {
     reconciler: &'a Reconciler,
-    ledger: &'a dyn Ledger,
-    leader: Leader,
+    leader: Leader<'a>,
+    takeover: Takeover,
+    /// Quotas that are gone, each with the time to drop it. One that comes back before then still has its holds.
+    departed: BTreeMap<String, Instant>,
+    ticks: usize,
     reporter: &'a mut Reporter,
     engine: Option<Arc<Engine>>,
     census: Census,
@@ -42,15 +48,17 @@ enum Woken {
 }
 
 impl<'a> Term<'a> {
-    pub fn new(reconciler: &'a Reconciler, ledger: &'a dyn Ledger, leader: Leader, reporter: &'a mut Reporter) -> Self {
+    pub fn new(reconciler: &'a Reconciler, leader: Leader<'a>, takeover: Takeover, reporter: &'a mut Reporter) -> Self {
         describe_counter!(
             "tollgate_quota_expired_holds_total",
             "Holds that were released since their write was never seen."
         );
         Self {
             reconciler,
-            ledger,
             leader,
+            takeover,
+            departed: BTreeMap::new(),
+            ticks: 0,
             reporter,
             engine: None,
             census: Census::default(),
@@ -113,24 +121,26 @@ impl<'a> Term<'a> {
 
     /// A quota whose definition has changed is closed, and counted again. One whose limits alone have stays open.
     async fn adopt(&mut self, engine: Arc<Engine>) -> Result<(), Ended> {
-        let quotas =
-            engine.policies().iter().filter_map(|compiled| Some((&compiled.policy.name, compiled.counting()?)));
-        let quotas: std::collections::BTreeMap<_, _> = quotas.collect();
-        self.census.tallies.retain(|name, _| quotas.contains_key(name));
-        for (name, _) in self.leader.quotas.extract_if(.., |name, _| !quotas.contains_key(name)).collect::<Vec<_>>() {
-            self.ledger.remove(&self.leader.token, &name).await?;
+        let quotas = engine.policies().iter().filter(|compiled| compiled.policy.kind == Kind::ClusterQuota);
+        let quotas: BTreeMap<_, _> = quotas.map(|compiled| (&compiled.policy.name, compiled.counting())).collect();
+        self.census.tallies.retain(|name, _| quotas.get(name).is_some_and(Option::is_some));
+        self.departed.retain(|name, _| !quotas.contains_key(name));
+        for (name, _) in self.takeover.quotas.extract_if(.., |name, _| !quotas.contains_key(name)).collect::<Vec<_>>() {
+            self.leader.define(&name, None).await?;
+            self.departed.insert(name, Instant::now() + self.reconciler.horizon);
         }
         for (name, counting) in quotas {
+            // Workers may still have a good version of a broken quota, so it is left as it is in the ledger.
+            let Some(counting) = counting else { continue };
             match self.census.tallies.get_mut(name) {
                 Some(tally) if tally.counting.definition() == counting.definition() => tally.counting = counting,
                 _ => {
-                    let is_open =
-                        self.leader.quotas.get(name).is_some_and(|open| open.as_deref() == Some(counting.definition()));
-                    if !is_open {
-                        self.ledger.define(&self.leader.token, name, None).await?;
-                    }
                     // From here on the tally knows whether it is open.
-                    self.leader.quotas.insert(name.clone(), None);
+                    let is_open = self.takeover.quotas.insert(name.clone(), None).flatten().as_deref()
+                        == Some(counting.definition());
+                    if !is_open {
+                        self.leader.define(name, None).await?;
+                    }
                     self.census.add(name.clone(), Tally::new(counting, is_open));
                 }
             }
@@ -143,13 +153,13 @@ impl<'a> Term<'a> {
 
     /// Takes each quota a bounded step further, and tells whether there is more to do.
     async fn tell_ledger(&mut self) -> Result<bool, Ended> {
-        let (mut is_busy, mut has_opened, token) = (false, false, &self.leader.token);
+        let (mut is_busy, mut has_opened) = (false, false);
         for (name, tally) in &mut self.census.tallies {
             // Twice what one round of events can add, so that the backlog shrinks.
             let mut told = 0;
             while told < 2 * BATCH && tally.has_untold() {
                 let observations = tally.take_untold();
-                self.ledger.confirm(token, name, &observations).await?;
+                self.leader.confirm(name, &observations).await?;
                 told += observations.len();
             }
             is_busy |= tally.has_untold();
@@ -160,16 +170,16 @@ impl<'a> Term<'a> {
             tally.progress = match &tally.progress {
                 Progress::Listing => Progress::Scanning(String::new()),
                 Progress::Scanning(cursor) => {
-                    let (entries, cursor) = self.ledger.scan(token, name, cursor).await?;
+                    let (entries, cursor) = self.leader.scan(name, cursor).await?;
                     entries.iter().for_each(|entry| tally.check(entry));
                     if cursor.is_empty() { Progress::Telling } else { Progress::Scanning(cursor) }
                 }
                 _ if tally.has_untold() => Progress::Telling,
                 _ => {
-                    if let Some(epoch) = self.leader.unpublished.take() {
+                    if let Some(epoch) = self.takeover.unpublished.take() {
                         self.reconciler.cluster.publish_epoch(&epoch).await.map_err(Ended::Lease)?;
                     }
-                    self.ledger.define(token, name, Some(tally.counting.definition())).await?;
+                    self.leader.define(name, Some(tally.counting.definition())).await?;
                     (tally.is_open, has_opened) = (true, true);
                     Progress::Counted
                 }
@@ -185,9 +195,19 @@ impl<'a> Term<'a> {
     async fn tick(&mut self) -> Result<(), Ended> {
         self.next_tick = Instant::now() + TICK;
         self.align();
-        let quotas = self.census.tallies.keys().map(String::as_str).filter(|name| self.is_current(name));
-        let quotas: Vec<_> = quotas.collect();
-        let suspects = overdue::survey(self.ledger, &self.leader.token, &quotas, self.reconciler.horizon).await?;
+        for (name, _) in self.departed.extract_if(.., |_, time| *time <= Instant::now()).collect::<Vec<_>>() {
+            self.leader.remove(&name).await?;
+        }
+        let mut quotas: Vec<_> =
+            self.census.tallies.keys().map(String::as_str).filter(|name| self.is_current(name)).collect();
+        // Each gets to be first, so that holds which cannot be released starve no other quota's.
+        self.ticks += 1;
+        let first = self.ticks.checked_rem(quotas.len()).unwrap_or(0);
+        quotas.rotate_left(first);
+        let suspects = overdue::survey(&mut self.leader, &quotas, self.reconciler.horizon).await?;
+        if suspects.is_empty() {
+            self.census.tallies.values_mut().for_each(|tally| tally.read_failure = None);
+        }
         if self.investigation.is_none() && !suspects.is_empty() {
             self.investigation = Some(overdue::investigate(self.reconciler.cluster.clone(), &self.census, suspects));
         }
@@ -197,7 +217,8 @@ impl<'a> Term<'a> {
 
     /// Whether the tally has all that the watches have delivered, and they still deliver.
     fn is_current(&self, quota: &str) -> bool {
-        let tally = self.census.tallies.get(quota).filter(|tally| tally.progress == Progress::Counted);
+        let tally =
+            self.census.tallies.get(quota).filter(|tally| tally.progress == Progress::Counted && !tally.is_stale);
         tally.map(|tally| self.watches.sight(tally)).is_some_and(|sight| sight.complete && sight.failure.is_none())
     }
 

@@ -1,6 +1,6 @@
 //! One watch for Namespaces, and one for each resource that some quota counts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -13,11 +13,11 @@ use tollgate_ledger::BATCH;
 
 use super::Cluster;
 use super::census::Census;
-use super::tally::Tally;
+use super::tally::{Progress, Tally};
 use crate::Event;
 
 const NAMESPACES: &str = "namespaces";
-/// Between two lists of a resource that only `partitionBy` needs.
+/// The least time after a list before `partitionBy` gets another. A long list is followed by as long a rest.
 const RELIST_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -30,6 +30,7 @@ struct Watch {
     events: BoxStream<'static, Event>,
     whole: bool,
     started: Instant,
+    rested: Instant,
     /// It has delivered a whole list.
     complete: bool,
     served: bool,
@@ -59,6 +60,7 @@ impl Watch {
             events: cluster.watch(resource, whole),
             whole,
             started: Instant::now(),
+            rested: Instant::now(),
             complete: false,
             served: true,
             namespaced: true,
@@ -73,7 +75,10 @@ impl Watch {
             self.failure = None;
             match &event {
                 Event::Listing { namespaced } => (self.served, self.namespaced) = (true, *namespaced),
-                Event::Listed => self.complete = true,
+                Event::Listed if self.complete => {}
+                Event::Listed => {
+                    (self.complete, self.rested) = (true, Instant::now() + RELIST_INTERVAL.max(self.started.elapsed()))
+                }
                 Event::NotServed if !self.served => continue,
                 Event::NotServed => (self.served, self.complete) = (false, true),
                 Event::Failed(cause) => self.failure = Some(cause.clone()),
@@ -102,11 +107,21 @@ impl Watches {
                 *wanted.entry(resource.clone()).or_default() |= whole;
             }
         }
-        for tally in census.tallies.values_mut().filter(|tally| tally.wants_objects) {
-            let is_recent = |watch: &Watch| !watch.complete || watch.started.elapsed() < RELIST_INTERVAL;
-            if !tally.resources.iter().filter_map(|resource| self.resources.get(resource)).any(is_recent) {
-                self.resources.retain(|resource, _| !tally.resources.contains(resource));
-                tally.wants_objects = false;
+        let mut relisted = BTreeSet::new();
+        for tally in census
+            .tallies
+            .values()
+            .filter(|tally| tally.wants_objects || (tally.is_stale && tally.progress == Progress::Counted))
+        {
+            let is_busy = |watch: &Watch| !watch.complete || (!tally.wants_objects && Instant::now() < watch.rested);
+            if !tally.resources.iter().filter_map(|resource| self.resources.get(resource)).any(is_busy) {
+                relisted.extend(tally.resources.iter().cloned());
+            }
+        }
+        if !relisted.is_empty() {
+            self.resources.retain(|resource, _| !relisted.contains(resource));
+            for tally in census.tallies.values_mut().filter(|tally| tally.resources.is_subset(&relisted)) {
+                (tally.wants_objects, tally.is_stale) = (false, false);
             }
         }
         for (resource, _) in self.resources.extract_if(.., |resource, _| !wanted.contains_key(resource)) {

@@ -10,7 +10,7 @@ use crate::world::World;
 
 pub struct Distant {
     pub world: Arc<World>,
-    pub ledger: Memory,
+    pub ledger: Arc<Memory>,
 }
 
 impl Distant {
@@ -35,6 +35,10 @@ impl Ledger for Distant {
         self.call(self.ledger.lead(leader)).await
     }
 
+    async fn renew(&self, leader: &str, next: &str) -> Result<(), Error> {
+        self.call(self.ledger.renew(leader, next)).await
+    }
+
     async fn reset(&self, leader: &str, epoch: &str, wait: Duration) -> Result<(), Error> {
         self.call(self.ledger.reset(leader, epoch, wait)).await
     }
@@ -48,6 +52,16 @@ impl Ledger for Distant {
     }
 
     async fn confirm(&self, leader: &str, quota: &str, observations: &[Observation]) -> Result<(), Error> {
+        if self.world.mishap(40) {
+            // It times out, and arrives after later calls.
+            let (world, ledger, call) =
+                (self.world.clone(), self.ledger.clone(), (leader.to_owned(), quota.to_owned(), observations.to_vec()));
+            tokio::spawn(async move {
+                world.up_to(crate::HORIZON).await;
+                ledger.confirm(&call.0, &call.1, &call.2).await
+            });
+            return Err(Error::Unavailable("no answer".into()));
+        }
         self.call(self.ledger.confirm(leader, quota, observations)).await
     }
 

@@ -10,8 +10,8 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tollgate_cluster::quota::Reconciler;
-use tollgate_engine::{Engine, Finding, Request};
-use tollgate_ledger::{Amount, Charge, Claim, Ledger, Memory, Standing};
+use tollgate_engine::{Engine, Finding, Request, Wanted};
+use tollgate_ledger::{Amount, Charge, Claim, Ledger, Standing};
 use tollgate_policy::Phase;
 use tollgate_rig::fixtures::review;
 
@@ -45,7 +45,7 @@ struct History {
 
 pub async fn run(engine: Arc<Engine>, seed: u64, believed: Duration) -> Summary {
     let world = Arc::new(World::new(seed));
-    let ledger = Arc::new(Distant { world: world.clone(), ledger: Memory::default() });
+    let ledger = Arc::new(Distant { world: world.clone(), ledger: Arc::default() });
     let history = Arc::new(History {
         world: world.clone(),
         ledger,
@@ -114,16 +114,13 @@ impl History {
             size: 1 + world.below(6),
         };
         let old = world.get(&new.key());
-        if let Some(old) = &old {
-            if world.below(4) == 0 {
-                return world.store(old.clone(), true);
-            }
-            (new.uid, new.version) = (old.uid.clone(), old.version);
+        if let Some(old) = old.as_ref().filter(|_| world.below(4) == 0) {
+            return world.store(old.clone(), true);
         }
         // A name that exists is sometimes created again.
         let old = old.filter(|_| world.below(8) > 0);
-        if old.is_none() {
-            new.uid += "-new";
+        if let Some(old) = &old {
+            (new.uid, new.version) = (old.uid.clone(), old.version);
         }
         let charge = self.evaluate(&new, old.as_ref());
         if !charge.claims.is_empty() {
@@ -174,10 +171,10 @@ impl History {
             .flat_map(|report| report.findings.into_iter().map(move |finding| (report.policy, finding)))
             .map(|(i, finding)| {
                 let Finding::Reservation(wanted) = finding else { panic!("{finding:?}") };
-                let amount = |(j, amount): (usize, u64)| Amount {
+                let amount = |Wanted { limit: j, amount, grows }| Amount {
                     name: COUNTERS[j].into(),
                     amount,
-                    limit: Some([QUOTAS[i].2, QUOTAS[i].3][j]),
+                    limit: grows.then_some([QUOTAS[i].2, QUOTAS[i].3][j]),
                 };
                 let amounts = wanted.amounts.into_iter().map(amount).collect();
                 Claim {

@@ -50,15 +50,16 @@ fn run(engine: &Arc<Engine>, seed: u64, believed: Duration) -> Summary {
 #[test]
 fn stored_objects_never_exceed_a_limit_and_usage_converges_to_the_truth() {
     let (engine, histories) = (engine(), short_or_full(2_000, 20_000));
-    let half =
-        |first| (first..histories).step_by(2).map(|seed| (seed, run(&engine, seed, HORIZON))).collect::<Vec<_>>();
+    let check = |seed| {
+        let summary = run(&engine, seed, HORIZON);
+        assert_eq!((&summary.overshoot, &summary.drift), (&None, &None), "seed {seed}");
+        summary
+    };
+    let half = |first| (first..histories).step_by(2).map(check).collect::<Vec<_>>();
     let summaries = std::thread::scope(|scope| {
         [0, 1].map(|first| scope.spawn(move || half(first))).map(|thread| thread.join().unwrap())
     });
-    let total = |count: fn(&Summary) -> u64| summaries.iter().flatten().map(|(_, summary)| count(summary)).sum::<u64>();
-    for (seed, summary) in summaries.iter().flatten() {
-        assert_eq!((&summary.overshoot, &summary.drift), (&None, &None), "seed {seed}");
-    }
+    let total = |count: fn(&Summary) -> u64| summaries.iter().flatten().map(count).sum::<u64>();
     let [stored, refused, lost, losses, leaders] = [
         total(|it| it.stored),
         total(|it| it.refused),

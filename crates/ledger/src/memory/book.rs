@@ -40,8 +40,10 @@ fn largest<'a>(amounts: impl IntoIterator<Item = &'a (String, u64)>) -> Amounts 
 }
 
 impl Hold {
-    fn absorb(&mut self, other: Hold) {
-        self.amounts = largest(self.amounts.iter().chain(&other.amounts)).into_iter().collect();
+    /// Whether this is the same write again, and takes no less of anything.
+    fn repeats(&self, other: &Hold) -> bool {
+        (&self.uid, self.base_version) == (&other.uid, other.base_version)
+            && largest(self.amounts.iter().chain(&other.amounts)) == largest(&self.amounts)
     }
 }
 
@@ -59,15 +61,16 @@ impl Book {
     pub fn excesses(&self, claim: &Claim) -> Vec<Excess> {
         let (charge, suffix) =
             (self.entries.get(&claim.object).map(Entry::charge).unwrap_or_default(), suffix(&claim.partition));
-        let excesses =
-            claim.amounts.iter().enumerate().filter_map(|(position, wanted)| {
-                let counter = format!("{}{suffix}", wanted.name);
-                let requested =
-                    wanted.amount.min(MAX_AMOUNT).saturating_sub(charge.get(&counter).copied().unwrap_or(0));
-                let used = self.used.get(&counter).copied().unwrap_or(0);
-                (requested > 0 && used + u128::from(requested) > wanted.limit?.min(MAX_AMOUNT).into())
-                    .then_some(Excess { position, requested, used })
-            });
+        let excesses = claim.amounts.iter().enumerate().filter_map(|(position, wanted)| {
+            let counter = format!("{}{suffix}", wanted.name);
+            let requested = wanted.amount.min(MAX_AMOUNT).saturating_sub(charge.get(&counter).copied().unwrap_or(0));
+            let used = self.used.get(&counter).copied().unwrap_or(0);
+            (used + u128::from(requested) > wanted.limit?.min(MAX_AMOUNT).into()).then_some(Excess {
+                position,
+                requested,
+                used,
+            })
+        });
         excesses.collect()
     }
 
@@ -78,20 +81,18 @@ impl Book {
             .iter()
             .map(|wanted| (format!("{}{suffix}", wanted.name), wanted.amount.min(MAX_AMOUNT)))
             .collect();
-        let mut hold = Hold { uid: claim.uid.clone(), base_version: claim.base_version, time, amounts };
+        let hold = Hold { uid: claim.uid.clone(), base_version: claim.base_version, time, amounts };
         self.change(&claim.object, |Entry { holds, .. }| {
-            if let Some(i) =
-                holds.iter().position(|other| (&other.uid, other.base_version) == (&hold.uid, hold.base_version))
+            holds.retain(|other| !hold.repeats(other));
+            if let [.., before, newest] = &holds[..]
+                && holds.len() >= MAX_HOLDS
             {
-                hold.absorb(holds.remove(i));
+                let amounts = largest(before.amounts.iter().chain(&newest.amounts)).into_iter().collect();
+                let merged = Hold { uid: String::new(), base_version: MAX_AMOUNT, time: newest.time, amounts };
+                holds.splice(holds.len() - 2.., [merged]);
             }
             holds.reserve_exact(1);
             holds.push(hold);
-            if holds.len() > MAX_HOLDS {
-                let oldest = holds.remove(0);
-                holds[0].absorb(oldest);
-                (holds[0].uid, holds[0].base_version) = (String::new(), MAX_AMOUNT);
-            }
         });
     }
 

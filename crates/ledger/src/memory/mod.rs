@@ -27,6 +27,7 @@ pub struct Memory {
 #[derive(Default)]
 struct State {
     leader: Option<String>,
+    closes_at: Option<Time>,
     epoch: Option<(String, Time)>,
     books: HashMap<String, Book>,
     /// When each bucket that is not full will be, by key and by time.
@@ -50,6 +51,11 @@ impl Memory {
     pub fn clear(&self) {
         let state = &mut *self.state.lock();
         (state.leader, state.epoch, state.books) = Default::default();
+    }
+
+    /// Unless this is called again by then, every quota counts as closed after `time`. Nothing is forgotten.
+    pub fn close_after(&self, time: Duration) {
+        self.state.lock().closes_at = Some(self.now().saturating_add(micros(time)));
     }
 
     fn now(&self) -> Time {
@@ -98,6 +104,7 @@ impl Ledger for Memory {
                 state.books.entry(claim.quota.clone()).or_default().definition = Some(claim.definition.clone());
             }
             let book = state.books.get(&claim.quota).filter(|book| book.definition.as_ref() == Some(&claim.definition));
+            let book = book.filter(|_| state.closes_at.is_none_or(|time| now < time));
             if book.is_some_and(|book| book.len() >= MAX_ENTRIES) {
                 return Err(Error::Full);
             }
@@ -133,6 +140,10 @@ impl Ledger for Memory {
             wait: Duration::from_micros(opens_at.saturating_sub(self.now())),
             quotas: state.books.iter().map(|(quota, book)| (quota.clone(), book.definition.clone())).collect(),
         }))
+    }
+
+    async fn renew(&self, leader: &str, next: &str) -> Result<(), Error> {
+        self.led_by(leader).or_else(|_| self.led_by(next)).map(|mut state| state.leader = Some(next.to_owned()))
     }
 
     async fn reset(&self, leader: &str, epoch: &str, wait: Duration) -> Result<(), Error> {

@@ -30,8 +30,8 @@ for i, claim in ipairs(claims) do
     claim.entry, claim.totals = fields[2] and cmsgpack.unpack(fields[2]) or {{}}, {}
     local charge = charge_of(claim.entry)
     for j, counter in ipairs(counters) do
-      local growth, total = amounts[j] - (charge[counter] or 0), fields[2 + j] or '0'
-      if growth > 0 and limits[j] >= 0 and total + growth > limits[j] then
+      local growth, total = math.max(amounts[j] - (charge[counter] or 0), 0), fields[2 + j] or '0'
+      if limits[j] >= 0 and total + growth > limits[j] then
         reply[count], fits = reply[count] + 1, false
         for _, value in ipairs({j - 1, growth, total}) do reply[#reply + 1] = value end
       elseif growth > 0 then
@@ -50,8 +50,11 @@ for i, bucket in ipairs(buckets) do
   redis.call('SET', KEYS[1 + i], whole(bucket.full_at), 'PXAT', whole(math.ceil(bucket.full_at / 1000)))
 end
 
-local function absorb(hold, other)
-  hold[4] = charge_of({hold[4], other})
+local function covers(amounts, others)
+  for counter, amount in pairs(others) do
+    if amount > (amounts[counter] or 0) then return false end
+  end
+  return true
 end
 
 for i, claim in ipairs(claims) do
@@ -59,18 +62,14 @@ for i, claim in ipairs(claims) do
   if entry then
     local object, hold, was_oldest = claim[4], {claim[5], claim[6], time, {}}, oldest_hold(entry)
     for j, counter in ipairs(claim[7]) do hold[4][counter] = claim[8][j] end
-    for j = 2, #entry do
-      if entry[j][1] == hold[1] and entry[j][2] == hold[2] then
-        absorb(hold, table.remove(entry, j))
-        break
-      end
+    for j = #entry, 2, -1 do
+      if entry[j][1] == hold[1] and entry[j][2] == hold[2] and covers(hold[4], entry[j][4]) then table.remove(entry, j) end
+    end
+    if #entry > MAX_HOLDS then
+      local newest, before = table.remove(entry), table.remove(entry)
+      entry[#entry + 1] = {'', MAX_AMOUNT, newest[3], charge_of({newest[4], before})}
     end
     entry[#entry + 1] = hold
-    if #entry > 1 + MAX_HOLDS then
-      local oldest = table.remove(entry, 2)
-      absorb(entry[2], oldest)
-      entry[2][1], entry[2][2] = '', MAX_AMOUNT
-    end
     redis.call('HSET', KEYS[#buckets + 2 * i], 'o:' .. object, cmsgpack.pack(entry), unpack(claim.totals))
     if oldest_hold(entry) ~= was_oldest then
       redis.call('ZADD', KEYS[#buckets + 2 * i + 1], whole(oldest_hold(entry)), object)

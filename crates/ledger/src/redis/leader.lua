@@ -37,6 +37,10 @@ function commands.lead()
   return reply
 end
 
+function commands.renew(token)
+  return redis.call('HSET', root, 'leader', token)
+end
+
 -- Drops some quotas and replies 0, or if none is left begins the epoch and replies 1.
 function commands.reset(epoch, wait)
   redis.call('HDEL', root, 'epoch')

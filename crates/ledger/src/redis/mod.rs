@@ -137,6 +137,13 @@ impl Ledger for Redis {
         })
     }
 
+    async fn renew(&self, leader: &str, next: &str) -> Result<(), Error> {
+        match self.command(("renew", leader, next)).await {
+            Err(Error::Deposed) => self.command(("renew", next, next)).await,
+            result => result,
+        }
+    }
+
     async fn reset(&self, leader: &str, epoch: &str, wait: Duration) -> Result<(), Error> {
         while !self.command::<bool>(("reset", leader, epoch, micros(wait))).await? {}
         Ok(())

@@ -32,6 +32,7 @@ pub async fn check_all<L: Ledger>(new: impl AsyncFn(&str) -> L) {
         a_closed_quota_is_unknown_and_not_zero,
         partitions_count_apart_and_an_object_can_move,
         only_holds_older_than_the_cutoff_expire,
+        a_large_hold_expires_although_its_name_is_retried,
         totals_stay_exact_past_the_range_of_a_double,
         an_earlier_leader_is_fenced_off,
         a_scan_names_every_entry,
@@ -90,7 +91,8 @@ async fn a_hold_outlasts_observations_of_earlier_versions(ledger: &dyn Ledger) {
 
 async fn an_overdrawn_quota_refuses_only_growth(ledger: &dyn Ledger) {
     ledger.confirm(LEADER, "q", &[seen("a", 9, 1)]).await.unwrap();
-    assert_eq!(ask(ledger, claim("a", 9, 5)).await, Standing::Fits);
+    // `a` may be long gone, so its charge is no credit for a new one.
+    assert_ne!(ask(ledger, claim("a", 1, 5)).await, Standing::Fits);
     assert_ne!(ask(ledger, claim("b", 1, 5)).await, Standing::Fits);
     let mut unrefusable = claim("b", 1, 5);
     unrefusable.amounts[0].limit = None;
@@ -146,6 +148,23 @@ async fn only_holds_older_than_the_cutoff_expire(ledger: &dyn Ledger) {
     assert_eq!(used(ledger).await, 2);
 }
 
+async fn a_large_hold_expires_although_its_name_is_retried(ledger: &dyn Ledger) {
+    ask(ledger, claim("a", 8, 9)).await;
+    eventually("the hold is overdue", async || {
+        !ledger.survey(LEADER, &["q"], Duration::ZERO).await.unwrap().objects.is_empty()
+    })
+    .await;
+    let expires = ledger.survey(LEADER, &["q"], Duration::ZERO).await.unwrap().cutoff;
+    for i in 0..30 {
+        ask(ledger, Claim { uid: "a".repeat(i + 1), ..claim("a", 1, 9) }).await;
+    }
+    ledger
+        .confirm(LEADER, "q", &[Observation { object: "a".into(), expires, ..Observation::default() }])
+        .await
+        .unwrap();
+    assert_eq!(used(ledger).await, 1);
+}
+
 async fn totals_stay_exact_past_the_range_of_a_double(ledger: &dyn Ledger) {
     assert_eq!(ask(ledger, claim("a", MAX_AMOUNT - 1, MAX_AMOUNT)).await, Standing::Fits);
     assert_ne!(ask(ledger, claim("b", 2, MAX_AMOUNT)).await, Standing::Fits);
@@ -171,7 +190,10 @@ async fn an_earlier_leader_is_fenced_off(ledger: &dyn Ledger) {
     assert_eq!(ledger.remove(LEADER, "q").await, Err(Error::Deposed));
     assert_eq!(ledger.reset(LEADER, "late", HOUR).await, Err(Error::Deposed));
     assert_eq!(used(ledger).await, 1);
-    ledger.reset("next", "second", HOUR).await.unwrap();
+    assert_eq!(ledger.renew(LEADER, "again").await, Err(Error::Deposed));
+    assert_eq!((ledger.renew("next", "renewed").await, ledger.renew("next", "renewed").await), (Ok(()), Ok(())));
+    assert_eq!(ledger.remove("next", "q").await, Err(Error::Deposed));
+    ledger.reset("renewed", "second", HOUR).await.unwrap();
     assert!(
         matches!(ledger.lead("third").await, Ok(Found::Intact { wait, quotas, .. }) if wait > HOUR / 2 && quotas.is_empty())
     );

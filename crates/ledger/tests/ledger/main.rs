@@ -64,6 +64,17 @@ async fn used(ledger: &dyn Ledger) -> u128 {
 }
 
 #[tokio::test]
+async fn memory_that_nobody_vouches_for_closes_and_forgets_nothing() {
+    let memory = Memory::default();
+    open(&memory).await;
+    ask(&memory, claim("a", 1, 9)).await;
+    memory.close_after(Duration::ZERO);
+    assert_eq!(ask(&memory, claim("b", 1, 9)).await, Standing::Closed);
+    memory.close_after(Duration::MAX);
+    assert_eq!(used(&memory).await, 1);
+}
+
+#[tokio::test]
 async fn memory_behaves() {
     behaviour::check_all(async |_| Memory::default()).await;
 }

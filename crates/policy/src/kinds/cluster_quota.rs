@@ -48,7 +48,7 @@ struct ScopeSelector {
 
 fn quantities(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "minProperties": 1, "maxProperties": MAX_LIMITS,
-        "additionalProperties": {"x-kubernetes-int-or-string": true}})
+        "additionalProperties": {"x-kubernetes-preserve-unknown-fields": true}})
 }
 
 pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
@@ -153,9 +153,16 @@ fn creation(resource: &str) -> Rule {
 
 /// The requests that an invalid quota is about, as far as that can be told.
 pub(super) fn salvage(spec: &Value) -> MatchResources {
+    let growth = |(resource, measure): (&str, Option<String>)| {
+        let mut update = Rule { operations: vec![Operation::Update], ..creation(resource) };
+        if resource == quota::PODS {
+            update.resources = vec!["pods/resize".into()];
+        }
+        [creation(resource)].into_iter().chain(measure.filter(|measure| measure != quota::PODS).map(|_| update))
+    };
     let names = spec["hard"].as_object().into_iter().flatten();
     MatchResources {
-        resource_rules: names.filter_map(|(name, _)| Some(creation(quota::classify(name)?.0))).collect(),
+        resource_rules: names.filter_map(|(name, _)| quota::classify(name)).flat_map(growth).collect(),
         namespace_selector: Selector::deserialize(&spec["namespaceSelector"]).unwrap_or_default(),
         ..MatchResources::default()
     }
