@@ -24,11 +24,17 @@ async fn deploy(cluster: &Cluster, redis: &Redis, name: &str) -> (Vec<Tollgate>,
         site(),
         |names: Value| json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": names}]}),
     );
-    site.write_documents("quota.yaml", &[quota(name, hard(), json!({"namespaceSelector": only(json!([name]))}))]);
+    if name != "empty" {
+        site.write_documents("quota.yaml", &[quota(name, hard(), json!({"namespaceSelector": only(json!([name]))}))]);
+    }
     Cluster::certify(&site);
     let (kubeconfig, redis, ledger) =
         (cluster.kubeconfig("admin"), format!("--redis={}", redis.url()), format!("--ledger={name}"));
-    let processes = if name == "serve" {
+    let processes = if name == "empty" {
+        vec![site.start("serve", &[]).await]
+    } else if name == "memory" {
+        vec![site.start("serve", &[&kubeconfig, &ledger]).await]
+    } else if name == "serve" {
         vec![site.start("serve", &[&kubeconfig, &redis, &ledger]).await]
     } else {
         let worker = site.start("worker", &[&kubeconfig]).await;
@@ -59,8 +65,10 @@ pub async fn measure(rounds: u8, pods: usize) {
     let subjects = [
         ("none", "None"),
         ("native", "ResourceQuota"),
-        ("serve", "ClusterQuota, `serve`"),
-        ("split", "ClusterQuota, gateway + worker + controller"),
+        ("empty", "None, and a webhook without policies"),
+        ("memory", "ClusterQuota, `serve`"),
+        ("serve", "ClusterQuota, `serve` + Redis"),
+        ("split", "ClusterQuota, gateway + worker + controller + Redis"),
     ];
     cluster.create_all(&subjects.map(|(name, _)| namespace(name, json!({})))).await;
     cluster.install_kinds(&site()).await;
@@ -68,7 +76,10 @@ pub async fn measure(rounds: u8, pods: usize) {
     cluster.create(&native).await;
     let _native_controller = cluster.start_quota_controller();
     cluster.wait_for(&native, "/status/used/pods", "0").await;
-    let deployments = [deploy(&cluster, &redis, "serve").await, deploy(&cluster, &redis, "split").await];
+    let mut deployments = Vec::new();
+    for (name, _) in &subjects[2..] {
+        deployments.push(deploy(&cluster, &redis, name).await);
+    }
     let cpu = |subject: usize| {
         let ours = subject.checked_sub(2).map(|i| {
             deployments[i].0.iter().map(|process| process.cpu_time()).sum::<Duration>() + redis.process.cpu_time()
