@@ -86,6 +86,9 @@ pub struct Gateway {
         required = true
     )]
     pub workers: Vec<Target>,
+    /// Accept only workers whose certificate has this common or DNS name; repeatable [default: any that chain to ca.crt]
+    #[arg(long, env = "TOLLGATE_PEER_NAME", value_name = "NAME", value_delimiter = ';')]
+    pub peer_name: Vec<String>,
     #[command(flatten)]
     pub counters: Counters,
     #[command(flatten)]
@@ -101,6 +104,9 @@ pub struct Worker {
     /// The pool whose policies this worker runs
     #[arg(long, env = "TOLLGATE_POOL", value_name = "NAME", default_value = DEFAULT_POOL)]
     pub pool: String,
+    /// Accept only gateways whose certificate has this common or DNS name; repeatable [default: any that chain to ca.crt]
+    #[arg(long, env = "TOLLGATE_PEER_NAME", value_name = "NAME", value_delimiter = ';')]
+    pub peer_name: Vec<String>,
     /// Where to serve gRPC
     #[arg(long, env = "TOLLGATE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9443", value_parser = address)]
     pub listen: SocketAddr,
@@ -180,6 +186,12 @@ pub struct Front {
     /// After about this long a client is asked to reconnect, so that new gateways get their share
     #[arg(long, env = "TOLLGATE_MAX_CONNECTION_AGE", value_name = "DURATION", default_value = "1m", value_parser = duration::parse_positive)]
     pub max_connection_age: Duration,
+    /// Require kube-apiserver to present a client certificate that chains to this file
+    #[arg(long, env = "TOLLGATE_CLIENT_CA", value_name = "FILE")]
+    pub client_ca: Option<PathBuf>,
+    /// Accept only a client certificate with this common or DNS name; repeatable
+    #[arg(long, env = "TOLLGATE_CLIENT_NAME", value_name = "NAME", value_delimiter = ';', requires = "client_ca")]
+    pub client_name: Vec<String>,
 }
 
 #[derive(Args)]

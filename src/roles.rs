@@ -33,6 +33,7 @@ pub fn run(process: &Process, delay: Duration, start: impl AsyncFnOnce(&Drain) -
         _ => Format::Json,
     };
     let _logs = logging::start(process.log_level, format);
+    tollgate_serve::listener::raise_descriptor_limit();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     let result = runtime.block_on(async {
         metrics::start(env!("CARGO_PKG_VERSION"));
@@ -99,7 +100,10 @@ pub async fn serve(flags: &cli::Serve, drain: &Drain) -> Result<()> {
 pub async fn gateway(flags: &cli::Gateway, drain: &Drain) -> Result<()> {
     let tls_dir = tls_dir(&flags.process)?;
     let ledger = redis(&flags.counters).await?;
-    let fleet = Fleet::remote(flags.workers.clone(), tls::Connector::new(&tls_dir)?);
+    let fleet = Fleet::remote(
+        flags.workers.clone(),
+        tls::Connector::new(&tls_dir, tls::Peers::of(&tls_dir, flags.peer_name.clone()))?,
+    );
     front(&flags.front, &flags.process, &tls_dir, fleet.clone(), ledger, drain)?;
     ops::serve(bind("--ops-listen", flags.front.ops_listen)?, drain.clone(), move || Ok(fleet.ready()?));
     Ok(())
@@ -110,7 +114,7 @@ pub async fn worker(flags: &cli::Worker, drain: &Drain) -> Result<()> {
     let worker =
         Worker::new(Some(flags.pool.clone()), engines, api.map(namespace_reader), flags.process.budget, drain.clone());
     let tls_dir = tls_dir(&flags.process)?;
-    let tls = tls::Acceptor::new(&tls_dir, Some(&tls_dir.join(tls::AUTHORITY)))?;
+    let tls = tls::Acceptor::new(&tls_dir, Some(tls::Peers::of(&tls_dir, flags.peer_name.clone())))?;
     tollgate_workers::serve(worker, bind("--listen", flags.listen)?, tls, drain.clone()).await;
     ops::serve(bind("--ops-listen", flags.ops_listen)?, drain.clone(), move || policies.check());
     Ok(())
@@ -174,7 +178,8 @@ fn front(
     ledger: Option<Arc<dyn Ledger>>,
     drain: &Drain,
 ) -> Result<SocketAddr> {
-    let tls = tls::Acceptor::new(tls_dir, None)?;
+    let clients = flags.client_ca.clone().map(|authority| tls::Peers { authority, names: flags.client_name.clone() });
+    let tls = tls::Acceptor::new(tls_dir, clients)?;
     let socket = bind("--listen", flags.listen)?;
     let address = socket.local_addr()?;
     let settings = Settings { budget: process.budget, max_connection_age: flags.max_connection_age };

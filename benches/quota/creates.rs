@@ -61,7 +61,7 @@ async fn deploy(cluster: &Cluster, redis: &Redis, name: &str) -> (Vec<Tollgate>,
 }
 
 pub async fn measure(rounds: u8, pods: usize) {
-    let (cluster, redis) = (Cluster::start_with(&[]).await, Redis::start(&[]).await);
+    let (cluster, redis) = (Cluster::start_with(&[], &[]).await, Redis::start(&[]).await);
     let subjects = [
         ("none", "None"),
         ("native", "ResourceQuota"),

@@ -1,7 +1,6 @@
 //! Calls the pools that want a request: all at once to validate, one after another to mutate.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -11,6 +10,7 @@ use serde_json::Value as Json;
 use tokio::time::Instant;
 use tollgate_policy::{Phase, finalizers};
 use tollgate_proto::{self as proto, MAX_REVIEW_BYTES, ReviewRequest, ReviewResponse, Verdict};
+use twox_hash::XxHash3_64;
 
 use crate::answer::Answer;
 use crate::charge::Till;
@@ -101,7 +101,13 @@ impl Admission<'_> {
         reinvocation: bool,
     ) -> Result<ReviewResponse, Failure> {
         let phase = if self.phase == Phase::Mutate { proto::Phase::Mutate } else { proto::Phase::Validate };
+        let (user, namespace) = (self.envelope.user(), self.envelope.attributes().namespace);
+        // Objects outside namespaces are not one tenant's.
+        let [user_key, namespace_key] = [user, if namespace.is_empty() { user } else { namespace }]
+            .map(|text| XxHash3_64::oneshot(text.as_bytes()));
         let request = ReviewRequest {
+            user_key,
+            namespace_key,
             review,
             phase: phase.into(),
             pool: stop.pool.to_owned(),
@@ -135,12 +141,6 @@ impl Admission<'_> {
         }
         Ok(())
     }
-}
-
-/// The share of the time left that a worker is given, so that its own word on a slow policy arrives in time.
-pub(crate) fn worker_time(deadline: Instant) -> Duration {
-    let left = deadline.saturating_duration_since(Instant::now());
-    left - (left / 8).min(Duration::from_millis(100))
 }
 
 /// The object as the pools so far have left it.

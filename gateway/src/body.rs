@@ -14,6 +14,8 @@ use crate::front::Refusal;
 
 /// Small and large bodies have separate allowances, so that a few huge ones cannot keep out the ordinary ones.
 const SMALL_BODY: usize = 256 << 10;
+/// So much of each body is free, and bounded by the number of requests. Stalled bodies then cannot keep out most reviews.
+const FREE: usize = 16 << 10;
 const SMALL_TOTAL: usize = 64 << 20;
 const LARGE_TOTAL: usize = 3 * MAX_REVIEW_BYTES;
 
@@ -64,8 +66,9 @@ impl Allowance {
             if buffer.len() + chunk.len() > MAX_REVIEW_BYTES {
                 return Err(too_large());
             }
-            if large.is_none() {
-                let permit = self.small.try_acquire_many(chunk.len() as u32).map_err(|_| busy())?;
+            let owed = (buffer.len() + chunk.len()).saturating_sub(FREE).min(chunk.len());
+            if large.is_none() && owed > 0 {
+                let permit = self.small.try_acquire_many(owed as u32).map_err(|_| busy())?;
                 match &mut small {
                     Some(held) => held.merge(permit),
                     None => small = Some(permit),

@@ -63,9 +63,10 @@ impl Gateway {
             name: "https",
             tls: Some(tls),
             max_connections: 4096,
+            max_http2_connections: 256,
             max_age,
-            max_streams: 256,
-            window: 1 << 20,
+            max_streams: 32,
+            window: 256 << 10,
         };
         let gateway = Arc::new(self);
         listener::serve(socket, options, drain, move |request| gateway.clone().handle(request));

@@ -2,14 +2,15 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::{Value, json};
 use tollgate_proto::*;
 use tollgate_rig::fixtures::*;
-use tollgate_rig::{Authority, Protocol, Signal, connect_tls, eventually};
+use tollgate_rig::{Authority, Protocol, Signal, Site, connect_tls, eventually};
 use tollgate_serve::{Drain, listener, tls};
 use tonic::codegen::{BoxStream, Service};
 use tonic::{Request, Response, Status};
@@ -51,6 +52,28 @@ async fn a_worker_serves_standard_health_only_to_clients_of_its_authority() {
     .await;
 }
 
+/// It has no health service.
+pub async fn serve_foreign(site: &Site, worker: Arc<impl PolicyWorker>) -> SocketAddr {
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (address, tls) = (
+        socket.local_addr().unwrap(),
+        tls::Acceptor::new(&site.tls(), Some(tls::Peers::of(&site.tls(), Vec::new()))).unwrap(),
+    );
+    let options = listener::Options {
+        name: "foreign",
+        tls: Some(tls),
+        max_connections: 8,
+        max_http2_connections: 8,
+        max_age: None,
+        max_streams: 8,
+        window: 1 << 20,
+    };
+    listener::serve(socket, options, Drain::default(), move |request| {
+        PolicyWorkerServer::from_arc(worker.clone()).call(request).map(Result::unwrap)
+    });
+    address
+}
+
 /// Knows nothing but the .proto, and answers as the name of the object says.
 struct Foreign;
 
@@ -80,14 +103,7 @@ impl PolicyWorker for Foreign {
 async fn a_worker_of_another_make_is_obeyed_but_cannot_admit_by_accident() {
     let site = site(&[]);
     Authority::new("shared").issue(&site.tls(), "worker");
-    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let target = format!("--workers=custom={}", socket.local_addr().unwrap());
-    let tls = Some(tls::Acceptor::new(&site.tls(), Some(&site.tls().join("ca.crt"))).unwrap());
-    let options =
-        listener::Options { name: "foreign", tls, max_connections: 8, max_age: None, max_streams: 8, window: 1 << 20 };
-    listener::serve(socket, options, Drain::default(), async |request| {
-        PolicyWorkerServer::new(Foreign).call(request).await.unwrap()
-    });
+    let target = format!("--workers=custom={}", serve_foreign(&site, Arc::new(Foreign)).await);
     let gateway = site.start("gateway", &[&target]).await;
 
     let review = |name| create(&pod(name));

@@ -12,6 +12,7 @@ mod loading;
 mod patches;
 mod pools;
 mod requests;
+mod resilience;
 
 use tollgate_rig::Site;
 

@@ -12,6 +12,7 @@ pub(crate) fn response(engine: &Engine, outcome: Outcome) -> ReviewResponse {
         verdict: if outcome.allowed() { Verdict::Allow } else { Verdict::Deny }.into(),
         patch: outcome.patch.unwrap_or_default().into(),
         reinvocable: outcome.reinvocable,
+        overloaded: outcome.overloaded,
         ..ReviewResponse::default()
     };
     for report in outcome.reports {
@@ -44,8 +45,7 @@ pub(crate) fn response(engine: &Engine, outcome: Outcome) -> ReviewResponse {
                 Finding::Token { key } => response.rates.extend(rate(compiled, key)),
                 Finding::Reservation(reservation) => response.quotas.extend(quota(compiled, *reservation)),
                 Finding::FailedOpen(cause) => {
-                    let cause = tollgate_engine::Verdict::from(cause).as_str().to_owned();
-                    response.failed_open.push(FailedOpen { policy: policy(), cause });
+                    response.failed_open.push(FailedOpen { policy: policy(), cause: cause.as_str().into() });
                 }
             }
         }

@@ -25,6 +25,7 @@ pub async fn serve(worker: Worker, socket: TcpListener, tls: tls::Acceptor, drai
         name: "grpc",
         tls: Some(tls),
         max_connections: 1024,
+        max_http2_connections: 1024,
         max_age: None,
         max_streams: 1024,
         window: 32 << 20,

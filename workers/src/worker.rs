@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use futures_util::StreamExt;
+use metrics::{Counter, counter, describe_counter};
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 use tollgate_cel::Document;
@@ -17,7 +18,7 @@ use tonic::{Request, Response, Status};
 
 use crate::response::response;
 use crate::routes::routes;
-use crate::slow::SlowLane;
+use crate::slow::{self, SlowLane};
 use crate::snapshot::Snapshot;
 
 /// A review is evaluated on the thread that received it, which saves two hand-offs, for this long.
@@ -34,6 +35,7 @@ struct Inner {
     namespaces: Option<NamespaceReader>,
     table: watch::Sender<RoutingTable>,
     slow: SlowLane,
+    shed: Counter,
     budget: Duration,
     drain: Drain,
 }
@@ -47,6 +49,10 @@ impl Worker {
         budget: Duration,
         drain: Drain,
     ) -> Self {
+        describe_counter!(
+            "tollgate_worker_shed_total",
+            "Reviews whose slow policies were not evaluated, for lack of capacity."
+        );
         let table =
             watch::Sender::new(RoutingTable { pool: pool.clone().unwrap_or_default(), ..RoutingTable::default() });
         let worker = Self(Arc::new(Inner {
@@ -55,6 +61,7 @@ impl Worker {
             namespaces,
             table,
             slow: SlowLane::new(),
+            shed: counter!("tollgate_worker_shed_total"),
             budget,
             drain,
         }));
@@ -108,13 +115,30 @@ impl Worker {
                 Progress::Paused(so_far) => paused = so_far,
             }
         }
-        let (deadline, snapshot) = (call.deadline, snapshot.clone());
-        let finished = self.0.slow.run(deadline, move |cancelled| {
-            snapshot
+        let policy = paused.culprit().map_or(0, |position| snapshot.engine.policies()[position].id);
+        let keys = [call.request.user_key, call.request.namespace_key].map(|key| key ^ policy);
+        if let Some(ticket) = self.0.slow.enter(keys, call.deadline).await {
+            let snapshot = snapshot.clone();
+            let finish = move |cancelled: &_| {
+                snapshot
+                    .engine
+                    .finish(&tollgate_engine::Request { cancelled: Some(cancelled), ..call.for_engine() }, paused)
+            };
+            return slow::run(ticket, finish).await?.map_err(invalid);
+        }
+        self.0.shed.increment(1);
+        let outcome = match paused.shed() {
+            Some(outcome) => outcome,
+            None if call.request.review.len() > INLINE_BYTES => {
+                return Err(Status::resource_exhausted("the worker is overloaded"));
+            }
+            // A chain of mutations is run again in a moment, so that only its slow steps fail.
+            None => snapshot
                 .engine
-                .finish(&tollgate_engine::Request { cancelled: Some(cancelled), ..call.for_engine() }, paused)
-        });
-        finished.await?.ok_or_else(|| Status::resource_exhausted("the worker is overloaded"))?.map_err(invalid)
+                .evaluate(&tollgate_engine::Request { deadline: Instant::now() + 2 * INLINE_TIME, ..call.for_engine() })
+                .map_err(invalid)?,
+        };
+        Ok(Outcome { overloaded: true, ..outcome })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use tollgate_cel::{CompileError, Environment, Expect, Program};
 use tollgate_policy::{Counter, NamedExpression, Policy, Spec};
@@ -30,6 +31,8 @@ pub(crate) struct Code {
     pub body: Result<Body, Broken>,
     /// Empty unless the policy is a quota.
     pub definition: String,
+    /// A hint for scheduling, which never changes a verdict that is reached.
+    pub is_slow: AtomicBool,
 }
 
 #[derive(Default)]
@@ -121,7 +124,7 @@ impl Code {
             Broken { field: field.to_owned(), message: message.to_owned() }
         });
         let body = invalid.or(broken).map_or_else(|| Body::new(spec, &mut environment), Err);
-        Self { environment, conditions, body, definition: crate::counting::definition(spec) }
+        Self { environment, conditions, body, definition: crate::counting::definition(spec), is_slow: false.into() }
     }
 }
 

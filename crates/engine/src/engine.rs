@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::Hasher;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tollgate_cel::{Arena, Document, Value};
@@ -15,13 +15,18 @@ use twox_hash::XxHash3_64;
 use crate::compile::{Compiled, Problem};
 use crate::evaluation::Turn;
 use crate::mutate::{Draft, mutate};
-use crate::outcome::{Outcome, Report, Verdict};
+use crate::outcome::{Cause, Outcome, Report, Verdict};
 use crate::review::{InvalidReview, Review};
 use crate::state::{Live, State};
 use crate::validate::validate;
 
 /// How long each validating policy may run before the others have had a turn.
 const FIRST_TURN: Duration = Duration::from_millis(2);
+/// What a policy gets before a pause if it is known to be slow, or if others have used up the time. It is enough for
+/// most policies, and for a slow one's match conditions.
+const GLANCE: Duration = Duration::from_micros(100);
+/// A policy that takes longer is known to be slow, until it is seen to take less on a thread of its own.
+const SLOW: Duration = Duration::from_micros(500);
 /// An arena that grew past this is freed after the review.
 const KEPT_ARENA_BYTES: usize = 256 << 10;
 
@@ -58,8 +63,24 @@ pub enum Progress {
 #[derive(Default)]
 pub struct Paused {
     outcome: Outcome,
-    /// The policies that are still to run; `None` for all.
-    pending: Option<Vec<usize>>,
+    /// The policies that are still to run, each with its verdict if it never does; `None` for all.
+    pending: Option<Vec<Report>>,
+}
+
+impl Paused {
+    /// The position of the policy that took too long, if that is known.
+    pub fn culprit(&self) -> Option<usize> {
+        Some(self.pending.as_ref()?.first()?.policy)
+    }
+
+    /// Gives up on the policies that are still to run, and lets each one's `failurePolicy` decide. What the others
+    /// found stands.
+    pub fn shed(self) -> Option<Outcome> {
+        let Self { mut outcome, pending } = self;
+        outcome.reports.extend(pending?);
+        outcome.reports.sort_by_key(|report| report.policy);
+        Some(outcome)
+    }
 }
 
 impl Engine {
@@ -121,7 +142,14 @@ impl Engine {
             let mut outcome = Outcome::default();
             let pending = match request.phase {
                 Phase::Validate => {
-                    Some(positions(&run.validate(&run.candidates(), &mut outcome, |_, _| Some(pause_at))))
+                    let limit = |now: Instant, compiled: &Compiled, _| {
+                        let glance = now + if now < pause_at + FIRST_TURN { GLANCE } else { GLANCE / 10 };
+                        Some(if compiled.code.is_slow.load(Ordering::Relaxed) { glance } else { glance.max(pause_at) })
+                    };
+                    run.on_pause = Cause::Overloaded;
+                    let paused = run.validate(&run.candidates(), &mut outcome, limit);
+                    paused.iter().filter(|report| report.elapsed > SLOW).for_each(|report| self.note_time(report));
+                    Some(paused)
                 }
                 Phase::Mutate => run.mutate(Some(pause_at)).map(|done| outcome = done).map(|()| Vec::new()),
             };
@@ -142,30 +170,36 @@ impl Engine {
                 let outcome = run.mutate(None).unwrap_or(outcome);
                 return Outcome { missing_namespace: run.review.missing_namespace(), ..outcome };
             }
-            let mut pending = pending.unwrap_or_else(|| run.candidates());
+            let first_new = outcome.reports.len();
+            let mut pending = pending.as_deref().map_or_else(|| run.candidates(), positions);
             let share = |now: Instant, left: usize| request.deadline.saturating_duration_since(now) / left as u32;
             let (mut length, mut stopped) = (FIRST_TURN, Vec::new());
             while pending.len() > 1 {
                 // The last round shares out all the time that is left.
                 let is_last = length > FIRST_TURN && 4 * length > share(Instant::now(), pending.len());
-                stopped = run.validate(&pending, &mut outcome, |now, left| {
+                stopped = run.validate(&pending, &mut outcome, |now, _, left| {
                     Some(now + if is_last { share(now, left) } else { length.min(share(now, left + 1)) })
                 });
                 (pending, length) =
                     (if is_last { Vec::new() } else { positions(&std::mem::take(&mut stopped)) }, 4 * length);
             }
-            run.validate(&pending, &mut outcome, |_, _| None);
+            run.validate(&pending, &mut outcome, |_, _, _| None);
             for report in stopped {
                 if share(Instant::now(), 1) > report.elapsed {
-                    run.validate(&[report.policy], &mut outcome, |_, _| None);
+                    run.validate(&[report.policy], &mut outcome, |_, _, _| None);
                 } else {
                     outcome.reports.push(report);
                 }
             }
+            outcome.reports[first_new..].iter().for_each(|report| self.note_time(report));
             outcome.reports.sort_by_key(|report| report.policy);
             outcome.missing_namespace = outcome.missing_namespace.or_else(|| run.review.missing_namespace());
             outcome
         })
+    }
+
+    fn note_time(&self, report: &Report) {
+        self.policies[report.policy].code.is_slow.store(report.elapsed > SLOW, Ordering::Relaxed);
     }
 
     fn with_review<T>(&self, request: &Request<'_>, job: impl FnOnce(&mut Run<'_>) -> T) -> Result<T, InvalidReview> {
@@ -174,7 +208,14 @@ impl Engine {
             let [document, scratch] = arenas;
             document.reset();
             let result = Review::parse(document, request.review, &self.state, request.namespace).map(|review| {
-                job(&mut Run { engine: self, request, review: &review, scratch, deadline: request.deadline })
+                job(&mut Run {
+                    engine: self,
+                    request,
+                    review: &review,
+                    scratch,
+                    deadline: request.deadline,
+                    on_pause: Cause::Timeout,
+                })
             });
             for arena in arenas.iter_mut().filter(|arena| arena.allocated_bytes() > KEPT_ARENA_BYTES) {
                 *arena = Arena::new();
@@ -196,6 +237,8 @@ struct Run<'a> {
     scratch: &'a mut Arena,
     /// When the next policy times out, unless its own timeout is shorter.
     deadline: Instant,
+    /// What a policy reports if it is paused and never resumed.
+    on_pause: Cause,
 }
 
 impl<'a> Run<'a> {
@@ -219,20 +262,22 @@ impl<'a> Run<'a> {
         let deadline = pause_at.map_or(timeout, |pause_at| pause_at.min(timeout));
         // A policy with a very short timeout gets a second try, in case the thread was only descheduled.
         let may_pause = pause_at.is_some_and(|pause_at| pause_at < timeout || pause_at <= start + FIRST_TURN);
-        (Turn { compiled, review: self.review, cancelled: self.request.cancelled, start, deadline }, may_pause)
+        let late = if deadline < timeout { self.on_pause } else { Cause::Timeout };
+        (Turn { compiled, review: self.review, cancelled: self.request.cancelled, start, deadline, late }, may_pause)
     }
 
-    /// Returns the reports of the policies that were paused. `pause_at` is given the time and the number of policies left.
+    /// Returns the reports of the policies that were paused. `pause_at` is given the time, the policy and how many are left.
     fn validate(
         &mut self,
         policies: &[usize],
         outcome: &mut Outcome,
-        pause_at: impl Fn(Instant, usize) -> Option<Instant>,
+        pause_at: impl Fn(Instant, &Compiled, usize) -> Option<Instant>,
     ) -> Vec<Report> {
         let (mut paused, mut now) = (Vec::new(), Instant::now());
         outcome.reports.reserve(policies.len());
         for (i, &position) in policies.iter().enumerate() {
-            let (turn, may_pause) = self.turn(position, now, pause_at(now, policies.len() - i));
+            let (turn, may_pause) =
+                self.turn(position, now, pause_at(now, &self.engine.policies[position], policies.len() - i));
             let mut report = Report::new(position);
             if !validate(&turn, self.scratch, &mut report) {
                 continue;

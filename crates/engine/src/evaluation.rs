@@ -27,7 +27,7 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub fn is_timeout(&self) -> bool {
-        self.cause == Cause::Timeout
+        self.cause != Cause::Error
     }
 }
 
@@ -43,6 +43,8 @@ pub(crate) struct Turn<'a> {
     pub cancelled: Option<&'a AtomicBool>,
     pub start: Instant,
     pub deadline: Instant,
+    /// What missing the deadline counts as.
+    pub late: Cause,
 }
 
 impl<'a> Turn<'a> {
@@ -68,6 +70,9 @@ impl<'a> Turn<'a> {
     }
 
     fn timeout(&self) -> Failure {
+        if self.late == Cause::Overloaded {
+            return Failure { message: "the worker is too overloaded to evaluate it".into(), cause: self.late };
+        }
         let allowed = Duration::from_micros(self.deadline.saturating_duration_since(self.start).as_micros() as u64);
         Failure { message: format!("evaluation timed out after {allowed:.0?}"), cause: Cause::Timeout }
     }
@@ -134,4 +139,15 @@ pub(crate) fn contain<T>(job: impl FnOnce() -> Result<T, Failure>) -> Result<T, 
 /// Empties an arena. A reset keeps its largest chunk, on top of which the next frame could take its whole limit again.
 pub(crate) fn recycle(arena: &mut Arena) {
     if arena.allocated_bytes() > 4 << 20 { *arena = Arena::new() } else { arena.reset() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_is_a_failure_that_does_not_quote_it() {
+        let failure = contain::<()>(|| panic!("a Secret")).err().unwrap();
+        assert_eq!((&*failure.message, failure.cause), ("internal error: the evaluation panicked", Cause::Error));
+    }
 }

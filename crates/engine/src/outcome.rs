@@ -18,6 +18,8 @@ pub struct Outcome {
     pub reinvocable: bool,
     /// A policy needed this Namespace, and the cluster's state does not have it yet.
     pub missing_namespace: Option<String>,
+    /// Set by a caller that had no capacity to finish the evaluation.
+    pub overloaded: bool,
 }
 
 impl Outcome {
@@ -65,13 +67,21 @@ impl Verdict {
 pub enum Cause {
     Error,
     Timeout,
+    /// It needed a thread of its own, and got none.
+    Overloaded,
+}
+
+impl Cause {
+    pub fn as_str(self) -> &'static str {
+        ["error", "timeout", "overloaded"][self as usize]
+    }
 }
 
 impl From<Cause> for Verdict {
     fn from(cause: Cause) -> Self {
         match cause {
             Cause::Error => Self::Error,
-            Cause::Timeout => Self::Timeout,
+            Cause::Timeout | Cause::Overloaded => Self::Timeout,
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::charge::charge;
 use crate::compile::{Body, NAMESPACE_OBJECT};
 use crate::evaluation::{BUDGET, Failure, Turn, contain, recycle};
 use crate::matching;
-use crate::outcome::{Finding, Report, Verdict};
+use crate::outcome::{Cause, Finding, Report, Verdict};
 
 const MAX_MESSAGE: usize = 5 << 10;
 const MAX_ANNOTATION: usize = 10 << 10;
@@ -161,7 +161,8 @@ impl<'a> Judge<'a, '_> {
     /// An evaluation error follows the binding's actions.
     fn failed(&mut self, expression_index: usize, failure: Failure) {
         if self.turn.fails_closed(self.report, &failure) {
-            self.act(expression_index, Reason::Invalid, &failure.message);
+            let reason = if failure.cause == Cause::Overloaded { Reason::ServiceUnavailable } else { Reason::Invalid };
+            self.act(expression_index, reason, &failure.message);
         }
     }
 

@@ -39,20 +39,15 @@ fn denials(documents: &[Value], review: &Value) -> String {
     outcome.findings().filter_map(message).collect()
 }
 
-/// True, after `steps` steps.
-fn slow(steps: usize) -> String {
-    format!("lists.range({steps}).all(n, object.kind != string(n))")
-}
-
 #[test]
 fn a_policy_that_needs_more_than_its_share_gets_the_time_that_others_leave() {
     let validations: Vec<_> =
-        (0..30).map(|_| slow(50_000)).chain(["false".into()]).map(|it| json!({"expression": it})).collect();
+        (0..30).map(|_| busywork(50_000)).chain(["false".into()]).map(|it| json!({"expression": it})).collect();
     let needy = policy("a", json!({"validations": validations, "failurePolicy": "Ignore"}));
     let (review, start) = (create(&pod("web")), Instant::now());
     assert_ne!(denials(std::slice::from_ref(&needy), &review), "");
     let alone = start.elapsed();
-    let others = (0..60).map(|i| validating(&format!("b{i}"), &slow(15_000), json!({})));
+    let others = (0..60).map(|i| validating(&format!("b{i}"), &busywork(15_000), json!({})));
     let outcome =
         judge(&engine(&[needy].into_iter().chain(others).collect::<Vec<_>>()), Phase::Validate, &review, 20 * alone);
     assert!(matches!(outcome.findings().collect::<Vec<_>>()[..], [Finding::Denial { code: 422, .. }]), "{outcome:?}");
@@ -60,7 +55,8 @@ fn a_policy_that_needs_more_than_its_share_gets_the_time_that_others_leave() {
 
 #[test]
 fn a_slow_message_is_not_lost_to_the_pause() {
-    let validation = json!({"expression": "false", "messageExpression": format!("{} ? 'computed' : ''", slow(50_000))});
+    let validation =
+        json!({"expression": "false", "messageExpression": format!("{} ? 'computed' : ''", busywork(50_000))});
     assert!(
         denials(&[policy("p", json!({"validations": [validation]}))], &create(&pod("web"))).ends_with(": computed")
     );

@@ -188,6 +188,9 @@ pub enum Reason {
     Forbidden,
     Unauthorized,
     RequestEntityTooLarge,
+    // Only tollgate itself gives this one.
+    #[serde(skip)]
+    ServiceUnavailable,
 }
 
 impl Reason {
@@ -197,6 +200,7 @@ impl Reason {
             Self::Forbidden => "Forbidden",
             Self::Unauthorized => "Unauthorized",
             Self::RequestEntityTooLarge => "RequestEntityTooLarge",
+            Self::ServiceUnavailable => "ServiceUnavailable",
         }
     }
 
@@ -206,6 +210,7 @@ impl Reason {
             Self::Forbidden => 403,
             Self::Unauthorized => 401,
             Self::RequestEntityTooLarge => 413,
+            Self::ServiceUnavailable => 503,
         }
     }
 }

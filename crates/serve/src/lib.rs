@@ -1,6 +1,7 @@
-//! What every tollgate server needs and none is about: TLS, listening, draining, ops endpoints, metrics and logs.
+//! What every tollgate server needs and none is about: TLS, listening, draining, fair queueing, ops endpoints, metrics and logs.
 
 mod drain;
+pub mod gate;
 pub mod listener;
 pub mod logging;
 pub mod metrics;

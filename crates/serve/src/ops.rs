@@ -14,7 +14,15 @@ use crate::{Drain, metrics};
 /// `ready` says why the process cannot answer correctly, if it cannot.
 pub fn serve(socket: TcpListener, drain: Drain, ready: impl Fn() -> Result<(), String> + Send + Sync + 'static) {
     let ready = Arc::new(move || if drain.is_draining() { Err("draining".to_owned()) } else { ready() });
-    let options = Options { name: "ops", tls: None, max_connections: 128, max_age: None, max_streams: 1, window: 0 };
+    let options = Options {
+        name: "ops",
+        tls: None,
+        max_connections: 128,
+        max_http2_connections: 0,
+        max_age: None,
+        max_streams: 1,
+        window: 0,
+    };
     // Probes are answered until the process ends, so this listener never drains.
     listener::serve(socket, options, Drain::default(), move |request| {
         let ready = ready.clone();

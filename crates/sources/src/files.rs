@@ -15,6 +15,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 pub(crate) struct Loaded {
     pub documents: Vec<Document>,
     pub warnings: Vec<String>,
+    /// How many good sets came before this one.
+    pub reloads: u64,
 }
 
 pub(crate) struct Files {
@@ -32,7 +34,7 @@ impl Files {
     fn read(&self) -> Result<Loaded, Error> {
         let mut warnings = Vec::new();
         let documents = files::read_noting(&self.paths, &mut warnings)?;
-        Set::from_documents(documents.clone()).map(|_| Loaded { documents, warnings })
+        Set::from_documents(documents.clone()).map(|_| Loaded { documents, warnings, reloads: 0 })
     }
 
     /// Keeps `latest` current, on a thread of its own, for the life of the process.
@@ -45,7 +47,8 @@ impl Files {
             "tollgate_policy_files_stale",
             "1 while the policy files cannot be loaded and the last good set is in force."
         );
-        let [succeeded, failed] =
+        // A success is counted once it is in force.
+        let [_, failed] =
             ["success", "failure"].map(|result| counter!("tollgate_policy_file_reloads_total", "result" => result));
         let stale = gauge!("tollgate_policy_files_stale");
         let mut seen = self.fingerprint;
@@ -66,8 +69,7 @@ impl Files {
                 stale.set(u8::from(result.is_err()));
                 match result {
                     Ok(loaded) => {
-                        latest.send_replace(loaded);
-                        succeeded.increment(1);
+                        latest.send_modify(|last| *last = Loaded { reloads: last.reloads + 1, ..loaded });
                     }
                     Err(error) => {
                         tracing::error!(%error, "cannot reload the policy files; the last good set stays in force");

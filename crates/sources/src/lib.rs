@@ -95,6 +95,7 @@ impl Merger {
 
     async fn compile(&mut self) {
         let loaded = self.loaded.borrow_and_update().clone();
+        let reloads = loaded.reloads;
         let stored = self.mirror.as_mut().map(Mirror::documents).unwrap_or_default();
         let previous = self.engines.borrow().clone();
         let earlier = previous.clone();
@@ -112,6 +113,7 @@ impl Merger {
         }
         announce(&engine, previous.as_deref());
         self.engines.send_replace(Some(Arc::new(engine)));
+        counter!("tollgate_policy_file_reloads_total", "result" => "success").absolute(reloads);
     }
 }
 

@@ -56,6 +56,7 @@ impl Answer {
             let message = format!("pool '{pool}' denied the request without explanation");
             self.denials.push(Denial { message, ..Denial::default() });
         }
+        self.failed_closed |= response.overloaded && response.denials.iter().any(|denial| denial.code == 503);
         self.denials.append(&mut response.denials);
         self.warnings.append(&mut response.warnings);
         self.annotations.append(&mut response.audit_annotations);

@@ -3,9 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 use tollgate_policy::DEFAULT_POOL;
 use tollgate_serve::tls::Connector;
@@ -15,6 +17,7 @@ use super::link::Transport;
 
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(1);
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_ADDRESSES: usize = 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const MIN_BACKOFF: Duration = Duration::from_millis(20);
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
@@ -46,6 +49,24 @@ impl FromStr for Target {
     }
 }
 
+/// Keeps one address connected until it is dropped.
+struct Task {
+    handle: AbortHandle,
+    joined: Arc<AtomicBool>,
+}
+
+impl Task {
+    fn has_joined(&self) -> bool {
+        self.joined.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.handle.abort();
+    }
+}
+
 /// Follows a name for ever. A lookup that fails or finds nothing leaves the last addresses in use.
 pub(super) async fn follow(
     fleet: Fleet,
@@ -55,23 +76,28 @@ pub(super) async fn follow(
     starting: Starting,
 ) {
     let mut starting = Some(starting);
-    // Dropping a sender ends its task.
-    let mut tasks: HashMap<SocketAddr, oneshot::Sender<()>> = HashMap::new();
+    let mut tasks: HashMap<SocketAddr, Task> = HashMap::new();
     let mut was_resolved = true;
     loop {
         let found = timeout(RESOLVE_TIMEOUT, tokio::net::lookup_host((host.as_str(), port))).await;
         match found.map_err(std::io::Error::from).flatten().map(BTreeSet::from_iter) {
             Ok(addresses) if !addresses.is_empty() => {
                 was_resolved = true;
-                tasks.retain(|address, _| addresses.contains(address));
-                for address in addresses {
+                // Workers that have left the name stay in use until one of those in it can take over.
+                let is_covered = tasks.iter().any(|(address, task)| addresses.contains(address) && task.has_joined());
+                tasks.retain(|address, task| addresses.contains(address) || (!is_covered && task.has_joined()));
+                for address in addresses.into_iter().take(MAX_ADDRESSES) {
                     tasks.entry(address).or_insert_with(|| {
-                        let (keep, dropped) = oneshot::channel();
-                        let task = stay_connected(fleet.clone(), pool.clone(), address, tls.clone(), starting.clone());
-                        tokio::spawn(async {
-                            tokio::select! { () = task => {}, _ = dropped => {} }
-                        });
-                        keep
+                        let joined = Arc::<AtomicBool>::default();
+                        let task = stay_connected(
+                            fleet.clone(),
+                            pool.clone(),
+                            address,
+                            tls.clone(),
+                            starting.clone(),
+                            joined.clone(),
+                        );
+                        Task { handle: tokio::spawn(task).abort_handle(), joined }
                     });
                 }
             }
@@ -98,6 +124,7 @@ async fn stay_connected(
     address: SocketAddr,
     tls: Connector,
     mut starting: Option<Starting>,
+    is_joined: Arc<AtomicBool>,
 ) {
     let (mut backoff, mut last_error) = (MIN_BACKOFF, String::new());
     loop {
@@ -105,9 +132,11 @@ async fn stay_connected(
         let joined = timeout(CONNECT_TIMEOUT, connect).await.unwrap_or_else(|_| Err("connecting timed out".into()));
         starting.take();
         match joined {
-            Ok(member) => {
+            Ok(mut member) => {
                 tracing::info!(pool, %address, "worker joined");
+                is_joined.store(true, Ordering::Relaxed);
                 let reason = member.follow().await;
+                is_joined.store(false, Ordering::Relaxed);
                 tracing::info!(pool, %address, reason, "worker left");
                 (backoff, last_error) = (MIN_BACKOFF, String::new());
             }

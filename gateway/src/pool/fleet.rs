@@ -1,20 +1,21 @@
-//! The live workers of all pools. Every change publishes a new [`View`], so requests take no lock.
+//! The live workers of all pools. A change of routes publishes a new [`View`], so requests never wait for one.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwapOption;
 use futures_util::StreamExt;
-use metrics::{describe_gauge, gauge};
+use metrics::{describe_counter, describe_gauge, gauge};
 use parking_lot::Mutex;
 use tollgate_proto::{PolicyWorker, Route, RoutingTable};
 use tollgate_serve::tls::Connector;
 use tonic::codegen::BoxStream;
 
+use super::balance::Pool;
 use super::discovery::{self, Target};
 use super::link::{Link, Transport};
 use super::tables::Tables;
-use super::view::{Pool, View};
+use super::view::{Pools, View};
 
 #[derive(Clone)]
 pub struct Fleet(Arc<Shared>);
@@ -22,7 +23,7 @@ pub struct Fleet(Arc<Shared>);
 struct Shared {
     state: Mutex<State>,
     view: ArcSwapOption<View>,
-    pools: Vec<String>,
+    pools: Arc<Pools>,
     starting: Weak<()>,
 }
 
@@ -48,6 +49,7 @@ pub(super) type Starting = Arc<()>;
 pub(super) struct Member {
     fleet: Fleet,
     id: u64,
+    link: Arc<Link>,
     tables: BoxStream<RoutingTable>,
 }
 
@@ -56,6 +58,10 @@ impl Fleet {
         describe_gauge!("tollgate_pool_workers", "Workers that the gateway is connected to.");
         describe_gauge!("tollgate_unheld_policies", "Policies routed to a pool whose workers do not have them.");
         pools.iter().for_each(|pool| gauge!("tollgate_pool_workers", "pool" => pool.clone()).set(0));
+        describe_counter!("tollgate_pool_retries_total", "Calls that were sent to another worker, by cause.");
+        describe_counter!("tollgate_pool_ejections_total", "Times that a worker was taken out of use, by cause.");
+        let listed = pools.into_iter().map(|name| (name.clone(), Pool::new(name))).collect();
+        let pools = Arc::new(Pools { listed, others: Pool::new(String::new()) });
         Self(Arc::new(Shared { state: Mutex::default(), view: ArcSwapOption::empty(), pools, starting }))
     }
 
@@ -75,7 +81,13 @@ impl Fleet {
     pub fn local(worker: Arc<dyn PolicyWorker>) -> (Self, impl Future<Output = Result<(), String>> + use<>) {
         let fleet = Self::new(Vec::new(), Weak::new());
         (fleet.clone(), async move {
-            fleet.join(None, Transport::Local(worker)).await.map(|member| drop(tokio::spawn(member.follow())))
+            let mut member = fleet.join(None, Transport::Local(worker)).await?;
+            tokio::spawn(async move {
+                member.follow().await;
+                // It can still answer the requests that are being finished.
+                std::future::pending::<()>().await;
+            });
+            Ok(())
         })
     }
 
@@ -96,22 +108,26 @@ impl Fleet {
         if pool.is_some_and(|pool| pool != table.pool) {
             return Err(format!("it serves the pool {:?}", table.pool));
         }
-        let link = Arc::new(Link::new(transport));
-        let worker =
-            Worker { pool: pool.map(str::to_owned), link, routes: table.routes.into(), draining: table.draining };
+        let link = Arc::new(Link::new(transport, pool.unwrap_or_default()));
+        let worker = Worker {
+            pool: pool.map(str::to_owned),
+            link: link.clone(),
+            routes: table.routes.into(),
+            draining: table.draining,
+        };
         let id = self.change(|state| {
             state.next_id += 1;
             state.workers.insert(state.next_id, worker);
             state.next_id
         });
-        Ok(Member { fleet: self.clone(), id, tables })
+        Ok(Member { fleet: self.clone(), id, link, tables })
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let state = &mut *self.0.state.lock();
         let result = change(state);
         let live = state.workers.values().map(|worker| (worker.pool.as_deref().unwrap_or_default(), &worker.routes));
-        let updated = state.tables.update(live).map(Arc::new);
+        let updated = state.tables.update(live);
         if updated.is_some() {
             let unheld = state.tables.unheld();
             gauge!("tollgate_unheld_policies").set(unheld.len() as f64);
@@ -122,20 +138,20 @@ impl Fleet {
                 );
             }
         }
-        let Some(routes) = updated.or_else(|| self.0.view.load().as_ref().map(|view| view.routes.clone())) else {
-            return result;
-        };
-        let pool = |name: Option<&String>| {
+        let pools = &self.0.pools;
+        for (name, pool) in pools.listed.iter().map(|(name, pool)| (Some(name), pool)).chain([(None, &pools.others)]) {
             let workers = || state.workers.values().filter(|worker| worker.pool.as_ref() == name);
             let all_draining = workers().all(|worker| worker.draining);
-            Pool::new(
-                workers().filter(|worker| all_draining || !worker.draining).map(|worker| worker.link.clone()).collect(),
-            )
-        };
-        let pools = self.0.pools.iter().map(|name| (name.clone(), pool(Some(name))));
-        let pools = pools
-            .inspect(|(name, pool)| gauge!("tollgate_pool_workers", "pool" => name.clone()).set(pool.len() as f64));
-        self.0.view.store(Some(Arc::new(View { routes, pools: pools.collect(), any_pool: pool(None) })));
+            let links: Vec<_> =
+                workers().filter(|worker| all_draining || !worker.draining).map(|worker| worker.link.clone()).collect();
+            if let Some(name) = name {
+                gauge!("tollgate_pool_workers", "pool" => name.clone()).set(links.len() as f64);
+            }
+            pool.replace(links);
+        }
+        if let Some(routes) = updated {
+            self.0.view.store(Some(Arc::new(View { routes, pools: pools.clone() })));
+        }
         result
     }
 }
@@ -147,7 +163,12 @@ fn describe(status: tonic::Status) -> String {
 
 impl Member {
     /// Applies the worker's tables until its stream ends, and returns why it did.
-    pub async fn follow(mut self) -> String {
+    pub async fn follow(&mut self) -> String {
+        let link = self.link.clone();
+        tokio::select! { reason = self.apply_tables() => reason, never = link.probe_for_ever() => match never {} }
+    }
+
+    async fn apply_tables(&mut self) -> String {
         loop {
             match self.tables.next().await {
                 Some(Ok(table)) => self.fleet.change(|state| {
@@ -165,5 +186,7 @@ impl Member {
 impl Drop for Member {
     fn drop(&mut self) {
         self.fleet.change(|state| state.workers.remove(&self.id));
+        // Its calls go on, but nobody would notice if it froze, so they are also sent elsewhere.
+        self.link.health.lock().is_silent = true;
     }
 }

@@ -1,8 +1,8 @@
 //! One worker, over gRPC or in this process.
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -10,6 +10,9 @@ use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use metrics::counter;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until, timeout};
 use tollgate_proto::{
     MAX_MESSAGE_BYTES, PolicyWorker, PolicyWorkerClient, ReviewRequest, ReviewResponse, RoutingTable,
     WatchRoutesRequest,
@@ -18,10 +21,25 @@ use tollgate_serve::tls::Connector;
 use tonic::body::Body;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
+
+use super::Failure;
+use super::health::{Conduct, Health};
+
+/// A worker that has been silent for this long is probed, and has frozen if it stays so for the second.
+const QUIET: Duration = Duration::from_millis(150);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub(super) enum Transport {
     Local(Arc<dyn PolicyWorker>),
-    Grpc(Box<PolicyWorkerClient<Connection>>),
+    Grpc(Box<Remote>),
+}
+
+pub(super) struct Remote {
+    address: SocketAddr,
+    reviews: PolicyWorkerClient<Connection>,
+    health: HealthClient<Connection>,
 }
 
 /// One HTTP/2 connection. tonic's own channel would add a queue and a task to every call, and reconnect unseen.
@@ -53,47 +71,97 @@ impl Transport {
             .await
             .map_err(|error| error.to_string())?;
         tokio::spawn(connection);
-        let origin = format!("https://{address}").parse().map_err(|_| "the address is not a valid URL host")?;
-        let client = PolicyWorkerClient::with_origin(Connection(sender), origin);
-        Ok(Self::Grpc(Box::new(client.max_decoding_message_size(MAX_MESSAGE_BYTES))))
+        let origin: hyper::Uri =
+            format!("https://{address}").parse().map_err(|_| "the address is not a valid URL host")?;
+        let health = HealthClient::with_origin(Connection(sender.clone()), origin.clone());
+        let reviews =
+            PolicyWorkerClient::with_origin(Connection(sender), origin).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        Ok(Self::Grpc(Box::new(Remote { address, reviews, health })))
     }
 
     pub async fn watch_routes(&self) -> Result<BoxStream<RoutingTable>, Status> {
         let request = Request::new(WatchRoutesRequest {});
         match self {
             Self::Local(worker) => worker.watch_routes(request).await.map(Response::into_inner),
-            Self::Grpc(client) => Ok(Box::pin((**client).clone().watch_routes(request).await?.into_inner())),
+            Self::Grpc(remote) => Ok(Box::pin(remote.reviews.clone().watch_routes(request).await?.into_inner())),
         }
     }
 }
 
 pub(super) struct Link {
     transport: Transport,
-    in_flight: AtomicUsize,
+    pool: String,
+    pub health: Mutex<Health>,
 }
 
 impl Link {
-    pub fn new(transport: Transport) -> Self {
-        Self { transport, in_flight: AtomicUsize::new(0) }
+    pub fn new(transport: Transport, pool: &str) -> Self {
+        Self { transport, pool: pool.to_owned(), health: Health::new().into() }
     }
 
-    pub fn load(&self) -> usize {
-        self.in_flight.load(Ordering::Relaxed)
-    }
-
-    pub async fn review(&self, request: ReviewRequest) -> Result<ReviewResponse, Status> {
-        struct InFlight<'a>(&'a AtomicUsize);
+    pub async fn review(&self, request: ReviewRequest) -> Result<ReviewResponse, Failure> {
+        struct InFlight<'a>(&'a Mutex<Health>);
         impl Drop for InFlight<'_> {
             fn drop(&mut self) {
-                self.0.fetch_sub(1, Ordering::Relaxed);
+                self.0.lock().in_flight -= 1;
             }
         }
-        self.in_flight.fetch_add(1, Ordering::Relaxed);
-        let _counted = InFlight(&self.in_flight);
-        let response = match &self.transport {
-            Transport::Local(worker) => worker.review(Request::new(request)).await,
-            Transport::Grpc(client) => (**client).clone().review(request).await,
+        let remote = match &self.transport {
+            Transport::Local(worker) => return Ok(worker.review(Request::new(request)).await?.into_inner()),
+            Transport::Grpc(remote) => remote,
         };
-        response.map(Response::into_inner)
+        self.health.lock().in_flight += 1;
+        let (_counted, start) = (InFlight(&self.health), Instant::now());
+        let result = remote.reviews.clone().review(request).await.map(Response::into_inner).map_err(Failure::from);
+        let conduct = match &result {
+            Ok(ReviewResponse { overloaded: true, .. }) | Err(Failure::Overloaded) => Conduct::Shed,
+            Err(Failure::Broken(_)) => Conduct::Failed,
+            _ => Conduct::Answered,
+        };
+        self.record(conduct, start.elapsed());
+        result
+    }
+
+    /// A worker is told to answer before the deadline, however slow its policies.
+    pub fn missed_deadline(&self) {
+        self.record(Conduct::Failed, Duration::ZERO);
+    }
+
+    fn record(&self, conduct: Conduct, elapsed: Duration) {
+        if self.health.lock().record(conduct, elapsed, Instant::now()) {
+            self.announce_ejection("failing");
+        }
+    }
+
+    fn announce_ejection(&self, cause: &'static str) {
+        let Transport::Grpc(remote) = &self.transport else { return };
+        counter!("tollgate_pool_ejections_total", "pool" => self.pool.clone(), "cause" => cause).increment(1);
+        tracing::warn!(pool = self.pool, address = %remote.address, cause, "ejected a worker");
+    }
+
+    /// Any answer is a sign of life, so a busy worker is never probed.
+    pub async fn probe_for_ever(&self) -> Infallible {
+        let Transport::Grpc(remote) = &self.transport else { return std::future::pending().await };
+        loop {
+            let heard = self.health.lock().heard;
+            sleep_until(heard + QUIET).await;
+            let is_quiet = || self.health.lock().heard == heard;
+            if !is_quiet() {
+                continue;
+            }
+            let mut client = remote.health.clone();
+            let mut probe = std::pin::pin!(client.check(HealthCheckRequest::default()));
+            if timeout(PROBE_TIMEOUT, &mut probe).await.is_err() {
+                if !is_quiet() {
+                    continue;
+                }
+                self.health.lock().is_silent = true;
+                self.announce_ejection("frozen");
+                let _ = probe.await;
+                tracing::info!(pool = self.pool, address = %remote.address, "a frozen worker answers again");
+            }
+            let health = &mut *self.health.lock();
+            (health.heard, health.is_silent) = (Instant::now(), false);
+        }
     }
 }

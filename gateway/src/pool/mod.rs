@@ -1,7 +1,10 @@
-//! Worker pools: finding workers, holding a connection to each, and choosing one for a call.
+//! Worker pools: finding workers, holding a connection to each, choosing one for a call, and another if it fails.
 
+mod balance;
+mod call;
 mod discovery;
 mod fleet;
+mod health;
 mod link;
 mod tables;
 mod view;

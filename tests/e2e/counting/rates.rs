@@ -10,7 +10,7 @@ use tollgate_rig::{Protocol, Redis, Relay, eventually};
 use crate::{assert_contains, site};
 
 fn by(user: &str) -> Value {
-    with(create(&pod("web")), json!({"request": {"userInfo": {"username": user}}}))
+    sent_by(user, create(&pod("web")))
 }
 
 #[tokio::test]

@@ -26,10 +26,10 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn start() -> Self {
-        Self::start_with(&["--unsafe-no-fsync"]).await
+        Self::start_with(&["--unsafe-no-fsync"], &[]).await
     }
 
-    pub async fn start_with(etcd_flags: &[&str]) -> Self {
+    pub async fn start_with(etcd_flags: &[&str], apiserver_flags: &[&str]) -> Self {
         let dir = TempDir::new().unwrap();
         let [client, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
         let etcd = Process::start(Command::new("etcd").current_dir(&dir).args(etcd_flags).args([
@@ -53,7 +53,7 @@ impl Cluster {
         }
         let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
         let mut apiserver_command = Command::new("kube-apiserver");
-        let apiserver = Process::start(apiserver_command.current_dir(&dir).args([
+        let apiserver = Process::start(apiserver_command.current_dir(&dir).args(apiserver_flags).args([
             &format!("--etcd-servers={client}"),
             &format!("--secure-port={}", address.port()),
             "--bind-address=127.0.0.1",

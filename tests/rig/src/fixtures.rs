@@ -138,3 +138,23 @@ pub fn requesting(name: &str, requests: Value) -> Value {
     pod["spec"]["containers"][0]["resources"] = json!({"requests": requests});
     pod
 }
+
+/// CEL that is true, after `steps` steps.
+pub fn busywork(steps: usize) -> String {
+    format!("lists.range({steps}).all(n, object.kind != string(n))")
+}
+
+/// A native policy that would take minutes on a pod whose name starts with `slow`, and passes over others.
+pub fn endless(name: &str, metadata: Value, spec: Value) -> Vec<Value> {
+    let conditions = json!([{"name": "slow", "expression": "object.metadata.name.startsWith('slow')"}]);
+    let validations = vec![json!({"expression": busywork(50_000)}); 20];
+    let [policy, binding] =
+        native(name, with(json!({"matchConditions": conditions, "validations": validations}), spec), json!({}));
+    // Each binding has a cost budget of its own.
+    let bindings = (0..500).map(|i| with(binding.clone(), json!({"metadata": {"name": format!("{name}-{i:03}")}})));
+    [with(policy, json!({"metadata": metadata}))].into_iter().chain(bindings).collect()
+}
+
+pub fn sent_by(user: &str, review: Value) -> Value {
+    with(review, json!({"request": {"userInfo": {"username": user}}}))
+}

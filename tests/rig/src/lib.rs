@@ -3,8 +3,10 @@
 //! Everything here panics on failure, and stops what it started when dropped.
 #![allow(clippy::unwrap_used)]
 
+mod caller;
 mod client;
 mod cluster;
+pub mod faults;
 pub mod fixtures;
 mod pki;
 mod process;
@@ -16,9 +18,10 @@ mod tollgate;
 use std::time::{Duration, Instant};
 
 pub use crate::redis::{Redis, RedisCluster, Sentinels};
+pub use caller::{Caller, Service};
 pub use client::{Client, Protocol, Reply, connect_tls};
 pub use cluster::Cluster;
-pub use pki::Authority;
+pub use pki::{Authority, mount};
 pub use process::{Process, free_port};
 pub use relay::Relay;
 pub use rustix::process::Signal;

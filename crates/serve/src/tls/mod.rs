@@ -1,6 +1,8 @@
-//! Certificates from a folder laid out like a Secret: `tls.crt`, `tls.key` and `ca.crt`.
+//! Certificates from a folder laid out like a Secret: `tls.crt`, `tls.key` and `ca.crt`. They are reloaded when they
+//! change; a connection keeps those that it was made with.
 
 mod generate;
+mod reload;
 mod verify;
 
 use std::io;
@@ -8,15 +10,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::pki_types::ServerName;
 use rustls::server::WebPkiClientVerifier;
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 pub use generate::generate_if_empty;
+
+use self::reload::{Material, Reloading};
 
 pub const CERTIFICATE: &str = "tls.crt";
 pub const KEY: &str = "tls.key";
@@ -39,73 +41,84 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let text = std::fs::read(path).map_err(at(path))?;
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&text).collect();
-    found.ok().filter(|found| !found.is_empty()).ok_or("holds no valid PEM certificate").map_err(at(path))
+/// Who may be at the other end.
+#[derive(Clone, Debug)]
+pub struct Peers {
+    /// A file of the authorities that a peer's certificate must chain to.
+    pub authority: PathBuf,
+    /// If there are any, the certificate must have one as its common name or as a DNS name.
+    pub names: Vec<String>,
 }
 
-fn identity(dir: &Path) -> Result<Arc<SingleCertAndKey>, Error> {
-    let (chain, path) = (certificates(&dir.join(CERTIFICATE))?, dir.join(KEY));
-    let text = std::fs::read(&path).map_err(at(&path))?;
-    // The parser's own error would quote the key.
-    let key = PrivateKeyDer::from_pem_slice(&text).or(Err("holds no valid PEM private key")).map_err(at(&path))?;
-    let certified = CertifiedKey::from_der(chain, key, &provider());
-    let certified = certified.map_err(|error| format!("does not go with {CERTIFICATE}: {error}")).map_err(at(&path))?;
-    Ok(Arc::new(certified.into()))
-}
-
-fn roots(path: &Path) -> Result<Arc<RootCertStore>, Error> {
-    let mut roots = RootCertStore::empty();
-    certificates(path)?.into_iter().try_for_each(|certificate| roots.add(certificate)).map_err(at(path))?;
-    Ok(Arc::new(roots))
+impl Peers {
+    /// Those of the folder's `ca.crt`.
+    pub fn of(dir: &Path, names: Vec<String>) -> Self {
+        Self { authority: dir.join(AUTHORITY), names }
+    }
 }
 
 #[derive(Clone)]
-pub struct Acceptor(Arc<ServerConfig>);
+pub struct Acceptor(Reloading<ServerConfig>);
 
 impl Acceptor {
-    /// With `client_authority`, a client must present a certificate that chains to that file.
-    pub fn new(dir: &Path, client_authority: Option<&Path>) -> Result<Self, Error> {
-        let builder =
-            ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().map_err(at(dir))?;
-        let builder = match client_authority {
-            Some(path) => {
-                let verifier = WebPkiClientVerifier::builder_with_provider(roots(path)?, provider()).build();
-                builder.with_client_cert_verifier(verifier.map_err(at(path))?)
-            }
-            None => builder.with_no_client_auth(),
+    /// With `clients`, a client must present a certificate.
+    pub fn new(dir: &Path, clients: Option<Peers>) -> Result<Self, Error> {
+        let (authority, names) = clients.map(|peers| (peers.authority, peers.names)).unzip();
+        let build = move |Material { identity, roots }| {
+            let builder = ServerConfig::builder_with_provider(provider())
+                .with_safe_default_protocol_versions()
+                .map_err(|error| error.to_string())?;
+            let builder = match roots {
+                Some(roots) => {
+                    let chain = WebPkiClientVerifier::builder_with_provider(roots, provider())
+                        .build()
+                        .map_err(|error| error.to_string())?;
+                    builder.with_client_cert_verifier(Arc::new(verify::Client {
+                        chain,
+                        names: names.clone().unwrap_or_default(),
+                    }))
+                }
+                None => builder.with_no_client_auth(),
+            };
+            let mut config = builder.with_cert_resolver(identity);
+            config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+            Ok(config)
         };
-        let mut config = builder.with_cert_resolver(identity(dir)?);
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Self(Arc::new(config)))
+        Reloading::start("server", dir, authority, build).map(Self)
     }
 
     pub(crate) async fn accept(&self, stream: TcpStream) -> io::Result<server::TlsStream<TcpStream>> {
-        TlsAcceptor::from(self.0.clone()).accept(stream).await
+        TlsAcceptor::from(self.0.current()).accept(stream).await
     }
 }
 
-/// The client's side of mutual TLS for HTTP/2. It accepts any server whose certificate chains to `ca.crt`.
+/// The client's side of mutual TLS for HTTP/2.
 #[derive(Clone)]
-pub struct Connector(Arc<ClientConfig>);
+pub struct Connector(Reloading<ClientConfig>);
 
 impl Connector {
-    pub fn new(dir: &Path) -> Result<Self, Error> {
-        let verifier = verify::ByAuthority { roots: roots(&dir.join(AUTHORITY))?, provider: provider() };
-        let mut config = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .map_err(at(dir))?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_client_cert_resolver(identity(dir)?);
-        config.alpn_protocols = vec![b"h2".to_vec()];
-        Ok(Self(Arc::new(config)))
+    pub fn new(dir: &Path, Peers { authority, names }: Peers) -> Result<Self, Error> {
+        let build = move |Material { identity, roots }| {
+            let verifier = verify::Server {
+                roots: roots.ok_or("there is no authority")?,
+                names: names.clone(),
+                provider: provider(),
+            };
+            let mut config = ClientConfig::builder_with_provider(provider())
+                .with_safe_default_protocol_versions()
+                .map_err(|error| error.to_string())?
+                .dangerous()
+                .with_custom_certificate_verifier(Arc::new(verifier))
+                .with_client_cert_resolver(identity);
+            config.alpn_protocols = vec![b"h2".to_vec()];
+            Ok(config)
+        };
+        Reloading::start("client", dir, Some(authority), build).map(Self)
     }
 
     pub async fn connect(&self, address: std::net::SocketAddr) -> io::Result<client::TlsStream<TcpStream>> {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
-        TlsConnector::from(self.0.clone()).connect(ServerName::from(address.ip()), stream).await
+        TlsConnector::from(self.0.current()).connect(ServerName::from(address.ip()), stream).await
     }
 }

@@ -1,5 +1,7 @@
 //! Accepts connections and serves HTTP on them, within bounds on their number, their age and their idle time.
 
+mod seats;
+
 use std::convert::Infallible;
 use std::error::Error;
 use std::pin::pin;
@@ -15,9 +17,9 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use metrics::{counter, describe_counter};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use self::seats::{Activity, Seats};
 use crate::logging::Throttle;
 use crate::{Drain, tls};
 
@@ -30,6 +32,8 @@ pub struct Options {
     pub name: &'static str,
     pub tls: Option<tls::Acceptor>,
     pub max_connections: usize,
+    /// Of those, how many may be HTTP/2, which can hold far more.
+    pub max_http2_connections: usize,
     /// After about this long, a client is asked to reconnect.
     pub max_age: Option<Duration>,
     /// Concurrent requests on one HTTP/2 connection.
@@ -42,6 +46,7 @@ struct Server<H> {
     options: Options,
     drain: Drain,
     handler: H,
+    http2_seats: Arc<Seats>,
 }
 
 /// Serves in the background until `drain` closes.
@@ -52,30 +57,43 @@ where
     B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
 {
     describe_counter!("tollgate_connections_total", "TLS connections accepted, by protocol.");
-    let places = Arc::new(Semaphore::new(options.max_connections));
-    let server = Arc::new(Server { options, drain, handler });
+    describe_counter!("tollgate_dropped_connections_total", "Connections that were refused or cut, by cause.");
+    let (seats, http2_seats) = (Seats::new(options.max_connections), Seats::new(options.max_http2_connections));
+    let server = Arc::new(Server { options, drain, handler, http2_seats });
     tokio::spawn(async move {
         loop {
             let accepted = tokio::select! {
                 accepted = socket.accept() => accepted,
                 () = server.drain.closing() => return,
             };
-            match (accepted, places.clone().try_acquire_owned()) {
-                (Ok((stream, _)), Ok(place)) => {
-                    let connection = server.clone().connection(stream);
+            let activity = Arc::default();
+            match accepted.map(|(stream, _)| (stream, seats.take(&activity))) {
+                Ok((stream, Some(seat))) => {
+                    let own = server.clone();
                     server.drain.spawn(async move {
-                        connection.await;
-                        drop(place);
+                        let _seat = seat;
+                        tokio::select! {
+                            biased;
+                            () = own.clone().connection(stream, &activity) => {}
+                            () = activity.evicted.notified() => own.complain("evicted", "it was idle, and its place was needed"),
+                        }
                     });
                 }
-                (Ok(_), Err(_)) => server.complain("too many connections"),
-                (Err(error), _) => {
-                    server.complain(error);
+                Ok(_) => server.complain("full", "too many connections are busy"),
+                Err(error) => {
+                    server.complain("error", error);
                     sleep(Duration::from_millis(20)).await;
                 }
             }
         }
     });
+}
+
+/// Takes all the file descriptors that the process may have. The usual 1,024 are fewer than a listener's connections.
+pub fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 impl<H, F, B> Server<H>
@@ -84,10 +102,11 @@ where
     F: Future<Output = Response<B>> + Send + 'static,
     B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
 {
-    fn complain(&self, error: impl std::fmt::Display) {
+    fn complain(&self, cause: &'static str, error: impl std::fmt::Display) {
         static THROTTLE: Throttle = Throttle::new();
+        counter!("tollgate_dropped_connections_total", "listener" => self.options.name, "cause" => cause).increment(1);
         if THROTTLE.allows() {
-            tracing::warn!(listener = self.options.name, %error, "refused a connection");
+            tracing::warn!(listener = self.options.name, %error, "dropped a connection");
         }
     }
 
@@ -98,26 +117,37 @@ where
         }
     }
 
-    async fn connection(self: Arc<Self>, stream: TcpStream) {
+    /// Each stage is boxed, so that a connection holds the memory of one.
+    async fn connection(self: Arc<Self>, stream: TcpStream, activity: &Arc<Activity>) {
         let _ = stream.set_nodelay(true);
-        let Some(acceptor) = &self.options.tls else { return self.http1(stream).await };
-        match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await {
-            Ok(Ok(stream)) if stream.get_ref().1.alpn_protocol() == Some(b"h2") => self.http2(stream).await,
-            Ok(Ok(stream)) => self.http1(stream).await,
+        let Some(acceptor) = &self.options.tls else { return Box::pin(self.http1(stream, activity.clone())).await };
+        match Box::pin(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream))).await {
+            Ok(Ok(stream)) if stream.get_ref().1.alpn_protocol() == Some(b"h2") => {
+                match self.http2_seats.take(activity) {
+                    Some(_seat) => Box::pin(self.http2(stream, activity.clone())).await,
+                    None => self.complain("full", "too many HTTP/2 connections are busy"),
+                }
+            }
+            Ok(Ok(stream)) => Box::pin(self.http1(stream, activity.clone())).await,
             // A TCP probe connects and leaves.
             Ok(Err(error)) if error.kind() == std::io::ErrorKind::UnexpectedEof => {}
-            Ok(Err(error)) => self.complain(error),
-            Err(_) => self.complain("the TLS handshake timed out"),
+            Ok(Err(error)) => self.complain("handshake", error),
+            Err(_) => self.complain("handshake", "the TLS handshake timed out"),
         }
     }
 
     /// Closing an idle HTTP/1.1 connection races with the next request, so the client is told in a response instead.
-    async fn http1(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+    async fn http1(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        activity: Arc<Activity>,
+    ) {
         self.count("http/1.1");
         let (retirement, server) = (self.retirement(), self.clone());
         let service = service_fn(move |request| {
-            let (response, server) = ((server.handler)(request), server.clone());
+            let (busy, response, server) = (activity.busy(), (server.handler)(request), server.clone());
             async move {
+                let _busy = busy;
                 let mut response = response.await;
                 if server.drain.is_draining() || retirement.is_some_and(|at| Instant::now() >= at) {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -136,12 +166,19 @@ where
         let _ = connection.await;
     }
 
-    async fn http2(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+    async fn http2(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        activity: Arc<Activity>,
+    ) {
         self.count("h2");
         let (retirement, server) = (self.retirement(), self.clone());
         let service = service_fn(move |request| {
-            let response = (server.handler)(request);
-            async move { Ok::<_, Infallible>(response.await) }
+            let (busy, response) = (activity.busy(), (server.handler)(request));
+            async move {
+                let _busy = busy;
+                Ok::<_, Infallible>(response.await)
+            }
         });
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
@@ -168,8 +205,7 @@ where
 
     /// Spread by a tenth either way, so that connections opened together do not all retire together.
     fn retirement(&self) -> Option<Instant> {
-        use std::hash::{BuildHasher, RandomState};
-        let spread = 0.9 + (RandomState::new().hash_one(()) % 1000) as f64 / 5000.0;
+        let spread = 0.9 + fastrand::f64() / 5.0;
         Instant::now().checked_add(self.options.max_age?.mul_f64(spread))
     }
 }

@@ -1,0 +1,76 @@
+//! One call to a pool: through its queue, to a worker, and to another if the first fails, sheds or freezes.
+//!
+//! A call that is merely slow is never repeated. An expensive policy is as expensive on every worker.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use metrics::counter;
+use tokio::time::{Instant, timeout_at};
+use tollgate_proto::{ReviewRequest, ReviewResponse};
+
+use super::Failure;
+use super::balance::Pool;
+use super::link::Link;
+
+const MAX_ATTEMPTS: usize = 3;
+/// How often a call that is waiting looks whether its worker has frozen.
+const CHECK_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The share of the time left that a worker is given, so that its own word on a slow policy arrives in time.
+fn worker_time(deadline: Instant) -> Duration {
+    let left = deadline.saturating_duration_since(Instant::now());
+    left - (left / 8).min(Duration::from_millis(100))
+}
+
+impl Pool {
+    pub async fn call(&self, request: ReviewRequest, deadline: Instant) -> Result<ReviewResponse, Failure> {
+        let patience = deadline.saturating_duration_since(Instant::now()) / 2;
+        let _ticket =
+            self.gate.enter([request.user_key, request.namespace_key], patience).await.ok_or(Failure::Overloaded)?;
+        self.earn_credit();
+        let attempt = async |link: Arc<Link>| {
+            let result = link
+                .review(ReviewRequest { timeout_micros: worker_time(deadline).as_micros() as u64, ..request.clone() })
+                .await;
+            (link, result)
+        };
+        let first = self.pick(&[], true).ok_or(Failure::NoWorkers)?;
+        let (mut tried, mut awaited, mut attempts) =
+            (vec![first.clone()], vec![first.clone()], FuturesUnordered::from_iter([attempt(first)]));
+        // The best that there is so far.
+        let mut fallback = Err(Failure::Timeout);
+        loop {
+            let cause = match timeout_at(deadline.min(Instant::now() + CHECK_INTERVAL), attempts.next()).await {
+                Ok(None) => return fallback,
+                Ok(Some((link, result))) => {
+                    awaited.retain(|other| !Arc::ptr_eq(other, &link));
+                    let cause = match &result {
+                        Ok(ReviewResponse { overloaded: true, .. }) | Err(Failure::Overloaded) => "overloaded",
+                        Err(Failure::Broken(_)) => "error",
+                        _ => return result,
+                    };
+                    fallback = fallback.or(result);
+                    cause
+                }
+                Err(_) if Instant::now() >= deadline => {
+                    awaited.iter().for_each(|link| link.missed_deadline());
+                    return fallback.or(Err(Failure::Timeout));
+                }
+                Err(_) => "frozen",
+            };
+            if tried.len() < MAX_ATTEMPTS
+                && awaited.iter().all(|link| link.health.lock().is_silent)
+                && let Some(link) = self.pick(&tried, cause == "error")
+                && self.pay_for_retry(cause == "overloaded")
+            {
+                counter!("tollgate_pool_retries_total", "pool" => self.name.clone(), "cause" => cause).increment(1);
+                tried.push(link.clone());
+                awaited.push(link.clone());
+                attempts.push(attempt(link));
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Readers of untrusted input, each with what must hold for any. `seeds/` has a start for each, and the inputs that once
+//! broke one; a test runs them all.
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use tollgate_cel::{Arena, Document, Environment, Expect, Frame, Limits, json};
+use tollgate_engine::{Engine, Request};
+use tollgate_gateway::Envelope;
+use tollgate_policy::quantity::Quantity;
+use tollgate_policy::quota::{self, Amount};
+use tollgate_policy::{Phase, Set, files, finalizers};
+
+pub type Target = fn(&[u8]);
+
+pub const TARGETS: [(&str, Target); 4] =
+    [("envelope", envelope), ("loader", loader), ("cel", cel), ("quantity", quantity)];
+
+const REVIEW: &str = include_str!("../seeds/envelope/update.json");
+
+fn judge(engine: &Engine, review: &[u8]) -> bool {
+    let deadline = Instant::now() + Duration::from_millis(200);
+    let request = |phase| Request {
+        phase,
+        review,
+        pool: "default",
+        also: &[],
+        reinvocation: false,
+        deadline,
+        cancelled: None,
+        namespace: None,
+    };
+    [Phase::Mutate, Phase::Validate].map(|phase| engine.evaluate(&request(phase)).is_ok()) == [true; 2]
+}
+
+/// The gateway's reading of a review, and then a worker's.
+fn envelope(input: &[u8]) {
+    static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
+        let documents = files::parse("seed", include_bytes!("../seeds/loader/kinds.yaml"));
+        Engine::new(documents.and_then(Set::from_documents).expect("the seed is valid"), None)
+    });
+    if let Ok(envelope) = Envelope::parse(input) {
+        assert!(!envelope.attributes().resource.resource.is_empty());
+        finalizers::are_only_removed(input);
+        judge(&ENGINE, input);
+    }
+}
+
+/// Any documents are accepted as objects in a cluster, and any set can judge.
+fn loader(input: &[u8]) {
+    let Ok(documents) = files::parse("input", input) else { return };
+    let stored = Set::merge(Vec::new(), &documents).expect("only files can be in error");
+    let set = Set::from_documents(documents).unwrap_or(stored);
+    assert!(set.policies.is_empty() || judge(&Engine::new(set, None), REVIEW.as_bytes()));
+}
+
+fn cel(input: &[u8]) {
+    static OBJECT: LazyLock<Document> = LazyLock::new(|| {
+        Document::new(json::parse(&Arena::new(), REVIEW).expect("the seed is valid").get("request").get("object"))
+    });
+    let (Ok(source), mut environment) = (str::from_utf8(input), Environment::new(&["object"])) else { return };
+    match environment.compile(source, Expect::Any) {
+        Err(error) => assert!(!error.to_string().is_empty()),
+        Ok(program) => {
+            let (arena, limits) =
+                (Arena::new(), Limits { deadline: Some(Instant::now() + Duration::from_millis(200)), cancelled: None });
+            match Frame::new(&environment, &arena, &[OBJECT.value()], limits).eval(&program) {
+                Ok(value) => drop(json::write(value, &mut (1 << 20))),
+                Err(error) => assert!(!error.to_string().is_empty()),
+            }
+        }
+    }
+}
+
+/// Two quantities, with a space between them.
+fn quantity(input: &[u8]) {
+    let Some((a, b)) = str::from_utf8(input).ok().and_then(|text| text.split_once(' ')) else { return };
+    for name in ["cpu", "memory"] {
+        if let Ok(counted) = Amount::parse(a).plus(Amount::parse(b)).counted(name) {
+            assert_eq!(Amount::parse(&quota::format(name, counted.into())).counted(name), Ok(counted));
+        }
+    }
+    let (Ok(a), Ok(b)) = (a.parse::<Quantity>(), b.parse::<Quantity>()) else { return };
+    assert!(!a.as_approximate_float().is_nan() && a.as_integer().is_none_or(|integer| integer.signum() == a.signum()));
+    if let Ok(difference) = a.checked_sub(&b) {
+        assert_eq!(difference.signum().cmp(&0), a.cmp(&b));
+        assert!(difference.checked_add(&b).ok().is_none_or(|sum| sum.cmp(&a).is_eq()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_seed_holds() {
+        for (name, target) in super::TARGETS {
+            let seeds: Vec<_> =
+                std::fs::read_dir(format!("{}/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap().collect();
+            assert!(!seeds.is_empty());
+            tollgate_cel::with_parser_stack(|| {
+                seeds.into_iter().for_each(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap()))
+            });
+        }
+    }
+}
