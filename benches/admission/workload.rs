@@ -53,6 +53,7 @@ impl Workload {
                 review: &review,
                 pool: "",
                 also: &also,
+                skip: &[],
                 reinvocation: false,
                 deadline,
                 cancelled: None,

@@ -10,7 +10,6 @@ use serde_json::Value as Json;
 use tokio::time::Instant;
 use tollgate_policy::{Phase, finalizers};
 use tollgate_proto::{self as proto, MAX_REVIEW_BYTES, ReviewRequest, ReviewResponse, Verdict};
-use twox_hash::XxHash3_64;
 
 use crate::answer::Answer;
 use crate::charge::Till;
@@ -26,6 +25,8 @@ pub(crate) struct Admission<'a> {
     pub envelope: &'a Envelope<'a>,
     pub body: &'a Bytes,
     pub deadline: Instant,
+    /// Its tenant holds too many bytes.
+    pub is_shed: bool,
 }
 
 /// Runs work that is linear in `bytes`, and lets the thread's other tasks move elsewhere if that is long.
@@ -43,8 +44,10 @@ impl Admission<'_> {
                 let counts = stops.iter().flat_map(|stop| &stop.routes).any(|route| route.spares_finalizer_removal);
                 let left = self.deadline.saturating_duration_since(Instant::now());
                 let deadline = if counts { self.deadline - left / 8 } else { self.deadline };
-                let results =
-                    join_all(stops.iter().map(|stop| self.call(stop, self.body.clone(), deadline, false))).await;
+                let results = join_all(stops.iter().map(|stop| {
+                    self.call(stop, ReviewRequest { review: self.body.clone(), ..ReviewRequest::default() }, deadline)
+                }))
+                .await;
                 for (stop, result) in stops.iter_mut().zip(results) {
                     if counts
                         && result.is_err()
@@ -66,7 +69,7 @@ impl Admission<'_> {
         let mut draft = Draft { body: self.body, object, trees: None, changes: 0 };
         // A pool that asks to be called again is queued with the number of changes that it has seen.
         let mut queue: Vec<_> = stops.iter().map(|stop| (stop, None)).collect();
-        let mut next = 0;
+        let (mut next, mut ran) = (0, Vec::<(&str, u64)>::new());
         while let Some(&(stop, seen)) = queue.get(next).filter(|_| answer.is_allowed()) {
             next += 1;
             if seen == Some(draft.changes) {
@@ -77,13 +80,28 @@ impl Admission<'_> {
             let deadline =
                 if next < queue.len() { now + self.deadline.saturating_duration_since(now) / 2 } else { self.deadline };
             let result = match off_the_reactor(self.body.len(), || draft.review()) {
-                Ok(review) => self.call(stop, review, deadline, seen.is_some()).await,
+                Ok(review) => {
+                    let skip_policy_ids =
+                        ran.iter().filter(|(pool, _)| *pool != stop.pool).map(|(_, id)| *id).collect();
+                    self.call(
+                        stop,
+                        ReviewRequest {
+                            review,
+                            reinvocation: seen.is_some(),
+                            skip_policy_ids,
+                            ..ReviewRequest::default()
+                        },
+                        deadline,
+                    )
+                    .await
+                }
                 Err(failure) => Err(failure),
             };
             let result = result.and_then(|response| {
                 off_the_reactor(self.body.len() + response.patch.len(), || draft.apply(&response.patch))
                     .map(|()| response)
             });
+            ran.extend(result.iter().flat_map(|response| &response.policy_ids).map(|id| (stop.pool, *id)));
             if seen.is_none() && result.as_ref().is_ok_and(|response| response.reinvocable) {
                 queue.push((stop, Some(draft.changes)));
             }
@@ -96,24 +114,21 @@ impl Admission<'_> {
     async fn call(
         &self,
         stop: &Stop<'_>,
-        review: Bytes,
+        request: ReviewRequest,
         deadline: Instant,
-        reinvocation: bool,
     ) -> Result<ReviewResponse, Failure> {
         let phase = if self.phase == Phase::Mutate { proto::Phase::Mutate } else { proto::Phase::Validate };
-        let (user, namespace) = (self.envelope.user(), self.envelope.attributes().namespace);
-        // Objects outside namespaces are not one tenant's.
-        let [user_key, namespace_key] = [user, if namespace.is_empty() { user } else { namespace }]
-            .map(|text| XxHash3_64::oneshot(text.as_bytes()));
+        if self.is_shed {
+            return Err(Failure::Overloaded);
+        }
+        let [user_key, namespace_key] = self.envelope.tenant();
         let request = ReviewRequest {
             user_key,
             namespace_key,
-            review,
             phase: phase.into(),
             pool: stop.pool.to_owned(),
             policy_ids: stop.routes.iter().map(|route| route.policy_id).collect(),
-            timeout_micros: 0,
-            reinvocation,
+            ..request
         };
         let response = self.view.call(request, deadline).await?;
         if response.verdict() == Verdict::Unspecified {

@@ -1,5 +1,6 @@
 //! Reads request bodies, within a bound on the bytes held over all connections.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -10,6 +11,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout_at};
 use tollgate_proto::MAX_REVIEW_BYTES;
 
+use crate::Envelope;
 use crate::front::Refusal;
 
 /// Small and large bodies have separate allowances, so that a few huge ones cannot keep out the ordinary ones.
@@ -22,6 +24,25 @@ const LARGE_TOTAL: usize = 3 * MAX_REVIEW_BYTES;
 pub(crate) struct Allowance {
     small: Semaphore,
     large: Semaphore,
+    /// The bytes that users, and namespaces, hold of the two allowances. Tenants share a slot by their hashes.
+    tenants: Box<[[[AtomicUsize; 2]; 2]; 256]>,
+}
+
+/// A body's bytes, counted against its tenant until it is dropped.
+pub(crate) struct Share<'a> {
+    counters: Option<([&'a AtomicUsize; 2], usize)>,
+    /// The tenant holds over two thirds of an allowance, so this request is not to wait for a worker.
+    pub is_excessive: bool,
+}
+
+impl Drop for Share<'_> {
+    fn drop(&mut self) {
+        if let Some((counters, bytes)) = self.counters {
+            for counter in counters {
+                counter.fetch_sub(bytes, Ordering::Relaxed);
+            }
+        }
+    }
 }
 
 /// A body, which counts against the allowance until it is dropped.
@@ -40,7 +61,24 @@ fn too_large() -> Refusal {
 
 impl Allowance {
     pub fn new() -> Self {
-        Self { small: Semaphore::new(SMALL_TOTAL), large: Semaphore::new(LARGE_TOTAL) }
+        Self {
+            small: Semaphore::new(SMALL_TOTAL),
+            large: Semaphore::new(LARGE_TOTAL),
+            tenants: Box::new(std::array::from_fn(|_| Default::default())),
+        }
+    }
+
+    pub fn share(&self, envelope: &Envelope<'_>, bytes: usize) -> Share<'_> {
+        if bytes <= FREE {
+            return Share { counters: None, is_excessive: false };
+        }
+        let (tenant, class) = (envelope.tenant(), usize::from(bytes > SMALL_BODY));
+        let counters = [0, 1].map(|i| &self.tenants[tenant[i] as u8 as usize][i][class]);
+        let held = counters.map(|counter| counter.fetch_add(bytes, Ordering::Relaxed) + bytes);
+        Share {
+            counters: Some((counters, bytes)),
+            is_excessive: held.iter().any(|held| *held > [SMALL_TOTAL, LARGE_TOTAL][class] / 3 * 2),
+        }
     }
 
     /// A small body pays as it arrives, so a stalled one holds little. A large one waits until all of it has room.
@@ -88,5 +126,28 @@ pub(crate) fn discard(mut body: Incoming) {
     if !body.is_end_stream() {
         let read_all = async move { while let Some(Ok(_)) = body.frame().await {} };
         tokio::spawn(tokio::time::timeout(Duration::from_secs(2), read_all));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_tenant_cannot_hold_a_whole_allowance() {
+        let review = |user: &str| {
+            format!(
+                r#"{{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {{"uid": "1",
+            "operation": "CREATE", "resource": {{"version": "v1", "resource": "nodes"}}, "userInfo": {{"username": "{user}"}}}}}}"#
+            )
+        };
+        let (allowance, reviews) = (Allowance::new(), ["flooder", "quiet"].map(review));
+        let [flooder, quiet] = reviews.each_ref().map(|review| Envelope::parse(review.as_bytes()).unwrap());
+        let held: Vec<_> = (0..200).map(|_| allowance.share(&flooder, SMALL_BODY)).collect();
+        assert_eq!(held.iter().filter(|share| !share.is_excessive).count(), 170);
+        assert!(!allowance.share(&quiet, SMALL_BODY).is_excessive && !allowance.share(&flooder, FREE).is_excessive);
+        drop(held);
+        assert!(!allowance.share(&flooder, SMALL_BODY).is_excessive);
+        assert!(Envelope::parse(reviews[0].replace("\"1\"", &format!("\"{:2000}\"", 1)).as_bytes()).is_err());
     }
 }

@@ -7,6 +7,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tollgate_policy::MAX_DEPTH;
 use tollgate_policy::matching::{Attributes, Operation, Resource};
+use tollgate_policy::text::truncate;
+use twox_hash::XxHash3_64;
+
+/// Of each text that an answer repeats. No allowance covers an answer that the client does not read.
+const MAX_ECHOED: usize = 1024;
 
 pub struct Envelope<'a> {
     pub(crate) api_version: &'static str,
@@ -101,12 +106,17 @@ impl<'a> Envelope<'a> {
         let known = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"].into_iter().find(|known| *known == api_version);
         let api_version = known.ok_or_else(|| invalid(&"apiVersion must be admission.k8s.io/v1 or v1beta1"))?;
         let is_object = |raw: Option<&RawValue>| raw.is_none_or(|raw| raw.get().starts_with('{'));
+        let resources = [&request.resource].into_iter().chain(&request.request_resource);
+        let longest =
+            resources.flat_map(|it| [it.group.get(), &it.resource]).chain([&*request.uid]).map(str::len).max();
         let problem = if kind != "AdmissionReview" {
             "kind must be AdmissionReview"
         } else if request.uid.is_empty() {
             "request.uid is empty"
         } else if request.resource.resource.is_empty() {
             "request.resource is empty"
+        } else if longest > Some(MAX_ECHOED) {
+            "request.uid or request.resource is too long"
         } else if request.operation == Operation::All {
             "request.operation must be CREATE, UPDATE, DELETE or CONNECT"
         } else if !is_object(request.object) || !is_object(request.old_object) {
@@ -134,6 +144,12 @@ impl<'a> Envelope<'a> {
         self.request.user_info.as_ref().map_or("", |user| user.username.get())
     }
 
+    /// Hashes of the user and the namespace. Objects outside namespaces are not one tenant's.
+    pub(crate) fn tenant(&self) -> [u64; 2] {
+        let (user, namespace) = (self.user(), self.request.namespace.get());
+        [user, if namespace.is_empty() { user } else { namespace }].map(|text| XxHash3_64::oneshot(text.as_bytes()))
+    }
+
     /// The bytes of the body that are `request.object`, if the request has one that can be patched.
     pub(crate) fn object_range(&self) -> Option<Range<usize>> {
         let object = self.request.object.filter(|_| self.request.operation != Operation::Delete)?.get();
@@ -154,14 +170,14 @@ impl<'a> Envelope<'a> {
             generate_name: Option<String>,
         }
         if !self.request.name.get().is_empty() {
-            return self.request.name.get().into();
+            return truncate(self.request.name.get(), MAX_ECHOED).into();
         }
         let object = self.request.object.or(self.request.old_object);
         let metadata =
             object.and_then(|raw| serde_json::from_str::<Object>(raw.get()).ok()).map(|object| object.metadata);
         let name =
             metadata.and_then(|metadata| metadata.name.filter(|name| !name.is_empty()).or(metadata.generate_name));
-        name.map_or("Unknown".into(), Cow::from)
+        name.map_or("Unknown".into(), |name| truncate(&name, MAX_ECHOED).to_owned().into())
     }
 }
 

@@ -102,11 +102,19 @@ impl Gateway {
         let body = self.allowance.read(body, deadline).await?;
         let envelope = off_the_reactor(body.bytes.len(), || Envelope::parse(&body.bytes))
             .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause))?;
+        let share = self.allowance.share(&envelope, body.bytes.len());
         let view = self.fleet.view().map_err(|cause| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause))?;
-        let answer =
-            Admission { view: &view, till: &self.till, phase, envelope: &envelope, body: &body.bytes, deadline }
-                .run()
-                .await?;
+        let answer = Admission {
+            view: &view,
+            till: &self.till,
+            phase,
+            envelope: &envelope,
+            body: &body.bytes,
+            deadline,
+            is_shed: share.is_excessive,
+        }
+        .run()
+        .await?;
         self.observer.answered(phase, &envelope, &answer, start.elapsed());
         Ok(answer.encode(phase, &envelope))
     }

@@ -132,11 +132,7 @@ impl Worker {
             None if call.request.review.len() > INLINE_BYTES => {
                 return Err(Status::resource_exhausted("the worker is overloaded"));
             }
-            // A chain of mutations is run again in a moment, so that only its slow steps fail.
-            None => snapshot
-                .engine
-                .evaluate(&tollgate_engine::Request { deadline: Instant::now() + 2 * INLINE_TIME, ..call.for_engine() })
-                .map_err(invalid)?,
+            None => snapshot.engine.mutate_briefly(&call.for_engine()).map_err(invalid)?,
         };
         Ok(Outcome { overloaded: true, ..outcome })
     }
@@ -152,13 +148,14 @@ struct Call {
 
 impl Call {
     fn for_engine(&self) -> tollgate_engine::Request<'_> {
-        let ReviewRequest { review, pool, policy_ids, reinvocation, .. } = &*self.request;
+        let ReviewRequest { review, pool, policy_ids, skip_policy_ids, reinvocation, .. } = &*self.request;
         let (phase, deadline, reinvocation) = (self.phase, self.deadline, *reinvocation);
         tollgate_engine::Request {
             phase,
             review,
             pool,
             also: policy_ids,
+            skip: skip_policy_ids,
             reinvocation,
             deadline,
             cancelled: None,
@@ -194,6 +191,8 @@ impl PolicyWorker for Worker {
             .ok_or_else(|| Status::unavailable("the worker has not read its policies yet"))?;
         let outcome = self.judge(&snapshot, Call { request: request.into(), namespace: None, phase, deadline }).await?;
         snapshot.record(&outcome);
-        Ok(Response::new(response(&snapshot.engine, outcome)))
+        let mutations = outcome.reports.iter().filter(|_| phase == Phase::Mutate);
+        let policy_ids = mutations.map(|report| snapshot.engine.policies()[report.policy].id).collect();
+        Ok(Response::new(ReviewResponse { policy_ids, ..response(&snapshot.engine, outcome) }))
     }
 }

@@ -46,6 +46,8 @@ pub struct Request<'a> {
     /// Only this pool's policies run, and those with an id in `also`.
     pub pool: &'a str,
     pub also: &'a [u64],
+    /// These never run.
+    pub skip: &'a [u64],
     /// Run only the mutations with `reinvocationPolicy: IfNeeded`, once.
     pub reinvocation: bool,
     pub deadline: Instant,
@@ -161,6 +163,14 @@ impl Engine {
         })
     }
 
+    /// For a chain of mutations that cannot be finished: each step gets a moment, and a slow one fails as overloaded.
+    pub fn mutate_briefly(&self, request: &Request<'_>) -> Result<Outcome, InvalidReview> {
+        self.with_review(request, |run| {
+            run.on_pause = Cause::Overloaded;
+            run.mutate(None).unwrap_or_default()
+        })
+    }
+
     /// Validating policies take turns that grow, so that a slow one cannot use up the time of a quicker one. A policy
     /// starts over in each turn.
     pub fn finish(&self, request: &Request<'_>, paused: Paused) -> Result<Outcome, InvalidReview> {
@@ -243,12 +253,13 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     fn candidates(&self) -> Vec<usize> {
-        let Request { phase, pool, also, reinvocation, .. } = *self.request;
+        let Request { phase, pool, also, skip, reinvocation, .. } = *self.request;
         let wanted = |position: &usize| {
             let Compiled { policy, id, .. } = &self.engine.policies[*position];
             policy.spec.acts_in(phase)
                 && !policy.bindings.is_empty()
                 && (policy.spec.pool == pool || also.contains(id))
+                && !skip.contains(id)
                 && (!reinvocation || policy.spec.reinvocation_policy == ReinvocationPolicy::IfNeeded)
         };
         self.engine.index.candidates(&self.review.attributes).iter().copied().filter(wanted).collect()
@@ -311,12 +322,16 @@ impl<'a> Run<'a> {
             let now = Instant::now();
             let left = self.request.deadline.saturating_duration_since(now);
             self.deadline = now + if next < queue.len() { left / 2 } else { left };
-            let (turn, may_pause) = self.turn(position, now, pause_at);
+            let (turn, may_pause) = self.turn(
+                position,
+                now,
+                if self.on_pause == Cause::Overloaded { Some(now + FIRST_TURN) } else { pause_at },
+            );
             let mut report = Report::new(position);
             let Some(invocations) = mutate(&turn, self.scratch, &mut draft, &mut report, only.as_deref()) else {
                 continue;
             };
-            if may_pause && report.verdict == Verdict::Timeout {
+            if may_pause && pause_at.is_some() && report.verdict == Verdict::Timeout {
                 return None;
             }
             let reinvocable = turn.spec().reinvocation_policy == ReinvocationPolicy::IfNeeded;

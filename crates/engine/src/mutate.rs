@@ -10,7 +10,7 @@ use tollgate_policy::{Binding, Kind, Reason};
 use crate::compile::NAMESPACE_OBJECT;
 use crate::evaluation::{BUDGET, Failure, Turn, contain, recycle};
 use crate::matching::{self, Params};
-use crate::outcome::{Finding, Report, Verdict};
+use crate::outcome::{Cause, Finding, Report, Verdict};
 use crate::patch::{self, Operation};
 
 /// Up to three trees exist at once, and one of many small maps takes a hundred times the bytes of its JSON.
@@ -160,15 +160,13 @@ fn fail(turn: &Turn<'_>, binding: Option<&Binding>, report: &mut Report, reason:
     if !turn.fails_closed(report, &failure) {
         return;
     }
+    let (reason, code) =
+        if failure.cause == Cause::Overloaded { (Reason::ServiceUnavailable, 503) } else { (reason, 403) };
     let policy = &turn.compiled.policy;
     let subject = match (policy.kind, binding.and_then(|binding| binding.name.as_ref())) {
         (Kind::AdmissionPolicy, _) => format!("{} '{}'", policy.kind, policy.name),
         (_, Some(binding)) => format!("policy '{}' with binding '{binding}'", policy.name),
         (_, None) => format!("policy {:?}", policy.name),
     };
-    report.add(Finding::Denial {
-        message: format!("{subject} denied request: {}", failure.message),
-        reason,
-        code: 403,
-    });
+    report.add(Finding::Denial { message: format!("{subject} denied request: {}", failure.message), reason, code });
 }

@@ -21,6 +21,7 @@ fn findings(documents: &[Value], review: &Value) -> Vec<Finding> {
         review: review.as_bytes(),
         pool: "default",
         also: &[],
+        skip: &[],
         reinvocation: false,
         deadline,
         cancelled: None,

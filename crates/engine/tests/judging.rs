@@ -21,6 +21,7 @@ fn judge(engine: &Engine, phase: Phase, review: &Value, time: Duration) -> Outco
         review: review.as_bytes(),
         pool: "default",
         also: &[],
+        skip: &[],
         reinvocation: false,
         deadline,
         cancelled: None,

@@ -56,7 +56,7 @@ impl Pool {
     }
 
     /// The cheapest worker that has not been tried. Its cost is its calls in flight, times how much slower it is than
-    /// the fastest; equals take turns. If every one is ejected and `desperate`, an ejected one is better than none.
+    /// the fastest; equals take turns. A draining one comes after all that are not. If every one is ejected and `desperate`, an ejected one is better than none.
     pub fn pick(&self, tried: &[Arc<Link>], desperate: bool) -> Option<Arc<Link>> {
         let links = self.links.load();
         if let ([only], [], true) = (&links[..], tried, desperate) {
@@ -69,9 +69,14 @@ impl Pool {
             .filter(|link| !tried.iter().any(|other| Arc::ptr_eq(link, other)));
         let states = untried.map(|link| {
             let health = link.health.lock();
-            (link, (!health.is_usable(now), health.is_silent), health.in_flight, health.latency(now))
+            (
+                link,
+                (!health.is_usable(now), health.is_silent, health.is_draining),
+                health.in_flight,
+                health.latency(now),
+            )
         });
-        let states: Vec<_> = states.filter(|(_, (is_ejected, _), ..)| desperate || !is_ejected).collect();
+        let states: Vec<_> = states.filter(|(_, (is_ejected, ..), ..)| desperate || !is_ejected).collect();
         let usual = 3 * states.iter().map(|(_, unfit, _, latency)| (*unfit, *latency)).min()?.1 + NOISE;
         let cheapest = states.iter().min_by_key(|(_, unfit, in_flight, latency)| {
             (*unfit, (*in_flight as u128 + 1) * (1 + latency.as_nanos() / usual.as_nanos()))

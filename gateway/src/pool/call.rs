@@ -19,21 +19,32 @@ const MAX_ATTEMPTS: usize = 3;
 /// How often a call that is waiting looks whether its worker has frozen.
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
+/// A worker that had less time than this is not to blame for missing the deadline.
+const FAIR_TIME: Duration = Duration::from_millis(400);
+/// For a review to reach a worker, whose clock starts only then: 100 MB a second.
+const TIME_PER_BYTE: Duration = Duration::from_nanos(10);
+
 /// The share of the time left that a worker is given, so that its own word on a slow policy arrives in time.
-fn worker_time(deadline: Instant) -> Duration {
+fn worker_time(deadline: Instant, bytes: usize) -> Duration {
     let left = deadline.saturating_duration_since(Instant::now());
-    left - (left / 8).min(Duration::from_millis(100))
+    left - (left / 8).min(Duration::from_millis(100)) - (TIME_PER_BYTE * bytes as u32).min(left / 2)
 }
 
 impl Pool {
     pub async fn call(&self, request: ReviewRequest, deadline: Instant) -> Result<ReviewResponse, Failure> {
         let patience = deadline.saturating_duration_since(Instant::now()) / 2;
+        if patience.is_zero() {
+            return Err(Failure::Timeout);
+        }
         let _ticket =
             self.gate.enter([request.user_key, request.namespace_key], patience).await.ok_or(Failure::Overloaded)?;
         self.earn_credit();
         let attempt = async |link: Arc<Link>| {
             let result = link
-                .review(ReviewRequest { timeout_micros: worker_time(deadline).as_micros() as u64, ..request.clone() })
+                .review(ReviewRequest {
+                    timeout_micros: worker_time(deadline, request.review.len()).as_micros() as u64,
+                    ..request.clone()
+                })
                 .await;
             (link, result)
         };
@@ -42,6 +53,7 @@ impl Pool {
             (vec![first.clone()], vec![first.clone()], FuturesUnordered::from_iter([attempt(first)]));
         // The best that there is so far.
         let mut fallback = Err(Failure::Timeout);
+        let mut sent = Instant::now();
         loop {
             let cause = match timeout_at(deadline.min(Instant::now() + CHECK_INTERVAL), attempts.next()).await {
                 Ok(None) => return fallback,
@@ -56,17 +68,19 @@ impl Pool {
                     cause
                 }
                 Err(_) if Instant::now() >= deadline => {
-                    awaited.iter().for_each(|link| link.missed_deadline());
+                    awaited.iter().filter(|_| sent.elapsed() > FAIR_TIME).for_each(|link| link.missed_deadline());
                     return fallback.or(Err(Failure::Timeout));
                 }
                 Err(_) => "frozen",
             };
             if tried.len() < MAX_ATTEMPTS
                 && awaited.iter().all(|link| link.health.lock().is_silent)
-                && let Some(link) = self.pick(&tried, cause == "error")
+                && let Some(link) = self.pick(&tried, cause != "overloaded")
+                && (cause == "error" || !link.health.lock().is_silent)
                 && self.pay_for_retry(cause == "overloaded")
             {
                 counter!("tollgate_pool_retries_total", "pool" => self.name.clone(), "cause" => cause).increment(1);
+                sent = Instant::now();
                 tried.push(link.clone());
                 awaited.push(link.clone());
                 attempts.push(attempt(link));

@@ -55,7 +55,10 @@ pub(super) struct Member {
 
 impl Fleet {
     fn new(pools: Vec<String>, starting: Weak<()>) -> Self {
-        describe_gauge!("tollgate_pool_workers", "Workers that the gateway is connected to.");
+        describe_gauge!(
+            "tollgate_pool_workers",
+            "Workers that the gateway is connected to, and that are not draining."
+        );
         describe_gauge!("tollgate_unheld_policies", "Policies routed to a pool whose workers do not have them.");
         pools.iter().for_each(|pool| gauge!("tollgate_pool_workers", "pool" => pool.clone()).set(0));
         describe_counter!("tollgate_pool_retries_total", "Calls that were sent to another worker, by cause.");
@@ -141,11 +144,11 @@ impl Fleet {
         let pools = &self.0.pools;
         for (name, pool) in pools.listed.iter().map(|(name, pool)| (Some(name), pool)).chain([(None, &pools.others)]) {
             let workers = || state.workers.values().filter(|worker| worker.pool.as_ref() == name);
-            let all_draining = workers().all(|worker| worker.draining);
-            let links: Vec<_> =
-                workers().filter(|worker| all_draining || !worker.draining).map(|worker| worker.link.clone()).collect();
+            workers().for_each(|worker| worker.link.health.lock().is_draining = worker.draining);
+            let links = workers().map(|worker| worker.link.clone()).collect();
             if let Some(name) = name {
-                gauge!("tollgate_pool_workers", "pool" => name.clone()).set(links.len() as f64);
+                gauge!("tollgate_pool_workers", "pool" => name.clone())
+                    .set(workers().filter(|worker| !worker.draining).count() as f64);
             }
             pool.replace(links);
         }

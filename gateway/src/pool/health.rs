@@ -17,6 +17,7 @@ pub(super) struct Health {
     pub in_flight: usize,
     /// It does not answer probes, or is no longer probed.
     pub is_silent: bool,
+    pub is_draining: bool,
     pub heard: Instant,
     /// A moving mean, and when it was last updated.
     latency: (Duration, Instant),
@@ -38,6 +39,7 @@ impl Health {
         Self {
             in_flight: 0,
             is_silent: false,
+            is_draining: false,
             heard: now,
             latency: (Duration::ZERO, now),
             strikes: 0,
@@ -61,7 +63,7 @@ impl Health {
         let sample = if conduct == Conduct::Answered { elapsed } else { elapsed.max(PENALTY) };
         self.latency = ((self.latency(now) * 3 + sample) / 4, now);
         if conduct != Conduct::Failed {
-            (self.heard, self.strikes, self.ejection) = (now, 0, MIN_EJECTION);
+            (self.heard, self.strikes, self.ejection, self.ejected_until) = (now, 0, MIN_EJECTION, now);
             return false;
         }
         self.strikes = self.strikes.saturating_add(1);

@@ -113,3 +113,14 @@ async fn a_frozen_worker_is_ejected_its_calls_go_elsewhere_and_it_is_probed_back
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_draining_worker_takes_over_from_a_frozen_one() {
+    let site = site(&[owner_policy()]);
+    let (frozen, draining) = (site.start("worker", &[]).await, site.start("worker", &["--shutdown-delay=1m"]).await);
+    let gateway = site.start("gateway", &[&format!("--workers={},{}", frozen.address, draining.address)]).await;
+    draining.signal(Signal::TERM);
+    gateway.wait_for_metric("tollgate_pool_workers", &[], 1.0).await;
+    frozen.signal(Signal::STOP);
+    assert_contains(denial(&gateway.validate(&create(&pod("web"))).await), "owner says no");
+}

@@ -93,3 +93,19 @@ async fn a_policy_that_moves_between_pools_is_never_skipped_while_versions_diffe
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_mutation_that_moves_between_pools_runs_once() {
+    let prefix = "[JSONPatch{op: 'replace', path: '/metadata/name', value: 'x-' + object.metadata.name}]";
+    let (old, new) = (
+        site(&[mutating("prefix", prefix, json!({"pool": "a"}))]),
+        site(&[mutating("prefix", prefix, json!({"pool": "b"}))]),
+    );
+    let (a, b) = (
+        old.start("worker", &["--pool=a"]).await,
+        new.start("worker", &[&format!("--tls-dir={}", old.tls().display()), "--pool=b"]).await,
+    );
+    let gateway =
+        old.start("gateway", &[&format!("--workers=a={}", a.address), &format!("--workers=b={}", b.address)]).await;
+    assert_eq!(patched(&pod("web"), &gateway.mutate(&create(&pod("web"))).await), pod("x-web"));
+}

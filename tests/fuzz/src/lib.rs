@@ -25,6 +25,7 @@ fn judge(engine: &Engine, review: &[u8]) -> bool {
         review,
         pool: "default",
         also: &[],
+        skip: &[],
         reinvocation: false,
         deadline,
         cancelled: None,

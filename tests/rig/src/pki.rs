@@ -6,12 +6,16 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
+}
+
 impl Authority {
     pub fn new(name: &str) -> Self {
         let mut parameters = CertificateParams::default();
         parameters.distinguished_name.push(DnType::CommonName, name);
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self(CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap()).unwrap())
+        Self(CertifiedIssuer::self_signed(parameters, new_key()).unwrap())
     }
 
     pub fn pem(&self) -> String {
@@ -28,7 +32,7 @@ impl Authority {
         let mut parameters = CertificateParams::new([name, "localhost", "127.0.0.1"].map(String::from)).unwrap();
         parameters.distinguished_name.push(DnType::CommonName, name);
         parameters.not_after = rcgen::date_time_ymd(year, 1, 1);
-        let key = KeyPair::generate().unwrap();
+        let key = new_key();
         let certificate = parameters.signed_by(&key, &self.0).unwrap();
         std::fs::create_dir_all(dir).unwrap();
         for (file, text) in [("tls.crt", certificate.pem()), ("tls.key", key.serialize_pem()), ("ca.crt", self.pem())] {

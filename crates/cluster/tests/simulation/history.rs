@@ -161,6 +161,7 @@ impl History {
             review: review.as_bytes(),
             pool: "default",
             also: &[],
+            skip: &[],
             reinvocation: false,
             deadline,
             cancelled: None,

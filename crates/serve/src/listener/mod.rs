@@ -185,6 +185,8 @@ where
             .timer(TokioTimer::new())
             .keep_alive_interval(Duration::from_secs(30))
             .max_concurrent_streams(self.options.max_streams)
+            // A process that thaws finds every call cancelled.
+            .max_pending_accept_reset_streams(4 * self.options.max_streams as usize)
             .initial_connection_window_size(self.options.window)
             .initial_stream_window_size(self.options.window / 8);
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));

@@ -1,5 +1,6 @@
 //! A bound on open connections that a flood cannot turn against the clients that matter. When all seats are taken, a
-//! newcomer gets that of an idle connection: the oldest that never sent a request, or else the longest unused.
+//! newcomer gets that of an idle connection: the oldest that never sent a request if there are many such, and else the
+//! longest unused. A few that have not sent one yet are only new.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -48,8 +49,10 @@ impl Seats {
         let mut taken = self.taken.lock();
         if taken.len() >= self.limit {
             let idle = taken.iter().filter(|(_, other)| other.requests.load(Ordering::Relaxed) == 0);
+            let idle = idle.map(|(arrival, other)| (other.last_used.load(Ordering::Relaxed), *arrival));
+            let is_flood = idle.clone().filter(|(last_used, _)| *last_used == 0).count() > self.limit / 4;
             let (_, arrival) =
-                idle.map(|(arrival, other)| (other.last_used.load(Ordering::Relaxed), *arrival)).min()?;
+                idle.min_by_key(|(last_used, arrival)| (is_flood && *last_used > 0, *last_used.max(arrival)))?;
             taken.remove(&arrival)?.evicted.notify_one();
         }
         let arrival = tick();
@@ -84,18 +87,22 @@ mod tests {
 
     use super::*;
 
+    fn is_evicted(activity: &Activity) -> bool {
+        pin!(activity.evicted.notified()).enable()
+    }
+
     #[test]
-    fn the_unused_go_first_then_the_longest_idle_and_never_the_busy() {
-        let (seats, connections) = (Seats::new(4), [(); 4].map(|()| Arc::<Activity>::default()));
-        let _seats = connections.each_ref().map(|activity| seats.take(activity));
-        let _busy = connections[0].busy();
+    fn a_flood_displaces_itself_a_newcomer_the_longest_idle_and_nobody_the_busy() {
+        let (seats, connections) = (Seats::new(4), [(); 8].map(|()| Arc::<Activity>::default()));
+        let mut taken: Vec<_> = connections[..4].iter().map(|activity| seats.take(activity)).collect();
+        let mut busy = vec![connections[0].busy()];
         drop((connections[2].busy(), connections[1].busy()));
-        let mut newcomers = Vec::new();
-        for expected in [3, 2, 1] {
-            let newcomer = Arc::<Activity>::default();
-            newcomers.push((seats.take(&newcomer).unwrap(), newcomer.busy()));
-            assert!(pin!(connections[expected].evicted.notified()).enable());
+        // 3 is only new. With 4 beside it, they are a flood.
+        for (newcomer, evicted) in [(4, 2), (5, 3), (6, 4)] {
+            taken.push(seats.take(&connections[newcomer]));
+            assert!(is_evicted(&connections[evicted]));
         }
-        assert!(seats.take(&Arc::default()).is_none());
+        busy.extend([1, 5, 6].map(|i| connections[i].busy()));
+        assert!(seats.take(&connections[7]).is_none());
     }
 }

@@ -17,6 +17,11 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 /// The longest that macOS accepts.
 const VALID_DAYS: u32 = 820;
 
+/// P-256 signs ten times as fast as the default, P-384.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 /// Makes a set for `localhost`, `127.0.0.1` and `::1` unless the folder has one of the three files. The authority's key
 /// is not kept. Returns whether it made one.
 pub fn generate_if_empty(dir: &Path) -> Result<bool, Error> {
@@ -46,13 +51,13 @@ fn issue() -> Result<[String; 3], rcgen::Error> {
     let mut authority = parameters("tollgate local authority", &[])?;
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
 
     let mut leaf = parameters("tollgate", &["localhost", "127.0.0.1", "::1"])?;
     leaf.is_ca = IsCa::ExplicitNoCa;
     leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
     leaf.use_authority_key_identifier_extension = true;
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     Ok([authority.pem(), leaf.signed_by(&key, &authority)?.pem(), key.serialize_pem()])
 }

@@ -38,7 +38,12 @@ fn at<E: std::fmt::Display>(path: &Path) -> impl Fn(E) -> Error {
 /// The cryptography that every TLS connection of the process uses.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the one provider that all our crates share")]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // P-384 costs ten times as much, and kube-apiserver shakes hands anew for each call of a burst past 25.
+    Arc::new(CryptoProvider {
+        kx_groups: vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1],
+        ..default_provider()
+    })
 }
 
 /// Who may be at the other end.
