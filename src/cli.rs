@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use tollgate_cluster::webhooks::{Address, Exemption};
 use tollgate_gateway::Target;
 use tollgate_policy::{DEFAULT_POOL, duration};
 
@@ -33,7 +34,7 @@ pub enum Command {
     #[command(after_help = "\
 Examples:
   tollgate serve --policies ./policies
-  tollgate serve --kubeconfig ~/.kube/config --redis redis://127.0.0.1
+  tollgate serve --kubeconfig ~/.kube/config --webhook-url https://127.0.0.1:8443
   tollgate serve --policies a.yaml --policies ./more --listen 0.0.0.0:8443 --tls-dir /etc/tollgate/tls")]
     Serve(Serve),
     /// Take kube-apiserver's webhook calls and pass them to worker pools
@@ -48,10 +49,10 @@ Examples:
   tollgate worker --policies ./policies
   tollgate worker --policies ./policies --pool images --listen 127.0.0.1:9444 --ops-listen 127.0.0.1:9083")]
     Worker(Worker),
-    /// Keep the quota ledger true to the cluster, and write usage to status
+    /// Issue certificates, register the webhooks, keep the quota ledger true and write status
     #[command(after_help = "\
 Examples:
-  tollgate controller --in-cluster --redis redis://redis.tollgate.svc
+  tollgate controller --in-cluster --webhook-service tollgate/tollgate --issue-certificates
   tollgate controller --kubeconfig ~/.kube/config --policies ./policies --redis redis://127.0.0.1")]
     Controller(Controller),
     /// Print the definitions of tollgate's own kinds
@@ -126,6 +127,15 @@ pub struct Controller {
     pub counters: Counters,
     #[command(flatten)]
     pub leading: Leading,
+    /// Issue and renew the certificates, in Secrets beside the Service. Otherwise caBundle is the ca.crt of --tls-dir
+    #[arg(long, env = "TOLLGATE_ISSUE_CERTIFICATES", requires = "webhook_service")]
+    pub issue_certificates: bool,
+    /// How long an issued authority and its certificates last. Renewal begins with a third left
+    #[arg(long, env = "TOLLGATE_CERTIFICATE_VALIDITY", value_name = "DURATION", default_value = "8760h", value_parser = duration::parse_positive)]
+    pub certificate_validity: Duration,
+    /// How long each step of a renewal has to reach every pod
+    #[arg(long, env = "TOLLGATE_CERTIFICATE_OVERLAP", value_name = "DURATION", default_value = "10m", value_parser = duration::parse_positive)]
+    pub certificate_overlap: Duration,
     /// Where to serve /livez, /readyz and /metrics over plain HTTP
     #[arg(long, env = "TOLLGATE_OPS_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9082", value_parser = address)]
     pub ops_listen: SocketAddr,
@@ -160,6 +170,21 @@ pub struct Leading {
     /// Where the controller keeps its Lease [default: the pod's namespace, or the kubeconfig context's]
     #[arg(long, env = "TOLLGATE_LEASE_NAMESPACE", value_name = "NAME")]
     pub lease_namespace: Option<String>,
+    /// Register the webhooks at this https://HOST[:PORT]. `serve` removes them when it stops
+    #[arg(long, env = "TOLLGATE_WEBHOOK_URL", value_name = "URL", value_parser = Address::url, conflicts_with = "webhook_service")]
+    pub webhook_url: Option<Address>,
+    /// Register the webhooks at this Service
+    #[arg(long, env = "TOLLGATE_WEBHOOK_SERVICE", value_name = "NAMESPACE/NAME[:PORT]", value_parser = Address::service)]
+    pub webhook_service: Option<Address>,
+    /// Names the webhook configurations, the Secrets, and the roles that are exempt
+    #[arg(long, env = "TOLLGATE_INSTANCE", value_name = "NAME", default_value = "tollgate", value_parser = ledger_name)]
+    pub instance: String,
+    /// Judge these too: own-namespace, kube-system, apiserver, leases, nodes, reviews, own-objects
+    #[arg(long, env = "TOLLGATE_DISABLE_EXEMPTIONS", value_name = "A,B", value_delimiter = ',')]
+    pub disable_exemptions: Vec<Exemption>,
+    /// More namespaces whose requests never reach tollgate
+    #[arg(long, env = "TOLLGATE_EXEMPT_NAMESPACES", value_name = "A,B", value_delimiter = ',')]
+    pub exempt_namespaces: Vec<String>,
 }
 
 #[derive(Args)]
@@ -167,6 +192,9 @@ pub struct Sources {
     /// A file or folder of policies, reloaded on change; repeatable
     #[arg(long, env = "TOLLGATE_POLICIES", value_name = "PATH", value_delimiter = ';')]
     pub policies: Vec<PathBuf>,
+    /// Do not start if a policy in the files does not compile
+    #[arg(long, env = "TOLLGATE_STRICT_POLICIES")]
+    pub strict_policies: bool,
     /// Attach to the cluster of this file's current context
     #[arg(long, env = "TOLLGATE_KUBECONFIG", value_name = "FILE", conflicts_with = "in_cluster")]
     pub kubeconfig: Option<PathBuf>,
@@ -220,9 +248,11 @@ pub enum LogFormat {
     Text,
 }
 
-/// `HOST:PORT`, or `:PORT` for every IPv4 interface.
+/// `HOST:PORT`, or `:PORT` for every interface.
 fn address(text: &str) -> Result<SocketAddr, String> {
-    let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
+    // Where there is IPv6, its wildcard takes IPv4 too.
+    let any = || if std::net::UdpSocket::bind("[::]:0").is_ok() { "[::]" } else { "0.0.0.0" };
+    let full = if text.starts_with(':') { format!("{}{text}", any()) } else { text.to_owned() };
     let found = full.to_socket_addrs().map_err(|error| format!("expected HOST:PORT: {error}"))?;
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the host has no address".into())
 }

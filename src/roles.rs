@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, TcpSocket};
-use tollgate_cluster::{Api, Controller, Counters};
+use tollgate_cluster::webhooks::{Address, Exemptions, Webhooks};
+use tollgate_cluster::{Api, Controller, Counters, Issuing, Publishing, Trust};
 use tollgate_engine::Engines;
 use tollgate_gateway::{Fleet, Gateway, Settings};
 use tollgate_ledger::{Ledger, Memory, Redis};
@@ -20,7 +21,7 @@ use tollgate_workers::Worker;
 use crate::cli::{self, LogFormat, Process};
 use crate::hint;
 
-/// How long a new `serve` stays unready for its quotas to be counted.
+/// How long a new `serve` stays unready for its webhooks to be registered and its quotas counted.
 const COUNTING_PATIENCE: Duration = Duration::from_secs(5);
 /// Room for the deepest review and the deepest expression that are accepted.
 const STACK_BYTES: usize = 16 << 20;
@@ -54,7 +55,15 @@ pub async fn serve(flags: &cli::Serve, drain: &Drain) -> Result<()> {
     let worker =
         Worker::new(None, engines.clone(), api.clone().map(namespace_reader), flags.process.budget, drain.clone());
     let (fleet, joined) = Fleet::local(Arc::new(worker));
-    let tls_dir = tls_dir(&flags.process)?;
+    let host = webhook_address(&flags.leading).map(Address::host);
+    ensure!(host.is_none() || api.is_some(), "registering the webhooks needs --kubeconfig or --in-cluster");
+    let tls_dir = tls_dir(&flags.process, host.as_deref())?;
+    host.iter().try_for_each(|host| tls::check_host(&tls_dir, host))?;
+    let publishing = webhooks(&flags.leading).map(|webhooks| Publishing {
+        webhooks,
+        trust: Trust::File(tls_dir.join(tls::AUTHORITY)),
+        is_temporary: flags.leading.webhook_url.is_some(),
+    });
     let address = front(
         &flags.front,
         &flags.process,
@@ -67,11 +76,13 @@ pub async fn serve(flags: &cli::Serve, drain: &Drain) -> Result<()> {
     let started = Arc::new(OnceLock::new());
     if let Some(api) = api {
         let counters = redis.map_or(Counters::Own(memory), Counters::Shared);
-        let mut counted = controlling(api, engines.clone(), counters, &flags.counters, &flags.leading).start(drain);
+        let mut counted =
+            Controller { publishing, ..controlling(api, engines.clone(), counters, &flags.counters, &flags.leading) }
+                .start(drain);
         let started = started.clone();
         tokio::spawn(async move {
             let _ = joined.await;
-            if engines.borrow().as_ref().is_some_and(|engine| engine.has_quotas()) {
+            if host.is_some() || engines.borrow().as_ref().is_some_and(|engine| engine.has_quotas()) {
                 let _ = tokio::time::timeout(COUNTING_PATIENCE, counted.wait_for(|counted| *counted)).await;
             }
             started.get_or_init(|| hint::print(address, &tls_dir));
@@ -92,13 +103,13 @@ pub async fn serve(flags: &cli::Serve, drain: &Drain) -> Result<()> {
     ops::serve(ops, drain.clone(), move || {
         policies.check()?;
         fleet.ready()?;
-        started.get().copied().ok_or_else(|| "counting quotas".into())
+        started.get().copied().ok_or_else(|| "registering webhooks and counting quotas".into())
     });
     Ok(())
 }
 
 pub async fn gateway(flags: &cli::Gateway, drain: &Drain) -> Result<()> {
-    let tls_dir = tls_dir(&flags.process)?;
+    let tls_dir = tls_dir(&flags.process, None)?;
     let ledger = redis(&flags.counters).await?;
     let fleet = Fleet::remote(
         flags.workers.clone(),
@@ -113,7 +124,7 @@ pub async fn worker(flags: &cli::Worker, drain: &Drain) -> Result<()> {
     let (api, engines, policies) = load(&flags.sources, true).await?;
     let worker =
         Worker::new(Some(flags.pool.clone()), engines, api.map(namespace_reader), flags.process.budget, drain.clone());
-    let tls_dir = tls_dir(&flags.process)?;
+    let tls_dir = tls_dir(&flags.process, None)?;
     let tls = tls::Acceptor::new(&tls_dir, Some(tls::Peers::of(&tls_dir, flags.peer_name.clone())))?;
     tollgate_workers::serve(worker, bind("--listen", flags.listen)?, tls, drain.clone()).await;
     ops::serve(bind("--ops-listen", flags.ops_listen)?, drain.clone(), move || policies.check());
@@ -124,8 +135,13 @@ pub async fn controller(flags: &cli::Controller, drain: &Drain) -> Result<()> {
     let (api, engines, policies) = load(&flags.sources, false).await?;
     let api = api.context("the controller needs --kubeconfig or --in-cluster")?;
     let counters = redis(&flags.counters).await?.map_or(Counters::None, Counters::Shared);
+    let publishing = webhooks(&flags.leading)
+        .map(|webhooks| {
+            Ok::<_, anyhow::Error>(Publishing { trust: trust(flags, &webhooks)?, webhooks, is_temporary: false })
+        })
+        .transpose()?;
     ops::serve(bind("--ops-listen", flags.ops_listen)?, drain.clone(), move || policies.check());
-    controlling(api, engines, counters, &flags.counters, &flags.leading).start(drain);
+    Controller { publishing, ..controlling(api, engines, counters, &flags.counters, &flags.leading) }.start(drain);
     Ok(())
 }
 
@@ -136,7 +152,9 @@ async fn load(flags: &cli::Sources, with_state: bool) -> Result<(Option<Api>, En
     };
     let api = api.transpose().map_err(anyhow::Error::msg)?;
     let (engines, readiness) =
-        Sources { paths: flags.policies.clone(), cluster: api.clone(), with_state }.start().await?;
+        Sources { paths: flags.policies.clone(), cluster: api.clone(), with_state, strict: flags.strict_policies }
+            .start()
+            .await?;
     Ok((api, engines, readiness))
 }
 
@@ -167,7 +185,31 @@ fn controlling(
         lease_namespace,
         lease_name: format!("tollgate-{}", ledger.ledger),
         horizon: flags.quota_horizon,
+        publishing: None,
     }
+}
+
+fn webhook_address(flags: &cli::Leading) -> Option<&Address> {
+    flags.webhook_url.as_ref().or(flags.webhook_service.as_ref())
+}
+
+fn webhooks(flags: &cli::Leading) -> Option<Webhooks> {
+    let address = webhook_address(flags)?.clone();
+    let exemptions =
+        Exemptions::new(&flags.disable_exemptions, &flags.exempt_namespaces, address.namespace(), &flags.instance);
+    Some(Webhooks { name: flags.instance.clone(), address, exemptions })
+}
+
+fn trust(flags: &cli::Controller, Webhooks { name, address, .. }: &Webhooks) -> Result<Trust> {
+    let (validity, overlap, host) = (flags.certificate_validity, flags.certificate_overlap, address.host());
+    let Some(namespace) = address.namespace().filter(|_| flags.issue_certificates) else {
+        return Ok(Trust::File(tls_dir(&flags.process, Some(&host))?.join(tls::AUTHORITY)));
+    };
+    ensure!(
+        validity / 9 >= overlap,
+        "--certificate-validity must be at least nine times --certificate-overlap, for a renewal to end in time"
+    );
+    Ok(Trust::Issued(Issuing { namespace: namespace.to_owned(), instance: name.clone(), host, validity, overlap }))
 }
 
 fn front(
@@ -187,16 +229,19 @@ fn front(
     Ok(address)
 }
 
-fn tls_dir(process: &Process) -> Result<PathBuf> {
+/// A set that is made is also for `host`, which by default has a folder of its own.
+fn tls_dir(process: &Process, host: Option<&str>) -> Result<PathBuf> {
     let state = || {
         std::env::var_os("XDG_STATE_HOME")
             .map(PathBuf::from)
             .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
     };
-    let dir = process.tls_dir.clone().or_else(|| Some(state()?.join("tollgate/tls")));
+    let host = host.filter(|host| !matches!(*host, "localhost" | "127.0.0.1" | "::1"));
+    let folder = host.map_or("tollgate/tls".into(), |host| format!("tollgate/tls-{host}"));
+    let dir = process.tls_dir.clone().or_else(|| Some(state()?.join(folder)));
     let dir = dir.context("there is no home folder to keep certificates in; pass --tls-dir")?;
-    if tls::generate_if_empty(&dir)? {
-        tracing::info!(dir = ?dir, "made certificates for localhost");
+    if tls::generate_if_empty(&dir, host)? {
+        tracing::info!(dir = ?dir, host, "made certificates for localhost");
     }
     Ok(dir)
 }
@@ -204,6 +249,9 @@ fn tls_dir(process: &Process) -> Result<PathBuf> {
 fn bind(flag: &str, address: SocketAddr) -> Result<TcpListener> {
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        if address.is_ipv6() {
+            rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
+        }
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         socket.listen(4096)

@@ -65,6 +65,30 @@ impl Admission<'_> {
         Ok(answer)
     }
 
+    /// Asks whether an object of tollgate's own would load. No policy has a say, so none can keep itself from being mended.
+    pub async fn check(&self) -> Answer {
+        let mut answer = Answer::default();
+        for pool in self.view.pool_names() {
+            let request = ReviewRequest {
+                review: self.body.clone(),
+                phase: proto::Phase::Check.into(),
+                pool: pool.to_owned(),
+                ..ReviewRequest::default()
+            };
+            if let Ok(response @ ReviewResponse { verdict: 1.., .. }) = self.view.call(request, self.deadline).await {
+                answer.merge(pool, response);
+                return answer;
+            }
+        }
+        answer.fail(
+            "Check/definition",
+            proto::OnFailure::Warn,
+            "no_workers",
+            "no worker could check this object; see its status",
+        );
+        answer
+    }
+
     async fn mutate(&self, answer: &mut Answer, stops: &[Stop<'_>], object: Range<usize>) -> Result<(), Refusal> {
         let mut draft = Draft { body: self.body, object, trees: None, changes: 0 };
         // A pool that asks to be called again is queued with the number of changes that it has seen.

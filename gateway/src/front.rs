@@ -1,4 +1,4 @@
-//! `POST /mutate` and `POST /validate`.
+//! `POST /mutate` and `POST /validate`; and `POST /check`, for tollgate's own kinds.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -104,7 +104,7 @@ impl Gateway {
             .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause))?;
         let share = self.allowance.share(&envelope, body.bytes.len());
         let view = self.fleet.view().map_err(|cause| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause))?;
-        let answer = Admission {
+        let admission = Admission {
             view: &view,
             till: &self.till,
             phase,
@@ -112,9 +112,8 @@ impl Gateway {
             body: &body.bytes,
             deadline,
             is_shed: share.is_excessive,
-        }
-        .run()
-        .await?;
+        };
+        let answer = if head.uri.path() == "/check" { admission.check().await } else { admission.run().await? };
         self.observer.answered(phase, &envelope, &answer, start.elapsed());
         Ok(answer.encode(phase, &envelope))
     }
@@ -123,7 +122,7 @@ impl Gateway {
 fn phase(head: &Parts) -> Result<Phase, Refusal> {
     let phase = match head.uri.path() {
         "/mutate" => Phase::Mutate,
-        "/validate" => Phase::Validate,
+        "/validate" | "/check" => Phase::Validate,
         _ => return Err(Refusal::new(StatusCode::NOT_FOUND, "the paths are /mutate and /validate")),
     };
     if head.method != Method::POST {

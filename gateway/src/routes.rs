@@ -78,7 +78,7 @@ impl Route {
             phase: match route.phase() {
                 proto::Phase::Mutate => Some(Phase::Mutate),
                 proto::Phase::Validate => Some(Phase::Validate),
-                proto::Phase::Unspecified => None,
+                proto::Phase::Unspecified | proto::Phase::Check => None,
             },
             filters: route.filters.iter().map(Filter::new).collect(),
         }

@@ -11,6 +11,7 @@ mod http;
 mod loading;
 mod patches;
 mod pools;
+mod registration;
 mod requests;
 mod resilience;
 

@@ -5,6 +5,7 @@
 
 mod response;
 mod routes;
+mod saturation;
 mod server;
 mod slow;
 mod snapshot;

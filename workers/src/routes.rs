@@ -2,8 +2,7 @@
 
 use tollgate_engine::{Compiled, Engine};
 use tollgate_policy::matching::{MatchPolicy, MatchResources, Rule, Scope};
-use tollgate_policy::selector::{NAMESPACE_NAME_LABEL, Operator};
-use tollgate_policy::{Action, Binding, FailurePolicy, Phase};
+use tollgate_policy::{Action, Binding, FailurePolicy, Phase, Policy};
 use tollgate_proto::{self as proto, Filter, OnFailure, Route};
 
 pub(crate) fn routes(engine: &Engine) -> Vec<Route> {
@@ -17,7 +16,7 @@ pub(crate) fn routes(engine: &Engine) -> Vec<Route> {
                 phase: wire_phase.into(),
                 filters:
                     [&policy.spec.constraints, &binding.resources].into_iter().map(filter).filter(narrows).collect(),
-                on_failure: on_failure(policy.spec.failure_policy, phase, binding).into(),
+                on_failure: on_failure(policy, phase, binding).into(),
                 spares_finalizer_removal: policy.kind.counts(),
             }));
         }
@@ -25,11 +24,9 @@ pub(crate) fn routes(engine: &Engine) -> Vec<Route> {
     routes
 }
 
-/// A missing pool is an evaluation error like any other, and under `Fail` those follow the binding's actions. So a
-/// policy that only warns or audits does not start to deny when its workers are down.
-fn on_failure(policy: FailurePolicy, phase: Phase, binding: &Binding) -> OnFailure {
-    match policy {
-        FailurePolicy::Fail if phase == Phase::Mutate || binding.actions.contains(&Action::Deny) => OnFailure::Deny,
+fn on_failure(policy: &Policy, phase: Phase, binding: &Binding) -> OnFailure {
+    match policy.spec.failure_policy {
+        _ if policy.fails_closed(phase, binding) => OnFailure::Deny,
         FailurePolicy::Fail if binding.actions.contains(&Action::Warn) => OnFailure::Warn,
         _ => OnFailure::Allow,
     }
@@ -40,18 +37,13 @@ fn narrows(filter: &Filter) -> bool {
 }
 
 fn filter(resources: &MatchResources) -> Filter {
-    let selector = &resources.namespace_selector;
-    let names = |operator| {
-        let by_name =
-            selector.match_expressions.iter().filter(move |r| r.key == NAMESPACE_NAME_LABEL && r.operator == operator);
-        by_name.flat_map(|requirement| &requirement.values)
-    };
+    let (namespaces, exclude_namespaces) = resources.namespace_selector.namespace_names();
     Filter {
         rules: resources.resource_rules.iter().map(rule).collect(),
         exclude_rules: resources.exclude_resource_rules.iter().map(rule).collect(),
         exact: resources.match_policy == MatchPolicy::Exact,
-        namespaces: names(Operator::In).chain(selector.match_labels.get(NAMESPACE_NAME_LABEL)).cloned().collect(),
-        exclude_namespaces: names(Operator::NotIn).cloned().collect(),
+        namespaces,
+        exclude_namespaces,
     }
 }
 

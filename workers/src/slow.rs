@@ -11,6 +11,7 @@ use tonic::Status;
 const THREADS_PER_CORE: usize = 4;
 const MAX_WAITING: usize = 256;
 
+#[derive(Clone)]
 pub(crate) struct SlowLane(Arc<Gate>);
 
 /// Tells the thread to stop when the call is dropped.
@@ -26,6 +27,10 @@ impl SlowLane {
     pub fn new() -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self(Gate::new(Limits { running: THREADS_PER_CORE * cores, running_per_key: cores, waiting: MAX_WAITING }))
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.0.load().1
     }
 
     /// Waits for half the time that is left at most, so that work which starts can also end.

@@ -18,6 +18,7 @@ use tonic::{Request, Response, Status};
 
 use crate::response::response;
 use crate::routes::routes;
+use crate::saturation::Saturation;
 use crate::slow::{self, SlowLane};
 use crate::snapshot::Snapshot;
 
@@ -36,6 +37,7 @@ struct Inner {
     table: watch::Sender<RoutingTable>,
     slow: SlowLane,
     shed: Counter,
+    saturation: Saturation,
     budget: Duration,
     drain: Drain,
 }
@@ -55,12 +57,14 @@ impl Worker {
         );
         let table =
             watch::Sender::new(RoutingTable { pool: pool.clone().unwrap_or_default(), ..RoutingTable::default() });
+        let slow = SlowLane::new();
         let worker = Self(Arc::new(Inner {
             pool,
             snapshot: ArcSwapOption::empty(),
             namespaces,
             table,
-            slow: SlowLane::new(),
+            saturation: Saturation::export(slow.clone()),
+            slow,
             shed: counter!("tollgate_worker_shed_total"),
             budget,
             drain,
@@ -93,6 +97,25 @@ impl Worker {
 
     pub(crate) fn announce_draining(&self) {
         self.0.table.send_modify(|table| table.draining = true);
+    }
+
+    async fn check(&self, request: ReviewRequest, deadline: Instant) -> Result<ReviewResponse, Status> {
+        // Compiling cannot be cancelled, so all checks share the threads of one key.
+        let ticket = self
+            .0
+            .slow
+            .enter([0, 0], deadline)
+            .await
+            .ok_or_else(|| Status::resource_exhausted("the worker is overloaded"))?;
+        let problem = slow::run(ticket, move |_| tollgate_engine::check_definition(&request.review)).await?.err();
+        let verdict = if problem.is_some() { proto::Verdict::Deny } else { proto::Verdict::Allow }.into();
+        let denials = problem.map(|message| proto::Denial {
+            message,
+            code: 422,
+            reason: "Invalid".into(),
+            policy: String::new(),
+        });
+        Ok(ReviewResponse { verdict, denials: denials.into_iter().collect(), ..ReviewResponse::default() })
     }
 
     /// Evaluates once more if a Namespace was missing, and can be read in half the time that is left.
@@ -178,12 +201,13 @@ impl PolicyWorker for Worker {
         if let Some(pool) = self.0.pool.as_ref().filter(|pool| **pool != request.pool) {
             return Err(Status::failed_precondition(format!("this worker serves the pool {pool:?}")));
         }
+        let deadline = Instant::now() + Duration::from_micros(request.timeout_micros).min(self.0.budget);
         let phase = match request.phase() {
+            proto::Phase::Check => return self.check(request, deadline).await.map(Response::new),
             proto::Phase::Mutate => Phase::Mutate,
             proto::Phase::Validate => Phase::Validate,
             proto::Phase::Unspecified => return Err(Status::invalid_argument("the phase is missing")),
         };
-        let deadline = Instant::now() + Duration::from_micros(request.timeout_micros).min(self.0.budget);
         let snapshot = self
             .0
             .snapshot
@@ -191,6 +215,7 @@ impl PolicyWorker for Worker {
             .ok_or_else(|| Status::unavailable("the worker has not read its policies yet"))?;
         let outcome = self.judge(&snapshot, Call { request: request.into(), namespace: None, phase, deadline }).await?;
         snapshot.record(&outcome);
+        self.0.saturation.add(outcome.reports.iter().map(|report| report.elapsed).sum());
         let mutations = outcome.reports.iter().filter(|_| phase == Phase::Mutate);
         let policy_ids = mutations.map(|report| snapshot.engine.policies()[report.policy].id).collect();
         Ok(Response::new(ReviewResponse { policy_ids, ..response(&snapshot.engine, outcome) }))

@@ -95,7 +95,9 @@ impl Api {
 
     /// Gives the body of a successful answer, unread. It has no deadline.
     pub(crate) async fn open(&self, method: Method, path: &str, accept: &str, body: Vec<u8>) -> Result<Body, Error> {
-        let request = Request::builder().method(method).uri(path).header(ACCEPT, accept).header(CONTENT_TYPE, JSON);
+        let media_type = if method == Method::PATCH { "application/apply-patch+yaml" } else { JSON };
+        let request =
+            Request::builder().method(method).uri(path).header(ACCEPT, accept).header(CONTENT_TYPE, media_type);
         let request = request.body(body.into()).map_err(Error::transport)?;
         let (head, body) = self.0.send(request).await.map_err(Error::transport)?.into_parts();
         if head.status.is_success() {
@@ -114,6 +116,15 @@ impl Api {
     pub(crate) async fn get(&self, path: &str) -> Result<Option<Json>, Error> {
         let body = found(self.read(path, JSON, CALL_TIMEOUT).await)?;
         body.map(|body| serde_json::from_slice(&body).or(Err(Error::Malformed))).transpose()
+    }
+
+    /// Updates an object that has a `resourceVersion`, and creates any other. That is done by applying, since only then
+    /// can RBAC limit `create` to one name.
+    pub(crate) async fn save(&self, path: &str, object: &Json) -> Result<(), Error> {
+        match object["metadata"].get("resourceVersion") {
+            Some(_) => self.write(Method::PUT, path, object).await,
+            None => self.write(Method::PATCH, &format!("{path}?fieldManager=tollgate"), object).await,
+        }
     }
 
     pub(crate) async fn write(&self, method: Method, path: &str, object: &Json) -> Result<(), Error> {

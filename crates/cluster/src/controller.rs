@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use metrics::{describe_gauge, gauge};
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::sync::watch;
 use tollgate_engine::Engines;
 use tollgate_engine::counting::identity;
@@ -19,10 +20,11 @@ use tollgate_serve::logging::Throttle;
 use crate::api::{CALL_TIMEOUT, found};
 use crate::discovery::Served;
 use crate::lease::{self, Lease};
+use crate::publish::{Published, Publisher, qualify};
 use crate::quota::{self, Reconciler};
 use crate::status::Statuses;
 use crate::watch::{METADATA, decode};
-use crate::{Api, Error, Event, Wanted};
+use crate::{Api, Error, Event, Publishing, Wanted};
 
 pub struct Controller {
     pub api: Api,
@@ -32,6 +34,8 @@ pub struct Controller {
     pub lease_name: String,
     /// How long an admitted write may take to be stored.
     pub horizon: Duration,
+    /// Without it, somebody else registers the webhooks.
+    pub publishing: Option<Publishing>,
 }
 
 pub enum Counters {
@@ -42,14 +46,22 @@ pub enum Counters {
 }
 
 impl Controller {
-    /// Runs in the background until `drain` closes. The result turns true once this process has counted the quotas that
+    /// Runs in the background until `drain` closes. The result turns true once this process has registered and counted what
     /// it started with, or knows that it cannot do so soon.
     pub fn start(self, drain: &Drain) -> watch::Receiver<bool> {
         let (settled, receiver) = watch::channel(false);
         let lease = Arc::new(Lease::new(self.api.clone(), &self.lease_namespace, self.lease_name.clone()));
         let closing = drain.clone();
         drain.spawn(async move {
-            tokio::select! { () = self.take_turns(&lease, settled) => {}, () = closing.closing() => {} }
+            let temporary = self.publishing.as_ref().filter(|publishing| publishing.is_temporary);
+            // A temporary registration goes first, while its gateway still answers.
+            let stop = async { if temporary.is_some() { closing.draining().await } else { closing.closing().await } };
+            tokio::select! { () = self.take_turns(&lease, settled) => {}, () = stop => {} }
+            if let Some(publishing) = temporary
+                && lease.is_held().await
+            {
+                publishing.webhooks.remove(&self.api).await;
+            }
             lease.release().await;
         });
         receiver
@@ -76,6 +88,41 @@ impl Controller {
         }
     }
 
+    /// Passes the quotas' statuses on, once the registration is known to have their rules.
+    async fn forward(&self, quotas: &watch::Sender<Quotas>, published: &watch::Sender<Published>, statuses: &Statuses) {
+        let (mut reports, mut published, mut told) = (quotas.subscribe(), published.subscribe(), HashMap::new());
+        loop {
+            tokio::select! { _ = reports.changed() => {}, _ = published.changed() => {} }
+            let Some((engine, (version, obstacle))) = self.engines.borrow().clone().zip(published.borrow().clone())
+            else {
+                continue;
+            };
+            if version != engine.version() {
+                continue;
+            }
+            let mut earlier = std::mem::take(&mut told);
+            quotas.send_if_modified(|quotas| {
+                for compiled in engine.policies() {
+                    let Some((uid, mut status)) =
+                        compiled.policy.stored.as_ref().and_then(|(uid, _)| Some((uid, quotas.get(uid)?.clone())))
+                    else {
+                        continue;
+                    };
+                    status
+                        .conditions
+                        .iter_mut()
+                        .for_each(|condition| qualify(condition, compiled, self.publishing.as_ref(), &obstacle));
+                    if earlier.remove(uid).as_ref() != Some(&status) {
+                        statuses.push("ClusterQuota", &compiled.policy.name, uid, json!(status));
+                    }
+                    told.insert(uid.clone(), status);
+                }
+                quotas.retain(|uid, _| told.contains_key(uid));
+                false
+            });
+        }
+    }
+
     async fn take_turns(&self, lease: &Arc<Lease>, settled: watch::Sender<bool>) {
         describe_gauge!("tollgate_controller_leader", "1 while this process holds the controller's Lease.");
         let leader = gauge!("tollgate_controller_leader");
@@ -94,20 +141,37 @@ impl Controller {
             let cluster = Arc::new(Real {
                 api: self.api.clone(),
                 lease: lease.clone(),
-                statuses: Statuses::default(),
+                quotas: watch::Sender::default(),
                 served: Mutex::default(),
             });
+            let (counting, counted) = watch::channel(false);
             let reconciler = Reconciler {
                 cluster: cluster.clone(),
                 ledger: ledger.clone(),
                 engines: self.engines.clone(),
                 horizon: self.horizon,
-                settled: settled.clone(),
+                settled: counting,
+            };
+            let (statuses, published) = (Statuses::default(), watch::Sender::default());
+            let publisher = Publisher {
+                api: &self.api,
+                publishing: self.publishing.as_ref(),
+                engines: self.engines.clone(),
+                statuses: &statuses,
+                published: &published,
             };
             tokio::select! {
+                () = publisher.run() => {}
+                () = self.forward(&cluster.quotas, &published, &statuses) => {}
+                () = async {
+                    let _ = published.subscribe().wait_for(Option::is_some).await;
+                    let _ = counted.clone().wait_for(|counted| *counted).await;
+                    settled.send_replace(true);
+                    std::future::pending().await
+                } => {}
                 () = lease.until(false, || self.vouch()) => {}
                 () = reconciler.run() => {}
-                () = cluster.statuses.write_for_ever(&self.api) => {}
+                () = statuses.write_for_ever(&self.api) => {}
             }
             tracing::warn!(lease = self.lease_name, "another controller leads");
             leader.set(0);
@@ -118,10 +182,13 @@ impl Controller {
     }
 }
 
+/// What the reconciler last reported, by uid.
+type Quotas = HashMap<String, QuotaStatus>;
+
 struct Real {
     api: Api,
     lease: Arc<Lease>,
-    statuses: Statuses,
+    quotas: watch::Sender<Quotas>,
     served: Mutex<HashMap<String, (Served, tokio::time::Instant)>>,
 }
 
@@ -164,7 +231,7 @@ impl quota::Cluster for Real {
         self.lease.publish_epoch(epoch).await
     }
 
-    fn report(&self, quota: &str, uid: &str, status: QuotaStatus) {
-        self.statuses.push(quota, uid, status);
+    fn report(&self, _: &str, uid: &str, status: QuotaStatus) {
+        self.quotas.send_modify(|quotas| drop(quotas.insert(uid.to_owned(), status)));
     }
 }

@@ -96,6 +96,10 @@ impl Lease {
             .ok_or_else(|| "another controller holds the Lease".into())
     }
 
+    pub async fn is_held(&self) -> bool {
+        self.held().await.is_ok()
+    }
+
     pub async fn epoch(&self) -> Result<Option<String>, String> {
         let seen = self.seen.lock().await;
         Ok(epoch(&self.held().await?).or_else(|| seen.epoch.clone()))

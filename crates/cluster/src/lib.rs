@@ -1,17 +1,23 @@
 //! All that tollgate says to kube-apiserver. No other crate has credentials.
 //!
 //! [`Api::watch`] follows one resource as a stream of [`Event`]s. The [`Controller`] holds a Lease and, while it does,
-//! runs [`quota`] to keep the ledger true to the cluster.
+//! runs [`quota`] to keep the ledger true to the cluster, and `publish`, which has the `certificates` issued, the
+//! [`webhooks`] registered and each object's status written.
 
 mod api;
+mod certificates;
 mod controller;
 mod discovery;
 mod lease;
+mod publish;
 pub mod quota;
 mod status;
 mod watch;
+pub mod webhooks;
 
 pub use api::{Api, Error};
+pub use certificates::Issuing;
 pub use controller::{Controller, Counters};
 pub use discovery::Wanted;
+pub use publish::{Publishing, Trust};
 pub use watch::Event;

@@ -1,13 +1,14 @@
-//! Writing the status of ClusterQuotas. Only the latest of each waits, so the queue is no longer than there are quotas.
+//! Writing the status of tollgate's own objects. Only the latest of each waits, so the queue is no longer than their number.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hyper::Method;
 use parking_lot::Mutex;
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 use tokio::sync::Notify;
-use tollgate_policy::definitions::{API_VERSION, QuotaStatus};
+use tollgate_policy::OWN_KINDS;
+use tollgate_policy::definitions::API_VERSION;
 use tollgate_serve::logging::Throttle;
 
 use crate::api::escape;
@@ -15,14 +16,17 @@ use crate::{Api, Error};
 
 #[derive(Default)]
 pub(crate) struct Statuses {
-    /// By name, each with the uid that it is about.
-    pending: Mutex<BTreeMap<String, (String, QuotaStatus)>>,
+    /// By path, each with the uid that it is about.
+    pending: Mutex<BTreeMap<String, (String, Json)>>,
     wake: Notify,
 }
 
 impl Statuses {
-    pub fn push(&self, name: &str, uid: &str, status: QuotaStatus) {
-        self.pending.lock().insert(name.to_owned(), (uid.to_owned(), status));
+    pub fn push(&self, kind: &str, name: &str, uid: &str, status: Json) {
+        let Some(kind) = OWN_KINDS.iter().find(|own| own.kind == kind) else { return };
+        self.pending
+            .lock()
+            .insert(format!("/apis/{API_VERSION}/{}/{}", kind.plural, escape(name)), (uid.to_owned(), status));
         self.wake.notify_one();
     }
 
@@ -31,12 +35,12 @@ impl Statuses {
         loop {
             self.wake.notified().await;
             let (pending, mut failed) = (std::mem::take(&mut *self.pending.lock()), false);
-            for (name, (uid, status)) in pending {
-                let Err(error) = write(api, &name, &uid, &status).await else { continue };
+            for (path, (uid, status)) in pending {
+                let Err(error) = write(api, &path, &uid, &status).await else { continue };
                 if !error.has_code(409) && THROTTLE.allows() {
-                    tracing::warn!(quota = name, %error, "cannot write a status; trying again");
+                    tracing::warn!(path, %error, "cannot write a status; trying again");
                 }
-                self.pending.lock().entry(name).or_insert((uid, status));
+                self.pending.lock().entry(path).or_insert((uid, status));
                 failed = true;
             }
             if failed {
@@ -47,19 +51,21 @@ impl Statuses {
     }
 }
 
-async fn write(api: &Api, name: &str, uid: &str, status: &QuotaStatus) -> Result<(), Error> {
-    let path = format!("/apis/{API_VERSION}/clusterquotas/{}", escape(name));
-    let Some(mut object) = api.get(&path).await?.filter(|object| object["metadata"]["uid"] == uid) else {
+async fn write(api: &Api, path: &str, uid: &str, status: &Json) -> Result<(), Error> {
+    let Some(mut object) = api.get(path).await?.filter(|object| object["metadata"]["uid"] == uid) else {
         return Ok(());
     };
     let mut status = status.clone();
-    for condition in &mut status.conditions {
-        let is_same = |old: &&Json| old["type"] == *condition.r#type && old["status"] == *condition.status;
-        let old = object["status"]["conditions"].as_array().into_iter().flatten().find(is_same);
-        let since = old.and_then(|old| old["lastTransitionTime"].as_str());
-        condition.last_transition_time = since.map_or_else(|| format!("{:.0}", jiff::Timestamp::now()), str::to_owned);
+    for condition in status["conditions"].as_array_mut().into_iter().flatten() {
+        let is_same = |old: &&Json| ["type", "status"].iter().all(|field| old[field] == condition[field]);
+        let since = object["status"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(is_same)
+            .map(|old| old["lastTransitionTime"].clone());
+        condition["lastTransitionTime"] = since.unwrap_or_else(|| format!("{:.0}", jiff::Timestamp::now()).into());
     }
-    let status = json!(status);
     if object["status"] == status {
         return Ok(());
     }

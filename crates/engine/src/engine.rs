@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use tollgate_cel::{Arena, Document, Value};
 use tollgate_policy::matching::{Index, Operation};
-use tollgate_policy::{Kind, Phase, ReinvocationPolicy, Set};
+use tollgate_policy::{Kind, Other, Phase, ReinvocationPolicy, Set};
 use twox_hash::XxHash3_64;
 
 use crate::compile::{Compiled, Problem};
@@ -35,6 +35,7 @@ pub struct Engine {
     index: Index,
     state: State,
     problems: Vec<Problem>,
+    others: Vec<Other>,
     version: String,
 }
 
@@ -105,6 +106,7 @@ impl Engine {
             index: Index::new(policies.iter().map(|compiled| &compiled.policy.spec.constraints)),
             policies,
             state: State::new(set.objects),
+            others: set.others,
             problems: problems.into_iter().flatten().collect(),
             version: format!("{:016x}", hasher.finish()),
         }
@@ -123,6 +125,10 @@ impl Engine {
 
     pub fn has_quotas(&self) -> bool {
         self.policies.iter().any(|compiled| compiled.policy.kind == Kind::ClusterQuota)
+    }
+
+    pub fn others(&self) -> &[Other] {
+        &self.others
     }
 
     pub fn problems(&self) -> &[Problem] {

@@ -6,6 +6,7 @@
 //! out, for the controller too.
 
 mod charge;
+mod check;
 mod compile;
 pub mod counting;
 mod engine;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 
 use tollgate_cel::Document;
 
+pub use check::check_definition;
 pub use compile::{Compiled, Problem};
 pub use engine::{Engine, Paused, Progress, Request};
 pub use outcome::{Cause, Finding, Outcome, Report, Reservation, Verdict, Wanted};

@@ -177,7 +177,7 @@ pub fn check_name(name: &str) -> Result<(), &'static str> {
     if is_label && (1..=40).contains(&name.len()) {
         Ok(())
     } else {
-        Err("a ledger's name has 1 to 40 lower-case letters, digits or '-', and does not end in '-'")
+        Err("a name has 1 to 40 lower-case letters, digits or '-', and does not end in '-'")
     }
 }
 

@@ -25,7 +25,7 @@ pub use model::{
     NamedExpression, NotFoundAction, ParamKind, ParamRef, PatchType, Phase, Policy, Rate, Reason, ReinvocationPolicy,
     Spec, Validation,
 };
-pub use set::Set;
+pub use set::{Other, Set};
 
 /// How deep arrays and objects may nest in a review.
 pub const MAX_DEPTH: usize = 500;

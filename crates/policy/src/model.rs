@@ -69,6 +69,13 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Whether a request is refused when no worker can judge it. That is an evaluation error like any other, and under
+    /// `Fail` those follow the binding's actions: a policy that only warns does not start to deny when tollgate is down.
+    pub fn fails_closed(&self, phase: Phase, binding: &Binding) -> bool {
+        self.spec.failure_policy == FailurePolicy::Fail
+            && (phase == Phase::Mutate || binding.actions.contains(&Action::Deny))
+    }
+
     pub(crate) fn new(kind: Kind, document: &Document, spec: Spec, bindings: Vec<Binding>) -> Self {
         let (name, origin) = (document.name().to_owned(), document.origin.clone());
         Self { kind, name, origin, spec, bindings, exceptions: Vec::new(), stored: None }

@@ -91,6 +91,21 @@ impl Selector {
         verdict
     }
 
+    /// Names of which a selected namespace must have one, if there are any; and names that it cannot have.
+    pub fn namespace_names(&self) -> (Vec<String>, Vec<String>) {
+        let names = |operator| {
+            let by_name = self
+                .match_expressions
+                .iter()
+                .filter(move |it| it.key == NAMESPACE_NAME_LABEL && it.operator == operator);
+            by_name.flat_map(|requirement| &requirement.values)
+        };
+        (
+            names(Operator::In).chain(self.match_labels.get(NAMESPACE_NAME_LABEL)).cloned().collect(),
+            names(Operator::NotIn).cloned().collect(),
+        )
+    }
+
     /// The first malformed requirement, as its field and what is wrong with it.
     pub(crate) fn check(&self) -> Result<(), (String, &'static str)> {
         for (i, requirement) in self.match_expressions.iter().enumerate() {

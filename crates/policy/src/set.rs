@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::time::SystemTime;
 
 use crate::kinds::{self, Lowered};
 use crate::{Document, Error, Kind, Policy};
@@ -14,6 +15,24 @@ pub struct Set {
     pub objects: Vec<Document>,
     /// Legal input that does nothing, such as a policy without a binding.
     pub warnings: Vec<String>,
+    /// The objects in the cluster that are not among `policies`.
+    pub others: Vec<Other>,
+}
+
+/// An exception, or an object that does nothing.
+#[derive(Clone, Debug)]
+pub struct Other {
+    pub kind: String,
+    pub name: String,
+    pub stored: (String, i64),
+    /// Why it does nothing, in a word and in a sentence.
+    pub problem: Option<(&'static str, String)>,
+    pub expires_at: Option<SystemTime>,
+}
+
+fn stored(document: &Document) -> (String, i64) {
+    let metadata = &document.json["metadata"];
+    (metadata["uid"].as_str().unwrap_or_default().into(), metadata["generation"].as_i64().unwrap_or(0))
 }
 
 impl Set {
@@ -36,18 +55,33 @@ impl Set {
                     "metadata.name",
                     format!("is also defined at {}, so this object does nothing", twin.origin),
                 );
+                set.note(
+                    document,
+                    Some(("Shadowed", format!("the policy of this name at {} is in force instead", twin.origin))),
+                    None,
+                );
                 continue;
             }
             let mut found = kinds::lower(document).unwrap_or_else(|error| {
                 let salvaged = kinds::salvage(document, &error);
-                set.warnings.extend(salvaged.is_none().then(|| format!("{error}; this object does nothing")));
+                if salvaged.is_none() {
+                    set.warnings.push(format!("{error}; this object does nothing"));
+                    set.note(document, Some(("Invalid", error.message)), None);
+                }
                 salvaged.map(|policy| Lowered::Policy(policy.into()))
             });
-            if let (Some(Lowered::Policy(policy)), metadata) = (&mut found, &document.json["metadata"]) {
-                policy.stored = Some((
-                    metadata["uid"].as_str().unwrap_or_default().into(),
-                    metadata["generation"].as_i64().unwrap_or(0),
-                ));
+            match &mut found {
+                Some(Lowered::Policy(policy)) => policy.stored = Some(stored(document)),
+                Some(Lowered::Exception { policies, exception }) => {
+                    let is_named = |other: &Document| {
+                        policies.iter().any(|name| name == other.name())
+                            && (other.kind().ends_with("AdmissionPolicy") || other.kind() == "RateLimit")
+                    };
+                    let problem = (!files.iter().chain(cluster).any(is_named))
+                        .then(|| ("NoSuchPolicy", "it names no policy or rate limit that exists".to_owned()));
+                    set.note(document, problem, exception.expires_at);
+                }
+                _ => {}
             }
             lowered.extend(found.map(|found| (found, document.clone())));
         }
@@ -98,6 +132,16 @@ impl Set {
             }
             self.policies.push(policy);
         }
+    }
+
+    fn note(&mut self, document: &Document, problem: Option<(&'static str, String)>, expires_at: Option<SystemTime>) {
+        self.others.push(Other {
+            kind: document.kind().to_owned(),
+            name: document.name().to_owned(),
+            stored: stored(document),
+            problem,
+            expires_at,
+        });
     }
 
     fn warn(&mut self, document: &Document, field: &str, problem: String) {

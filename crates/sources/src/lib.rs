@@ -26,6 +26,8 @@ const PAUSE: Duration = Duration::from_millis(50);
 pub enum Error {
     #[error(transparent)]
     Files(#[from] tollgate_policy::Error),
+    #[error("{0}")]
+    Broken(String),
     #[error("cannot start the thread that reloads the policy files: {0}")]
     Thread(#[from] std::io::Error),
 }
@@ -35,6 +37,8 @@ pub struct Sources {
     pub cluster: Option<Api>,
     /// Reviews will be evaluated, so Namespaces and params are watched too.
     pub with_state: bool,
+    /// A policy in the files that does not compile is an error at start.
+    pub strict: bool,
 }
 
 /// Tells why there is no engine yet.
@@ -55,6 +59,10 @@ impl Sources {
     pub async fn start(self) -> Result<(Engines, Readiness), Error> {
         let needs_kinds = self.paths.is_empty();
         let (files, loaded) = Files::load(self.paths)?;
+        if self.strict {
+            let engine = Engine::new(Set::from_documents(loaded.documents.clone())?, None);
+            engine.problems().first().map_or(Ok(()), |problem| Err(Error::Broken(problem.to_string())))?;
+        }
         let (latest, loaded) = watch::channel(loaded);
         files.watch(latest)?;
         let (waiting, waiting_for) = watch::channel("reading the cluster".to_owned());

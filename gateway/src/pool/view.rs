@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use metrics::{counter, describe_counter};
 use tokio::time::Instant;
+use tollgate_policy::DEFAULT_POOL;
 use tollgate_proto::{ReviewRequest, ReviewResponse};
 use tollgate_serve::logging::Throttle;
 
@@ -25,6 +26,13 @@ pub(super) struct Pools {
 impl View {
     fn pool(&self, name: &str) -> &Pool {
         self.pools.listed.get(name).unwrap_or(&self.pools.others)
+    }
+
+    /// The default pool comes first, since it is the likeliest to have tollgate's own workers.
+    pub fn pool_names(&self) -> impl Iterator<Item = &str> {
+        [DEFAULT_POOL]
+            .into_iter()
+            .chain(self.pools.listed.keys().map(String::as_str).filter(|name| *name != DEFAULT_POOL))
     }
 
     pub async fn call(&self, request: ReviewRequest, deadline: Instant) -> Result<ReviewResponse, Failure> {

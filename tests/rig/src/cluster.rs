@@ -39,7 +39,8 @@ impl Cluster {
             &format!("--initial-advertise-peer-urls={peer}"),
             &format!("--initial-cluster=default={peer}"),
         ]));
-        Authority::new("cluster").issue(dir.path(), "kubernetes");
+        // That is its address for pods.
+        Authority::new("cluster").issue(dir.path(), "10.96.0.1");
         let signing_key = rcgen::KeyPair::generate().unwrap();
         let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
             "rules": [{"level": "Metadata", "verbs": ["create"], "namespaces": ["audited"]}]});
@@ -52,28 +53,40 @@ impl Cluster {
             std::fs::write(dir.path().join(name), text).unwrap();
         }
         let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
-        let mut apiserver_command = Command::new("kube-apiserver");
-        let apiserver = Process::start(apiserver_command.current_dir(&dir).args(apiserver_flags).args([
-            &format!("--etcd-servers={client}"),
-            &format!("--secure-port={}", address.port()),
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            "--tls-cert-file=tls.crt",
-            "--tls-private-key-file=tls.key",
-            "--token-auth-file=tokens.csv",
-            "--authorization-mode=RBAC",
-            "--service-account-key-file=sa.pub",
-            "--service-account-signing-key-file=sa.key",
-            "--service-account-issuer=https://kubernetes.default.svc",
-            "--service-cluster-ip-range=10.96.0.0/16",
-            "--audit-policy-file=audit.json",
-            "--audit-log-path=audit.log",
+        let version = Command::new("kube-apiserver").arg("--version").output().unwrap().stdout;
+        let newer = [
             "--feature-gates=MutatingAdmissionPolicy=true",
             "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
-            // Without a controller manager, nothing creates service accounts.
-            "--disable-admission-plugins=ServiceAccount",
-        ]));
+        ];
+        let newer = newer.into_iter().filter(|_| version[..] >= b"Kubernetes v1.34"[..]);
+        // Without a controller manager, nothing creates service accounts.
+        let without_node = Some("--disable-admission-plugins=ServiceAccount")
+            .filter(|_| !apiserver_flags.contains(&"--enable-admission-plugins=ServiceAccount"));
+        let mut apiserver_command = Command::new("kube-apiserver");
+        let apiserver = Process::start(
+            apiserver_command
+                .current_dir(&dir)
+                .args([
+                    &format!("--etcd-servers={client}"),
+                    &format!("--secure-port={}", address.port()),
+                    "--bind-address=127.0.0.1",
+                    "--advertise-address=127.0.0.1",
+                    "--endpoint-reconciler-type=none",
+                    "--tls-cert-file=tls.crt",
+                    "--tls-private-key-file=tls.key",
+                    "--token-auth-file=tokens.csv",
+                    "--authorization-mode=RBAC",
+                    "--service-account-key-file=sa.pub",
+                    "--service-account-signing-key-file=sa.key",
+                    "--service-account-issuer=https://kubernetes.default.svc",
+                    "--service-cluster-ip-range=10.96.0.0/16",
+                    "--audit-policy-file=audit.json",
+                    "--audit-log-path=audit.log",
+                ])
+                .args(newer)
+                .args(without_node)
+                .args(apiserver_flags),
+        );
         let mut cluster = Self { apiserver, apiserver_command, etcd, address, dir };
         cluster.wait_until_ready().await;
         cluster

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use tollgate_engine::{Compiled, Engine};
 use tollgate_policy::definitions::{Condition, PartitionStatus, QuotaStatus};
 use tollgate_policy::quota::{self, Limit};
-use tollgate_policy::text::truncate;
 use tollgate_policy::{Counter, Kind};
 
 use super::Cluster;
 use super::tally::{Progress, Tally};
 use super::watches::Sight;
+use crate::publish::invalid;
 
 const MAX_PARTITIONS: usize = 100;
 const READY: &str = "Counted";
@@ -72,16 +72,6 @@ impl Reporter {
     }
 }
 
-fn invalid(engine: &Engine, compiled: &Compiled) -> Option<(&'static str, String)> {
-    let problem = engine.problems().iter().find(|problem| problem.policy == compiled.key)?;
-    let in_force = match (problem.kept_previous, compiled.policy.bindings.is_empty()) {
-        (true, _) => "the last good version is in force",
-        (false, true) => "it enforces nothing",
-        (false, false) => "failurePolicy applies",
-    };
-    Some(("Invalid", format!("{}: {}; {in_force}", problem.field, truncate(&problem.message, 1024))))
-}
-
 fn condition(state: &State<'_>) -> Option<(&'static str, String)> {
     let (tally, Sight { failure, not_served, cluster_scoped, .. }) = match state {
         State::NoLedger => {
@@ -130,17 +120,11 @@ fn status(compiled: &Compiled, tally: Option<&Tally>, told: &Told, generation: i
             .map(|(i, limit)| (limit.name.clone(), quota::format(&limit.name, figure(i, limit))))
             .collect()
     };
-    let condition = Condition {
-        r#type: "Ready".into(),
-        status: if told.reason == READY { "True" } else { "False" }.into(),
-        reason: told.reason.into(),
-        message: told.message.clone(),
-        observed_generation: generation,
-        last_transition_time: String::new(),
-    };
+    let condition = Condition::ready(told.reason == READY, told.reason, told.message.clone(), generation);
     let mut status = QuotaStatus {
         hard: figures(&|_, limit| limit.amount.into()),
         conditions: vec![condition],
+        observed_generation: generation,
         ..QuotaStatus::default()
     };
     if let Some(tally) = tally {

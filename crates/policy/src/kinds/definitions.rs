@@ -15,7 +15,7 @@ pub struct OwnKind {
     pub kind: &'static str,
     pub plural: &'static str,
     spec: fn() -> Value,
-    status: Option<fn() -> Value>,
+    status: fn() -> Value,
     /// Each printer column's name, type and path.
     columns: &'static [[&'static str; 3]],
 }
@@ -27,25 +27,21 @@ pub const OWN_KINDS: [OwnKind; 4] = [
         kind: "AdmissionPolicy",
         plural: "admissionpolicies",
         spec: schema::<admission_policy::AdmissionPolicySpec>,
-        status: None,
+        status: schema::<Status>,
         columns: &[["Actions", "string", ".spec.validationActions"], FAILURE_POLICY, ["Pool", "string", ".spec.pool"]],
     },
     OwnKind {
         kind: "ClusterQuota",
         plural: "clusterquotas",
         spec: schema::<cluster_quota::ClusterQuotaSpec>,
-        status: Some(schema::<QuotaStatus>),
-        columns: &[
-            ["Ready", "string", ".status.conditions[?(@.type=='Ready')].status"],
-            ["Used", "string", ".status.summary"],
-            ["Partitions", "integer", ".status.partitionCount"],
-        ],
+        status: schema::<QuotaStatus>,
+        columns: &[["Used", "string", ".status.summary"], ["Partitions", "integer", ".status.partitionCount"]],
     },
     OwnKind {
         kind: "PolicyException",
         plural: "policyexceptions",
         spec: schema::<policy_exception::PolicyExceptionSpec>,
-        status: None,
+        status: schema::<Status>,
         columns: &[
             ["Policies", "string", ".spec.policies"],
             ["Expires", "string", ".spec.expiresAt"],
@@ -56,7 +52,7 @@ pub const OWN_KINDS: [OwnKind; 4] = [
         kind: "RateLimit",
         plural: "ratelimits",
         spec: schema::<rate_limit::RateLimitSpec>,
-        status: None,
+        status: schema::<Status>,
         columns: &[
             ["Requests", "integer", ".spec.limit.requests"],
             ["Per", "string", ".spec.limit.per"],
@@ -67,10 +63,22 @@ pub const OWN_KINDS: [OwnKind; 4] = [
     },
 ];
 
+/// The state of the object, as the controller last saw it.
+#[derive(Default, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    /// The metadata.generation that this is about.
+    pub observed_generation: i64,
+    /// `Ready` is true while the object is in force as written.
+    pub conditions: Vec<Condition>,
+}
+
 /// What the stored objects use, as the controller last saw it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct QuotaStatus {
+    /// The metadata.generation that this is about.
+    pub observed_generation: i64,
     /// The limits in force.
     pub hard: BTreeMap<String, String>,
     /// Usage; with partitions, the highest of any. Absent while it is unknown.
@@ -113,6 +121,21 @@ pub struct Condition {
     pub last_transition_time: String,
 }
 
+impl Condition {
+    /// Whoever writes it sets the time.
+    pub fn ready(is_ready: bool, reason: &str, message: String, observed_generation: i64) -> Self {
+        let status = if is_ready { "True" } else { "False" }.into();
+        Self {
+            r#type: "Ready".into(),
+            status,
+            reason: reason.into(),
+            message,
+            observed_generation,
+            last_transition_time: String::new(),
+        }
+    }
+}
+
 fn schema<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
     let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
@@ -142,15 +165,14 @@ fn make_structural(schema: &mut Value) {
 impl OwnKind {
     pub fn definition(&self) -> Value {
         let spec = (self.spec)();
-        let columns = self.columns.iter().chain([&["Age", "date", ".metadata.creationTimestamp"]]);
+        let ready = ["Ready", "string", ".status.conditions[?(@.type=='Ready')].status"];
+        let columns = [&ready].into_iter().chain(self.columns).chain([&["Age", "date", ".metadata.creationTimestamp"]]);
         let columns: Value =
             columns.map(|[name, kind, path]| json!({"name": name, "type": kind, "jsonPath": path})).collect();
         let mut version = json!({"name": "v1", "served": true, "storage": true, "additionalPrinterColumns": columns,
             "schema": {"openAPIV3Schema": {"type": "object", "description": spec["description"], "required": ["spec"], "properties": {"spec": spec}}}});
-        if let Some(status) = self.status {
-            version["schema"]["openAPIV3Schema"]["properties"]["status"] = status();
-            version["subresources"] = json!({"status": {}});
-        }
+        version["schema"]["openAPIV3Schema"]["properties"]["status"] = (self.status)();
+        version["subresources"] = json!({"status": {}});
         json!({
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",

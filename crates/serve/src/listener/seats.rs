@@ -94,9 +94,10 @@ mod tests {
     #[test]
     fn a_flood_displaces_itself_a_newcomer_the_longest_idle_and_nobody_the_busy() {
         let (seats, connections) = (Seats::new(4), [(); 8].map(|()| Arc::<Activity>::default()));
-        let mut taken: Vec<_> = connections[..4].iter().map(|activity| seats.take(activity)).collect();
+        let mut taken: Vec<_> = connections[..3].iter().map(|activity| seats.take(activity)).collect();
         let mut busy = vec![connections[0].busy()];
         drop((connections[2].busy(), connections[1].busy()));
+        taken.push(seats.take(&connections[3]));
         // 3 is only new. With 4 beside it, they are a flood.
         for (newcomer, evicted) in [(4, 2), (5, 3), (6, 4)] {
             taken.push(seats.take(&connections[newcomer]));

@@ -16,7 +16,7 @@ use rustls::{ClientConfig, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
-pub use generate::generate_if_empty;
+pub use generate::{Authority, check_host, generate_if_empty};
 
 use self::reload::{Material, Reloading};
 

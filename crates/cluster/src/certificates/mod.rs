@@ -1,0 +1,125 @@
+//! Issuing certificates into Secrets. The authorities' keys are in one of their own, which no pod mounts.
+
+mod authorities;
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value as Json, json};
+use sha2::{Digest, Sha256};
+use tollgate_serve::tls::{AUTHORITY, CERTIFICATE, KEY};
+
+use self::authorities::{Authorities, now};
+use crate::Api;
+use crate::api::escape;
+
+const STATE: &str = "authorities.json";
+/// Put on the authorities' Secret, it starts a renewal.
+const ROTATE: &str = "tollgate.dev/rotate";
+/// On the others: a digest of what was issued, and by whom.
+const ISSUED: &str = "tollgate.dev/issued";
+
+#[derive(Clone)]
+pub struct Issuing {
+    pub namespace: String,
+    /// The Secrets are `<instance>-ca`, `-gateway-tls` and `-worker-tls`.
+    pub instance: String,
+    /// The name that kube-apiserver dials. A worker's is `<instance>-worker`.
+    pub host: String,
+    pub validity: Duration,
+    /// How long a change of a Secret may take to reach every pod.
+    pub overlap: Duration,
+}
+
+struct Secret {
+    path: String,
+    stored: Json,
+    json: Json,
+}
+
+impl Secret {
+    fn text(&self, key: &str) -> String {
+        let bytes = self.json["data"][key].as_str().and_then(|text| STANDARD.decode(text).ok());
+        bytes.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default()
+    }
+
+    fn set(&mut self, key: &str, text: &str) {
+        self.json["data"][key] = STANDARD.encode(text).into();
+    }
+
+    /// Tells whether it had changed.
+    async fn save(&self, api: &Api) -> Result<bool, String> {
+        if self.json == self.stored {
+            return Ok(false);
+        }
+        api.save(&self.path, &self.json).await.map(|()| true).map_err(|error| error.to_string())
+    }
+}
+
+impl Issuing {
+    fn path(&self, resource: &str, suffix: &str) -> String {
+        format!("/api/v1/namespaces/{}/{resource}/{}-{suffix}", escape(&self.namespace), escape(&self.instance))
+    }
+
+    async fn secret(&self, api: &Api, suffix: &str) -> Result<Secret, String> {
+        let path = self.path("secrets", suffix);
+        if let Some(stored) = api.get(&path).await.map_err(|error| error.to_string())? {
+            return Ok(Secret { path, json: stored.clone(), stored });
+        }
+        // The controller's service account owns the Secrets, so that they go when tollgate is removed.
+        let account = api.get(&self.path("serviceaccounts", "controller")).await.ok().flatten();
+        let owners: Json = account.iter().map(|it| json!({"apiVersion": "v1", "kind": "ServiceAccount", "name": it["metadata"]["name"], "uid": it["metadata"]["uid"]})).collect();
+        let metadata = json!({"name": format!("{}-{suffix}", self.instance), "ownerReferences": owners, "labels": {"app.kubernetes.io/managed-by": "tollgate"}});
+        Ok(Secret {
+            path,
+            stored: Json::Null,
+            json: json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}),
+        })
+    }
+
+    /// Brings the Secrets up to date, and gives the bundle for the webhooks. `registered` is the one that they have.
+    pub(crate) async fn reconcile(&self, api: &Api, registered: &str) -> Result<String, String> {
+        let mut own = self.secret(api, "ca").await?;
+        let mut leaves = [
+            (self.secret(api, "gateway-tls").await?, self.host.clone()),
+            (self.secret(api, "worker-tls").await?, format!("{}-worker", self.instance)),
+        ];
+        let mut state = match own.text(STATE).as_str() {
+            "" => Authorities::new(leaves[0].0.text(AUTHORITY)),
+            text => Authorities::parse(text)
+                .map_err(|problem| format!("the Secret {}-ca is unusable, since {problem}", self.instance))?,
+        };
+        let annotations = own.json.pointer_mut("/metadata/annotations").and_then(Json::as_object_mut);
+        let asked = annotations.and_then(|annotations| annotations.remove(ROTATE)).is_some();
+        state.advance(now(), self.validity, self.overlap, asked)?;
+        let (bundle, (signer, replaces)) = (state.bundle(), state.signer().ok_or("there is no authority")?);
+        for (secret, name) in &mut leaves {
+            let digest = |secret: &Secret| {
+                STANDARD.encode(Sha256::digest(
+                    [&signer.certificate, &**name, &secret.text(CERTIFICATE), &secret.text(KEY)].join("\n"),
+                ))
+            };
+            if secret.text(CERTIFICATE).is_empty()
+                || (replaces && secret.json["metadata"]["annotations"][ISSUED] != digest(secret))
+            {
+                let [certificate, key] = signer.issue(name, &[name]).map_err(|error| error.to_string())?;
+                secret.set(CERTIFICATE, &certificate);
+                secret.set(KEY, &key);
+                secret.json["metadata"]["annotations"][ISSUED] = digest(secret).into();
+            }
+            secret.set(AUTHORITY, &bundle);
+        }
+        let is_distributed = registered == bundle && leaves.iter().all(|(secret, _)| secret.json == secret.stored);
+        state.distributed = state.distributed.or(Some(now())).filter(|_| is_distributed);
+        // The key is kept before anything that it signed is handed out.
+        own.set(STATE, &json!(state).to_string());
+        own.save(api).await?;
+        for (secret, name) in &leaves {
+            if secret.save(api).await? {
+                tracing::info!(name, trusted = bundle.matches("BEGIN").count(), "wrote certificates");
+            }
+        }
+        Ok(bundle)
+    }
+}

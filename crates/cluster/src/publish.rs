@@ -1,0 +1,220 @@
+//! Keeping the certificates and the registration current, and then saying so in each object's status.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use metrics::{describe_gauge, gauge};
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tollgate_engine::{Compiled, Engine, Engines};
+use tollgate_policy::Kind;
+use tollgate_policy::definitions::{Condition, Status};
+use tollgate_policy::text::truncate;
+
+use crate::status::Statuses;
+use crate::webhooks::{Registered, Seen, Webhooks};
+use crate::{Api, Issuing};
+
+/// How soon drift is seen.
+const INTERVAL: Duration = Duration::from_secs(2);
+/// For kube-apiserver to act on a changed registration, before a status says that a policy is in force.
+const SPREADING: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+pub struct Publishing {
+    pub webhooks: Webhooks,
+    pub trust: Trust,
+    /// The registration goes when this process stops.
+    pub is_temporary: bool,
+}
+
+/// Where `caBundle` comes from.
+#[derive(Clone)]
+pub enum Trust {
+    File(PathBuf),
+    Issued(Issuing),
+}
+
+/// Why requests do not reach the policies, in a word and in a sentence.
+type Obstacle = Option<(&'static str, String)>;
+
+/// The version of the policies that the registration was last brought in line with, or could not be.
+pub(crate) type Published = Option<(String, Obstacle)>;
+
+pub(crate) struct Publisher<'a> {
+    pub api: &'a Api,
+    pub publishing: Option<&'a Publishing>,
+    pub engines: Engines,
+    pub statuses: &'a Statuses,
+    pub published: &'a watch::Sender<Published>,
+}
+
+impl Publisher<'_> {
+    /// Never ends.
+    pub async fn run(mut self) {
+        describe_gauge!(
+            "tollgate_registration_current",
+            "1 while the leader's webhook configurations are as the policies call for."
+        );
+        let (mut seen, mut bundle, mut told) = (Seen::default(), String::new(), HashMap::new());
+        loop {
+            let engine = self.engines.borrow_and_update().clone();
+            if let Some(engine) = engine {
+                let obstacle = match self.publishing {
+                    Some(publishing) => self.register(publishing, &engine, &mut bundle, &mut seen).await,
+                    None => None,
+                };
+                let last = self.published.send_replace(Some((engine.version().to_owned(), obstacle.clone())));
+                if let Some((reason, message)) =
+                    obstacle.as_ref().filter(|_| last.is_none_or(|(_, last)| last != obstacle))
+                {
+                    tracing::error!(reason, "{message}");
+                }
+                told = self.report(&engine, &obstacle, told);
+            }
+            if let Ok(Err(_)) = timeout(INTERVAL, self.engines.changed()).await {
+                sleep(INTERVAL).await;
+            }
+        }
+    }
+
+    /// `registered` is the bundle that the webhooks have, and is used again while no newer can be had.
+    async fn register(
+        &self,
+        publishing: &Publishing,
+        engine: &Engine,
+        registered: &mut String,
+        seen: &mut Seen,
+    ) -> Obstacle {
+        static THROTTLE: tollgate_serve::logging::Throttle = tollgate_serve::logging::Throttle::new();
+        let bundle = match &publishing.trust {
+            Trust::Issued(issuing) => issuing.reconcile(self.api, registered).await,
+            Trust::File(path) => {
+                let text = std::fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()));
+                text.and_then(|text| {
+                    if text.contains("END CERTIFICATE") && !text.contains("PRIVATE KEY") {
+                        Ok(text)
+                    } else {
+                        Err(format!("{} must have certificates, and no key", path.display()))
+                    }
+                })
+            }
+        };
+        let bundle = bundle.or_else(|error| {
+            if THROTTLE.allows() {
+                tracing::error!(error, "cannot bring the certificates up to date");
+            }
+            if registered.is_empty() { Err(error) } else { Ok(registered.clone()) }
+        });
+        let result = match &bundle {
+            Ok(bundle) => {
+                publishing.webhooks.reconcile(self.api, engine, bundle, seen).await.map_err(|error| error.to_string())
+            }
+            Err(error) => Err(error.clone()),
+        };
+        gauge!("tollgate_registration_current")
+            .set(u8::from(matches!(result, Ok(Registered::Already | Registered::Now))));
+        if let (Ok(bundle), Ok(outcome)) = (bundle, &result) {
+            *registered = bundle;
+            if *outcome == Registered::Now {
+                sleep(SPREADING).await;
+            }
+        }
+        match result {
+            Ok(Registered::Already | Registered::Now) => None,
+            Ok(Registered::Deleted) => {
+                Some(("NotRegistered", "a webhook configuration was deleted, and is about to be put back".into()))
+            }
+            Ok(Registered::Suspended) => {
+                Some(("Suspended", "a webhook configuration has the annotation tollgate.dev/suspended".into()))
+            }
+            Err(error) => Some(("NotRegistered", format!("cannot register the webhooks: {error}"))),
+        }
+    }
+
+    /// Tells of every change since `earlier`, and gives what has been told. A quota's status is the reconciler's.
+    fn report(
+        &self,
+        engine: &Engine,
+        obstacle: &Obstacle,
+        earlier: HashMap<String, Condition>,
+    ) -> HashMap<String, Condition> {
+        let mut told = HashMap::new();
+        let mut tell = |kind: &str, name: &str, uid: Option<&String>, condition: Condition| {
+            let key = format!("{kind}/{name}/{}", uid.map_or("", String::as_str));
+            match uid {
+                _ if earlier.get(&key) == Some(&condition) => {}
+                Some(uid) => self.statuses.push(
+                    kind,
+                    name,
+                    uid,
+                    json!(Status {
+                        observed_generation: condition.observed_generation,
+                        conditions: vec![condition.clone()]
+                    }),
+                ),
+                None if condition.message.contains("leave out") => {
+                    tracing::warn!(policy = format!("{kind}/{name}"), "{}", condition.message)
+                }
+                None => {}
+            }
+            told.insert(key, condition);
+        };
+        for compiled @ Compiled { policy, .. } in
+            engine.policies().iter().filter(|it| it.policy.kind != Kind::ClusterQuota || it.policy.stored.is_none())
+        {
+            let generation = policy.stored.as_ref().map_or(0, |(_, generation)| *generation);
+            let mut condition = match invalid(engine, compiled) {
+                Some((reason, message)) => Condition::ready(false, reason, message, generation),
+                None => Condition::ready(true, "Enforced", "the policy is in force".into(), generation),
+            };
+            qualify(&mut condition, compiled, self.publishing, obstacle);
+            tell(&policy.kind.to_string(), &policy.name, policy.stored.as_ref().map(|(uid, _)| uid), condition);
+        }
+        for other in engine.others() {
+            let expired = other
+                .expires_at
+                .filter(|time| *time <= SystemTime::now())
+                .map(|_| ("Expired", "the exception has ended".to_owned()));
+            let (reason, message) =
+                other.problem.clone().or(expired).unwrap_or(("Active", "the exception is in force".into()));
+            tell(
+                &other.kind,
+                &other.name,
+                Some(&other.stored.0),
+                Condition::ready(reason == "Active", reason, message, other.stored.1),
+            );
+        }
+        told
+    }
+}
+
+pub(crate) fn invalid(engine: &Engine, compiled: &Compiled) -> Obstacle {
+    let problem = engine.problems().iter().find(|problem| problem.policy == compiled.key)?;
+    let in_force = match (problem.kept_previous, compiled.policy.bindings.is_empty()) {
+        (true, _) => "the last good version is in force",
+        (false, true) => "it enforces nothing",
+        (false, false) => "failurePolicy applies",
+    };
+    Some(("Invalid", format!("{}: {}; {in_force}", problem.field, truncate(&problem.message, 1024))))
+}
+
+/// A policy that is fine in itself is still not ready if requests do not reach it.
+pub(crate) fn qualify(
+    condition: &mut Condition,
+    compiled: &Compiled,
+    publishing: Option<&Publishing>,
+    obstacle: &Obstacle,
+) {
+    let (reason, message) =
+        match (obstacle, publishing.and_then(|it| it.webhooks.exemptions.unreached(&compiled.policy))) {
+            _ if condition.status != "True" => return,
+            (_, Some(unreached)) if unreached.is_everything => ("Exempted", unreached.message),
+            (Some(obstacle), _) => obstacle.clone(),
+            (None, Some(unreached)) => return condition.message += &format!(", but {}", unreached.message),
+            (None, None) => return,
+        };
+    *condition = Condition::ready(false, reason, message, condition.observed_generation);
+}

@@ -1,0 +1,158 @@
+//! The two webhook configurations: `derive`d from the policies, less the `exemptions`, and kept as derived.
+
+mod derive;
+mod exemptions;
+mod pattern;
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use base64::Engine as _;
+use hyper::{Method, Uri};
+use serde_json::{Value as Json, json};
+use tokio::time::Instant;
+use tollgate_engine::Engine;
+use tollgate_policy::Phase;
+
+pub use self::exemptions::{Exemption, Exemptions};
+use crate::api::{escape, found};
+use crate::{Api, Error};
+
+/// A configuration with this annotation is left as it is.
+const SUSPENDED: &str = "tollgate.dev/suspended";
+/// Before a deleted configuration is put back. An uninstall has taken the controller's permissions by then.
+const MOURNING: Duration = Duration::from_secs(4);
+const KINDS: [(Phase, &str); 2] =
+    [(Phase::Mutate, "MutatingWebhookConfiguration"), (Phase::Validate, "ValidatingWebhookConfiguration")];
+
+/// How kube-apiserver reaches the gateways.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Address {
+    Url(Uri),
+    Service { namespace: String, name: String, port: u16 },
+}
+
+impl Address {
+    pub fn url(text: &str) -> Result<Self, &'static str> {
+        let url = Uri::from_str(text)
+            .ok()
+            .filter(|url| url.scheme_str() == Some("https") && url.host().is_some() && !text.contains(['?', '#', '@']));
+        url.map(Self::Url).ok_or("expected https://HOST[:PORT], without a user or a query")
+    }
+
+    pub fn service(text: &str) -> Result<Self, &'static str> {
+        let (names, port) = text.split_once(':').unwrap_or((text, "443"));
+        let is_label = |name: &str| {
+            (1..=63).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        };
+        match (names.split_once('/'), port.parse()) {
+            (Some((namespace, name)), Ok(port @ 1..)) if is_label(namespace) && is_label(name) => {
+                Ok(Self::Service { namespace: namespace.into(), name: name.into(), port })
+            }
+            _ => Err("expected NAMESPACE/NAME[:PORT]"),
+        }
+    }
+
+    /// The name that the gateway's certificate must have.
+    pub fn host(&self) -> String {
+        match self {
+            Self::Url(url) => url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned(),
+            Self::Service { namespace, name, .. } => format!("{name}.{namespace}.svc"),
+        }
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        if let Self::Service { namespace, .. } = self { Some(namespace) } else { None }
+    }
+
+    fn client(&self, path: &str, bundle: &str) -> Json {
+        let bundle = base64::engine::general_purpose::STANDARD.encode(bundle);
+        match self {
+            Self::Url(url) => {
+                json!({"caBundle": bundle, "url": format!("{}/{path}", url.to_string().trim_end_matches('/'))})
+            }
+            Self::Service { namespace, name, port } => {
+                json!({"caBundle": bundle, "service": {"namespace": namespace, "name": name, "port": port, "path": format!("/{path}")}})
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Webhooks {
+    pub name: String,
+    pub address: Address,
+    pub exemptions: Exemptions,
+}
+
+/// What is remembered of the two configurations: the labels and annotations of each, and when it was last seen.
+#[derive(Default)]
+pub(crate) struct Seen([Option<(Json, Instant)>; 2]);
+
+/// Of two, the later counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Registered {
+    Already,
+    Now,
+    Deleted,
+    Suspended,
+}
+
+impl Webhooks {
+    fn path(&self, kind: &str) -> String {
+        format!("/apis/admissionregistration.k8s.io/v1/{}s/{}", kind.to_lowercase(), escape(&self.name))
+    }
+
+    pub(crate) async fn reconcile(
+        &self,
+        api: &Api,
+        engine: &Engine,
+        bundle: &str,
+        seen: &mut Seen,
+    ) -> Result<Registered, Error> {
+        let mut worst = Registered::Already;
+        for ((phase, kind), seen) in KINDS.into_iter().zip(&mut seen.0) {
+            let entries = derive::entries(engine, phase, &self.exemptions, &|path| self.address.client(path, bundle));
+            let stored = api.get(&self.path(kind)).await?;
+            if let Some(metadata) = stored.as_ref().map(|stored| &stored["metadata"]) {
+                *seen = Some((
+                    json!({"labels": metadata["labels"], "annotations": metadata["annotations"]}),
+                    Instant::now(),
+                ));
+            }
+            let outcome = match stored {
+                Some(stored) if stored["metadata"]["annotations"].get(SUSPENDED).is_some() => Registered::Suspended,
+                Some(stored) if stored["webhooks"].as_array().unwrap_or(&Vec::new()) == &entries => Registered::Already,
+                None if entries.is_empty() => Registered::Already,
+                None if seen.as_ref().is_some_and(|(_, time)| time.elapsed() < MOURNING) => Registered::Deleted,
+                stored => {
+                    let mut object =
+                        stored.unwrap_or_else(|| self.blank(kind, seen.as_ref().map(|(metadata, _)| metadata)));
+                    tracing::info!(kind, name = self.name, entries = entries.len(), "registering webhooks");
+                    object["webhooks"] = entries.into();
+                    api.save(&self.path(kind), &object).await.map(|()| Registered::Now)?
+                }
+            };
+            worst = worst.max(outcome);
+        }
+        Ok(worst)
+    }
+
+    /// One that is put back has its old labels, so that whoever installed it still removes it.
+    fn blank(&self, kind: &str, earlier: Option<&Json>) -> Json {
+        // Without this, AKS adds selectors of its own, and the two controllers would take turns.
+        let mut metadata =
+            earlier.cloned().unwrap_or_else(|| json!({"annotations": {"admissions.enforcer/disabled": "true"}}));
+        metadata["name"] = self.name.as_str().into();
+        metadata["annotations"].as_object_mut().map(|annotations| annotations.remove(SUSPENDED));
+        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata})
+    }
+
+    pub(crate) async fn remove(&self, api: &Api) {
+        for (_, kind) in KINDS {
+            if let Err(error) = found(api.write(Method::DELETE, &self.path(kind), &json!({})).await) {
+                tracing::error!(%error, "cannot remove the registration; run `kubectl delete {kind} {}`", self.name);
+            }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+{{/* Each part takes a dict: "root", "role", and for a worker "pool". */}}
+
+{{- define "tollgate.selector" -}}
+app.kubernetes.io/name: tollgate
+app.kubernetes.io/instance: {{ .root.Release.Name }}
+app.kubernetes.io/component: {{ .role }}
+{{- with .pool }}
+tollgate.dev/pool: {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{- define "tollgate.name" -}}
+{{ .root.Release.Name }}-{{ .role }}{{ with .pool }}-{{ . }}{{ end }}
+{{- end }}
+
+{{- define "tollgate.metadata" -}}
+name: {{ include "tollgate.name" . }}
+namespace: {{ .root.Release.Namespace }}
+labels: {{- include "tollgate.selector" . | nindent 2 }}
+{{- end }}
+
+{{/* A Deployment's spec, up to its containers. A new pod is ready before an old one goes. */}}
+{{- define "tollgate.deployment" -}}
+{{- $values := .root.Values -}}
+selector:
+  matchLabels: {{- include "tollgate.selector" . | nindent 4 }}
+{{- if eq .role "redis" }}
+# Two servers behind one address would each grant the whole of a quota.
+strategy: {type: Recreate}
+{{- else }}
+strategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}}
+minReadySeconds: 3
+{{- end }}
+template:
+  metadata:
+    labels: {{- include "tollgate.selector" . | nindent 6 }}
+    {{- with $values.podAnnotations }}
+    annotations: {{ toJson . }}
+    {{- end }}
+  spec:
+    {{- if has .role (list "controller" "worker") }}
+    serviceAccountName: {{ .root.Release.Name }}-{{ .role }}
+    {{- else }}
+    automountServiceAccountToken: false
+    {{- end }}
+    # A Service named tollgate would set variables that read as flags.
+    enableServiceLinks: false
+    priorityClassName: {{ $values.priorityClassName | default .root.Release.Name }}
+    terminationGracePeriodSeconds: {{ add (.delay | default 0) 15 }}
+    securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
+    {{- with $values.image.pullSecrets }}
+    imagePullSecrets:
+      {{- range . }}
+      - name: {{ quote . }}
+      {{- end }}
+    {{- end }}
+    {{- with $values.nodeSelector }}
+    nodeSelector: {{ toJson . }}
+    {{- end }}
+    {{- with $values.tolerations }}
+    tolerations: {{ toJson . }}
+    {{- end }}
+    topologySpreadConstraints:
+      {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+      - topologyKey: {{ . }}
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels: {{- include "tollgate.selector" $ | nindent 12 }}
+      {{- end }}
+{{- end }}
+
+{{- define "tollgate.restricted" -}}
+securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+{{- end }}
+
+{{/* A container of tollgate's, up to its own arguments. "settings" has its resources and extraArgs. */}}
+{{- define "tollgate.container" -}}
+{{- $values := .root.Values -}}
+name: {{ .role }}
+image: {{ $values.image.repository }}:{{ $values.image.tag | default .root.Chart.AppVersion }}
+imagePullPolicy: {{ $values.image.pullPolicy }}
+{{ include "tollgate.restricted" . }}
+resources: {{ toJson .settings.resources }}
+readinessProbe: {httpGet: {path: /readyz, port: ops}, periodSeconds: 2, timeoutSeconds: 2}
+livenessProbe: {httpGet: {path: /livez, port: ops}, periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
+args:
+  - {{ .role }}
+  - --ops-listen=:9080
+  - --budget={{ $values.budget }}
+  - --log-level={{ $values.logLevel }}
+  {{- range .settings.extraArgs }}
+  - {{ quote . }}
+  {{- end }}
+{{- end }}
+
+{{- define "tollgate.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "tollgate.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "tollgate.selector" . | nindent 6 }}
+{{- end }}
+
+{{/* The rest take the root. */}}
+
+{{- define "tollgate.host" -}}
+{{ .Release.Name }}.{{ .Release.Namespace }}.svc
+{{- end }}
+
+{{- define "tollgate.policies.name" -}}
+{{ .Release.Name }}-policies-{{ toJson .Values.policies | sha256sum | trunc 10 }}
+{{- end }}
+
+{{- define "tollgate.policies.args" -}}
+- --in-cluster
+{{- if .Values.policies }}
+- --policies=/etc/tollgate/policies
+- --strict-policies
+{{- end }}
+{{- end }}
+
+{{- define "tollgate.redis.passwordSecret" -}}
+{{ .Values.redis.passwordSecret | default (ternary "" (printf "%s-redis" .Release.Name) (ne .Values.redis.url "")) }}
+{{- end }}
+
+{{- define "tollgate.redis.args" -}}
+- --redis={{ .Values.redis.url | default (printf "redis://%s-redis.%s.svc" .Release.Name .Release.Namespace) }}
+- --ledger={{ .Release.Name }}
+{{- if include "tollgate.redis.passwordSecret" . }}
+- --redis-password-file=/etc/tollgate/redis/password
+{{- end }}
+{{- if .Values.redis.tlsSecret }}
+- --redis-tls-dir=/etc/tollgate/redis-tls
+{{- end }}
+{{- end }}
+
+{{/* The end of a container and its pod. It takes "root", "volumes" by name, and whether to add "redis" and "policies". */}}
+{{- define "tollgate.volumes" -}}
+{{- $volumes := .volumes }}
+{{- with and .redis (include "tollgate.redis.passwordSecret" .root) }}
+{{- $_ := set $volumes "redis" (dict "secret" (dict "secretName" .)) }}
+{{- end }}
+{{- with and .redis .root.Values.redis.tlsSecret }}
+{{- $_ := set $volumes "redis-tls" (dict "secret" (dict "secretName" .)) }}
+{{- end }}
+{{- if and .policies .root.Values.policies }}
+{{- $_ := set $volumes "policies" (dict "configMap" (dict "name" (include "tollgate.policies.name" .root))) }}
+{{- end }}
+{{- if $volumes }}
+          volumeMounts:
+            {{- range $name, $_ := $volumes }}
+            - {name: {{ $name }}, mountPath: /etc/tollgate/{{ $name }}, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- range $name, $source := $volumes }}
+        - {{ toJson (merge (dict "name" $name) $source) }}
+        {{- end }}
+{{- end }}
+{{- end }}

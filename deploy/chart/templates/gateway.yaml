@@ -1,0 +1,41 @@
+{{- $settings := .Values.gateway }}
+{{- $part := dict "root" . "role" "gateway" "settings" $settings "delay" $settings.shutdownDelaySeconds }}
+{{- $volumes := dict "tls" (dict "secret" (dict "secretName" (printf "%s-gateway-tls" .Release.Name))) }}
+{{- if gt (len .Release.Name) 30 }}{{ fail "the release's name may have 30 characters" }}{{ end -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "tollgate.metadata" $part | nindent 2 }}
+spec:
+  replicas: {{ $settings.replicas }}
+  {{- include "tollgate.deployment" $part | nindent 2 }}
+      containers:
+        - ports: [{name: https, containerPort: 8443}, {name: ops, containerPort: 9080}]
+          {{- include "tollgate.container" $part | nindent 10 }}
+            - --listen=:8443
+            - --tls-dir=/etc/tollgate/tls
+            - --peer-name={{ .Release.Name }}-worker
+            - --shutdown-delay={{ $settings.shutdownDelaySeconds }}s
+            {{- range $pool, $_ := .Values.pools }}
+            - --workers={{ $pool }}={{ $.Release.Name }}-worker-{{ $pool }}.{{ $.Release.Namespace }}.svc:9443
+            {{- end }}
+            {{- with $settings.clientCA.configMap }}
+            {{- $_ := set $volumes "client-ca" (dict "configMap" (dict "name" .)) }}
+            - --client-ca=/etc/tollgate/client-ca/ca.crt
+            {{- end }}
+            {{- range $settings.clientCA.names }}
+            - {{ printf "--client-name=%s" . | quote }}
+            {{- end }}
+            {{- include "tollgate.redis.args" . | nindent 12 }}
+          {{- include "tollgate.volumes" (dict "root" . "volumes" $volumes "redis" true) }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ .Release.Name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "tollgate.selector" $part | nindent 4 }}
+spec:
+  selector: {{- include "tollgate.selector" $part | nindent 4 }}
+  ports: [{name: https, port: 443, targetPort: https}]
+---
+{{ include "tollgate.disruptionBudget" $part }}

@@ -1,0 +1,13 @@
+{{- with .Values.policies -}}
+# Each version has a name of its own, and outlives its release. While a broken one stalls the rollout, the workers of the
+# last good one can still be scaled and replaced.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "tollgate.policies.name" $ }}
+  namespace: {{ $.Release.Namespace }}
+  labels: {{- include "tollgate.selector" (dict "root" $ "role" "policies") | nindent 4 }}
+  annotations: {helm.sh/resource-policy: keep}
+immutable: true
+data: {{- toYaml . | nindent 2 }}
+{{- end }}

@@ -1,0 +1,56 @@
+{{- $name := .Release.Name }}
+{{- range $role, $readable := dict "worker" .Values.rbac.params "controller" .Values.rbac.counted }}
+{{- $part := dict "root" $ "role" $role }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "tollgate.metadata" $part | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-{{ $role }}
+  labels: {{- include "tollgate.selector" $part | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [tollgate.dev], resources: [admissionpolicies, clusterquotas, policyexceptions, ratelimits], verbs: [get, list, watch]}
+  {{- range $readable }}
+  - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get, list, watch]}
+  {{- end }}
+  {{- if eq $role "controller" }}
+  - apiGroups: [tollgate.dev]
+    resources: [admissionpolicies/status, clusterquotas/status, policyexceptions/status, ratelimits/status]
+    verbs: [update]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [{{ $name }}]
+    verbs: [get, create, patch, update]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}-{{ $role }}
+  labels: {{- include "tollgate.selector" $part | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-{{ $role }}}
+subjects: [{kind: ServiceAccount, name: {{ $name }}-{{ $role }}, namespace: {{ $.Release.Namespace }}}]
+{{- end }}
+{{- $part := dict "root" . "role" "controller" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "tollgate.metadata" $part | nindent 2 }}
+rules:
+  # A create that is not an apply has no name to check.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tollgate-{{ $name }}], verbs: [get, update]}
+  {{- if eq .Values.certificates.source "controller" }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-ca, {{ $name }}-gateway-tls, {{ $name }}-worker-tls], verbs: [get, create, patch, update]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [{{ $name }}-controller], verbs: [get]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "tollgate.metadata" $part | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-controller}
+subjects: [{kind: ServiceAccount, name: {{ $name }}-controller, namespace: {{ .Release.Namespace }}}]

@@ -1,0 +1,95 @@
+image:
+  # No image is published. Build deploy/Dockerfile, and name yours here.
+  repository: tollgate
+  # The chart's appVersion by default.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Policy files, by name: --set-file 'policies.base\.yaml=base.yaml'
+policies: {}
+
+# The deadline of a request. kube-apiserver waits 3s.
+budget: 2s
+logLevel: info
+
+exemptions:
+  # Any of own-namespace, kube-system, apiserver, leases, nodes, reviews, own-objects.
+  disable: []
+  # More namespaces whose requests never reach tollgate.
+  namespaces: []
+
+certificates:
+  # controller, cert-manager or secrets. With secrets, you provide <release>-gateway-tls and <release>-worker-tls.
+  source: controller
+  # For controller: how long certificates last, and how long each step of a renewal has to reach every pod.
+  validity: 8760h
+  overlap: 10m
+  # For cert-manager: an issuer that fills in ca.crt, such as {kind: Issuer, name: tollgate-ca}.
+  issuerRef: {}
+
+gateway:
+  replicas: 2
+  # How long a pod keeps answering once it is told to stop.
+  shutdownDelaySeconds: 10
+  # To require kube-apiserver's client certificate: a ConfigMap with ca.crt, and the names to allow.
+  clientCA: {configMap: "", names: []}
+  resources: {requests: {cpu: 100m, memory: 64Mi}, limits: {memory: 768Mi}}
+  extraArgs: []
+
+controller:
+  replicas: 2
+  quotaHorizon: 60s
+  resources: {requests: {cpu: 50m, memory: 64Mi}, limits: {memory: 512Mi}}
+  extraArgs: []
+
+# What every pool has, unless its entry in `pools` says otherwise.
+workers:
+  minReplicas: 2
+  # With as many as minReplicas, there is no autoscaler.
+  maxReplicas: 20
+  # cpu, or saturation, which needs an adapter that serves tollgate_worker_saturation as a pod metric.
+  scaleOn: cpu
+  targetCPUUtilization: 70
+  targetSaturation: 500m
+  scaleDownAfterSeconds: 300
+  # Longer than cluster DNS caches an answer, so that gateways know a new worker before an old one goes.
+  shutdownDelaySeconds: 35
+  resources: {requests: {cpu: 250m, memory: 128Mi}, limits: {memory: 1Gi}}
+  extraArgs: []
+
+pools:
+  default: {}
+
+redis:
+  # An external Redis. Without one, a single server is installed.
+  url: ""
+  # A Secret with the key `password`. For the installed server, one is made by default.
+  passwordSecret: ""
+  # For an external Redis: a Secret with ca.crt, and perhaps tls.crt and tls.key.
+  tlsSecret: ""
+  image: redis:8-alpine
+  maxMemory: 256mb
+  resources: {requests: {cpu: 100m, memory: 64Mi}, limits: {memory: 384Mi}}
+
+rbac:
+  # The paramKinds of your policies, such as {apiGroups: [""], resources: [configmaps]}. Workers may read them.
+  params: []
+  # What your quotas count. The controller may read them.
+  counted:
+    - {apiGroups: [""], resources: [pods, services, persistentvolumeclaims]}
+    - {apiGroups: [apps], resources: [deployments, statefulsets]}
+    - {apiGroups: [batch], resources: [jobs, cronjobs]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims]}
+
+networkPolicy:
+  enabled: true
+  # The peers that may call the webhooks, and those that may read metrics. Anyone by default.
+  apiserver: []
+  monitoring: []
+
+# For every pod. A class of the release's name is made by default.
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+podAnnotations: {}
