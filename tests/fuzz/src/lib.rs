@@ -82,7 +82,11 @@ fn quantity(input: &[u8]) {
         }
     }
     let (Ok(a), Ok(b)) = (a.parse::<Quantity>(), b.parse::<Quantity>()) else { return };
-    assert!(!a.as_approximate_float().is_nan() && a.as_integer().is_none_or(|integer| integer.signum() == a.signum()));
+    // As in Kubernetes, zero times an infinite power of ten is no number.
+    assert!(
+        (a.signum() == 0 || !a.as_approximate_float().is_nan())
+            && a.as_integer().is_none_or(|integer| integer.signum() == a.signum())
+    );
     if let Ok(difference) = a.checked_sub(&b) {
         assert_eq!(difference.signum().cmp(&0), a.cmp(&b));
         assert!(difference.checked_add(&b).ok().is_none_or(|sum| sum.cmp(&a).is_eq()));
