@@ -180,6 +180,7 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [tollgate]
     verbs: [get, create, patch, update]
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [tollgate-controller], verbs: [get]}
 ---
 # Source: tollgate/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -369,6 +370,7 @@ spec:
             - --log-level=info
             - --instance=tollgate
             - --webhook-service=tollgate/tollgate
+            - --pools=default
             - --quota-horizon=60s
             - --issue-certificates
             - --certificate-validity=8760h

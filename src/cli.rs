@@ -127,6 +127,9 @@ pub struct Controller {
     pub counters: Counters,
     #[command(flatten)]
     pub leading: Leading,
+    /// The pools that have workers. A policy in any other is not Ready [default: any]
+    #[arg(long, env = "TOLLGATE_POOLS", value_name = "A,B", value_delimiter = ',')]
+    pub pools: Vec<String>,
     /// Issue and renew the certificates, in Secrets beside the Service. Otherwise caBundle is the ca.crt of --tls-dir
     #[arg(long, env = "TOLLGATE_ISSUE_CERTIFICATES", requires = "webhook_service")]
     pub issue_certificates: bool,

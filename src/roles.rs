@@ -63,6 +63,7 @@ pub async fn serve(flags: &cli::Serve, drain: &Drain) -> Result<()> {
         webhooks,
         trust: Trust::File(tls_dir.join(tls::AUTHORITY)),
         is_temporary: flags.leading.webhook_url.is_some(),
+        pools: Vec::new(),
     });
     let address = front(
         &flags.front,
@@ -137,7 +138,12 @@ pub async fn controller(flags: &cli::Controller, drain: &Drain) -> Result<()> {
     let counters = redis(&flags.counters).await?.map_or(Counters::None, Counters::Shared);
     let publishing = webhooks(&flags.leading)
         .map(|webhooks| {
-            Ok::<_, anyhow::Error>(Publishing { trust: trust(flags, &webhooks)?, webhooks, is_temporary: false })
+            Ok::<_, anyhow::Error>(Publishing {
+                trust: trust(flags, &webhooks)?,
+                webhooks,
+                is_temporary: false,
+                pools: flags.pools.clone(),
+            })
         })
         .transpose()?;
     ops::serve(bind("--ops-listen", flags.ops_listen)?, drain.clone(), move || policies.check());

@@ -92,4 +92,5 @@ networkPolicy:
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []
+# Not for Redis, which they would restart.
 podAnnotations: {}

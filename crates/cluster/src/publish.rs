@@ -28,6 +28,8 @@ pub struct Publishing {
     pub trust: Trust,
     /// The registration goes when this process stops.
     pub is_temporary: bool,
+    /// The pools that have workers, if they are known.
+    pub pools: Vec<String>,
 }
 
 /// Where `caBundle` comes from.
@@ -127,6 +129,10 @@ impl Publisher<'_> {
             Ok(Registered::Deleted) => {
                 Some(("NotRegistered", "a webhook configuration was deleted, and is about to be put back".into()))
             }
+            Ok(Registered::Foreign) => Some((
+                "NotRegistered",
+                "an installed tollgate has webhooks of this name; pass another --instance".into(),
+            )),
             Ok(Registered::Suspended) => {
                 Some(("Suspended", "a webhook configuration has the annotation tollgate.dev/suspended".into()))
             }
@@ -208,10 +214,14 @@ pub(crate) fn qualify(
     publishing: Option<&Publishing>,
     obstacle: &Obstacle,
 ) {
+    let pool = &compiled.policy.spec.pool;
     let (reason, message) =
         match (obstacle, publishing.and_then(|it| it.webhooks.exemptions.unreached(&compiled.policy))) {
             _ if condition.status != "True" => return,
             (_, Some(unreached)) if unreached.is_everything => ("Exempted", unreached.message),
+            _ if publishing.is_some_and(|it| !it.pools.is_empty() && !it.pools.contains(pool)) => {
+                ("NoSuchPool", format!("there is no pool {pool:?}, so failurePolicy applies"))
+            }
             (Some(obstacle), _) => obstacle.clone(),
             (None, Some(unreached)) => return condition.message += &format!(", but {}", unreached.message),
             (None, None) => return,

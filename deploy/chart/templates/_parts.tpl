@@ -34,7 +34,7 @@ minReadySeconds: 3
 template:
   metadata:
     labels: {{- include "tollgate.selector" . | nindent 6 }}
-    {{- with $values.podAnnotations }}
+    {{- with and (ne .role "redis") $values.podAnnotations }}
     annotations: {{ toJson . }}
     {{- end }}
   spec:

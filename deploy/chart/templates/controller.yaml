@@ -12,6 +12,7 @@ spec:
           {{- include "tollgate.container" $part | nindent 10 }}
             - --instance={{ .Release.Name }}
             - --webhook-service={{ .Release.Namespace }}/{{ .Release.Name }}
+            - --pools={{ keys .Values.pools | sortAlpha | join "," }}
             - --quota-horizon={{ $settings.quotaHorizon }}
             {{- with .Values.exemptions.disable }}
             - --disable-exemptions={{ join "," . }}

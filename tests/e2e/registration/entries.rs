@@ -118,12 +118,20 @@ async fn only_what_a_closed_policy_wants_is_refused_while_tollgate_is_down() {
     let on = |resources| json!({"resourceRules": [rule("", &["CREATE"], resources)]});
     let only_default =
         with(on(&["pods"]), json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "default"}}}));
+    let tenant = |i| {
+        quota(
+            &format!("q{i}"),
+            json!({"requests.cpu": 1}),
+            json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": format!("tenant-{i}")}}}),
+        )
+    };
     let site = site(&[
         validating("closed", "true", json!({"matchConstraints": only_default})),
         validating("open", "true", json!({"matchConstraints": on(&["*"]), "failurePolicy": "Ignore"})),
         validating("warns", "true", json!({"matchConstraints": on(&["configmaps"]), "validationActions": ["Warn"]})),
         rate_limit("once", 1, "24h", json!({"failurePolicy": "Ignore"})),
     ]);
+    site.write_documents("tenants.yaml", &Vec::from_iter((0..300).map(tenant)));
     let (cluster, server) = laptop(&site, &[]).await;
     assert_eq!(
         entry_names(&cluster, VALIDATING).await,

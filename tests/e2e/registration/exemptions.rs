@@ -33,11 +33,21 @@ fn lease() -> Value {
 async fn a_cold_cluster_starts_under_a_closed_policy_on_everything() {
     let (site, mut cluster) = (site(&[]), Cluster::start().await);
     cluster.install_kinds(&site).await;
-    let controller =
-        site.start("controller", &[&cluster.kubeconfig("admin"), "--webhook-service=tollgate/tollgate"]).await;
+    let controller = site
+        .start("controller", &[&cluster.kubeconfig("admin"), "--webhook-service=tollgate/tollgate", "--pools=default"])
+        .await;
+    assert_eq!(apply(&cluster, &validating("lost", "true", json!({"pool": "misspelt"}))).await["reason"], "NoSuchPool");
     let all = everything("all", json!({"mutations": [json_patch("[]")]}));
     assert_eq!(apply(&cluster, &all).await["status"], "True");
     drop(controller);
+    let installed = cluster.get(VALIDATING).await.json();
+    let mut laptop = site
+        .spawn("serve", &[&cluster.kubeconfig("admin"), "--webhook-url=https://127.0.0.1:1", "--ledger=laptop"])
+        .await;
+    laptop.wait_for_log("pass another --instance").await;
+    laptop.signal(Signal::INT);
+    laptop.exit().await;
+    assert_eq!(cluster.get(VALIDATING).await.json(), installed);
     // With no webhook to answer, kube-apiserver must itself be able to start, and to put back what it needs.
     cluster.kubectl(&["--as=system:apiserver", "--as-group=system:masters", "delete", "clusterrole", "system:node"]);
     cluster.restart_apiserver().await;
@@ -107,6 +117,11 @@ async fn a_policy_says_what_the_exemptions_keep_from_it_and_they_can_be_changed(
             validating("system", "false", json!({"matchConstraints": only("kube-system")})),
             "Exempted",
             "the namespace kube-system",
+        ),
+        (
+            on("roles", "rbac.authorization.k8s.io", &["clusterroles"]),
+            "Enforced",
+            "leave out what the exemption own-objects covers",
         ),
         (on("nodes", "", &["nodes", "pods"]), "Enforced", "the policy is in force"),
     ] {

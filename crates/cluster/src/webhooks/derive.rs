@@ -13,7 +13,8 @@ use tollgate_policy::{Binding, OWN_KINDS, Phase, Policy};
 use super::exemptions::{Exemptions, patterns};
 use super::pattern::{Pattern, join, list, rules};
 
-/// kube-apiserver runs the condition for every request. Past this length it is left out, and all fails closed.
+/// kube-apiserver runs the condition for every request. One that is too long loses its namespaces and exclusions, and
+/// if it still is, all fails closed.
 const MAX_CONDITION_BYTES: usize = 64 << 10;
 
 /// The requests that one binding of one policy may want.
@@ -63,19 +64,35 @@ impl Want {
 
 /// True for every request that is wanted, and `None` if that is all that the rules match.
 fn condition(wants: &BTreeSet<Want>, is_needed: bool) -> Option<String> {
-    let mut by_narrowing = BTreeMap::<_, BTreeSet<_>>::new();
-    wants.iter().for_each(|want| {
-        by_narrowing.entry(want.narrowing()).or_default().extend(want.patterns.iter().map(Pattern::condition))
-    });
+    let mut narrowings = BTreeMap::<_, BTreeSet<_>>::new();
+    for want in wants {
+        for pattern in &want.patterns {
+            narrowings.entry(pattern.condition()).or_default().insert(join("&&", want.narrowing()));
+        }
+    }
+    let mut patterns = BTreeMap::<_, Vec<_>>::new();
+    for (pattern, narrowings) in &narrowings {
+        patterns
+            .entry((!narrowings.contains("true")).then(|| join("||", narrowings.iter().cloned())))
+            .or_default()
+            .push(pattern.clone());
+    }
     let has_names = wants.iter().flat_map(|want| &want.patterns).any(|pattern| !pattern.names.is_empty());
-    (is_needed || has_names || by_narrowing.keys().any(|narrowing| !narrowing.is_empty())).then(|| {
-        join(
-            "||",
-            by_narrowing
-                .into_iter()
-                .map(|(narrowing, patterns)| join("&&", [join("||", patterns)].into_iter().chain(narrowing))),
-        )
-    })
+    if !is_needed && !has_names && patterns.keys().all(Option::is_none) {
+        return None;
+    }
+    let exact = join(
+        "||",
+        patterns
+            .into_iter()
+            .map(|(narrowing, patterns)| join("&&", [join("||", patterns)].into_iter().chain(narrowing))),
+    );
+    if exact.len() <= MAX_CONDITION_BYTES {
+        return Some(exact);
+    }
+    static WARNING: std::sync::Once = std::sync::Once::new();
+    WARNING.call_once(|| tracing::warn!("the closed policies name too many namespaces and rules for one condition, so more requests fail closed than they want"));
+    Some(join("||", narrowings.into_keys()))
 }
 
 fn entry(
@@ -187,6 +204,11 @@ impl Exemptions {
                 let cause = covering.into_iter().find(|(_, exempt)| exempt.iter().any(|exempt| exempt.covers(pattern)));
                 is_everything &=
                     cause.is_some() || (has_no_namespace && pattern.scope != Scope::Cluster && pattern.resource != "*");
+                let overlaps = self
+                    .0
+                    .iter()
+                    .filter(|it| cause.is_none() && it.patterns.iter().any(|exempt| pattern.and(exempt).is_some()));
+                causes.extend(overlaps.map(|it| format!("what the exemption {} covers", it.name)));
                 causes.extend(cause.map(|(cause, _)| format!("{} ({cause})", pattern.resource)));
             }
         }

@@ -21,7 +21,7 @@ use crate::{Api, Error};
 /// A configuration with this annotation is left as it is.
 const SUSPENDED: &str = "tollgate.dev/suspended";
 /// Before a deleted configuration is put back. An uninstall has taken the controller's permissions by then.
-const MOURNING: Duration = Duration::from_secs(4);
+const MOURNING: Duration = Duration::from_secs(3);
 const KINDS: [(Phase, &str); 2] =
     [(Phase::Mutate, "MutatingWebhookConfiguration"), (Phase::Validate, "ValidatingWebhookConfiguration")];
 
@@ -85,9 +85,9 @@ pub struct Webhooks {
     pub exemptions: Exemptions,
 }
 
-/// What is remembered of the two configurations: the labels and annotations of each, and when it was last seen.
+/// What is remembered of the two configurations: the labels and annotations of each, and since when it is missing.
 #[derive(Default)]
-pub(crate) struct Seen([Option<(Json, Instant)>; 2]);
+pub(crate) struct Seen([Option<(Json, Option<Instant>)>; 2]);
 
 /// Of two, the later counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,6 +96,13 @@ pub(crate) enum Registered {
     Now,
     Deleted,
     Suspended,
+    Foreign,
+}
+
+/// Whether a configuration is an installed deployment's, which one at a URL must leave alone.
+fn is_installed(stored: &Json) -> bool {
+    stored["metadata"]["labels"].get("app.kubernetes.io/instance").is_some()
+        || stored["webhooks"][0]["clientConfig"].get("service").is_some()
 }
 
 impl Webhooks {
@@ -111,23 +118,30 @@ impl Webhooks {
         seen: &mut Seen,
     ) -> Result<Registered, Error> {
         let mut worst = Registered::Already;
-        for ((phase, kind), seen) in KINDS.into_iter().zip(&mut seen.0) {
+        let stored = [api.get(&self.path(KINDS[0].1)).await?, api.get(&self.path(KINDS[1].1)).await?];
+        if self.address.namespace().is_none() && stored.iter().flatten().any(is_installed) {
+            return Ok(Registered::Foreign);
+        }
+        for (((phase, kind), stored), seen) in KINDS.into_iter().zip(stored).zip(&mut seen.0) {
             let entries = derive::entries(engine, phase, &self.exemptions, &|path| self.address.client(path, bundle));
-            let stored = api.get(&self.path(kind)).await?;
             if let Some(metadata) = stored.as_ref().map(|stored| &stored["metadata"]) {
-                *seen = Some((
-                    json!({"labels": metadata["labels"], "annotations": metadata["annotations"]}),
-                    Instant::now(),
-                ));
+                *seen = Some((json!({"labels": metadata["labels"], "annotations": metadata["annotations"]}), None));
             }
             let outcome = match stored {
                 Some(stored) if stored["metadata"]["annotations"].get(SUSPENDED).is_some() => Registered::Suspended,
                 Some(stored) if stored["webhooks"].as_array().unwrap_or(&Vec::new()) == &entries => Registered::Already,
                 None if entries.is_empty() => Registered::Already,
-                None if seen.as_ref().is_some_and(|(_, time)| time.elapsed() < MOURNING) => Registered::Deleted,
+                None if seen
+                    .as_mut()
+                    .is_some_and(|(_, missed)| missed.get_or_insert_with(Instant::now).elapsed() < MOURNING) =>
+                {
+                    Registered::Deleted
+                }
                 stored => {
-                    let mut object =
-                        stored.unwrap_or_else(|| self.blank(kind, seen.as_ref().map(|(metadata, _)| metadata)));
+                    let mut object = match stored {
+                        Some(stored) => stored,
+                        None => self.blank(api, kind, seen.as_ref().map(|(metadata, _)| metadata)).await,
+                    };
                     tracing::info!(kind, name = self.name, entries = entries.len(), "registering webhooks");
                     object["webhooks"] = entries.into();
                     api.save(&self.path(kind), &object).await.map(|()| Registered::Now)?
@@ -138,18 +152,27 @@ impl Webhooks {
         Ok(worst)
     }
 
-    /// One that is put back has its old labels, so that whoever installed it still removes it.
-    fn blank(&self, kind: &str, earlier: Option<&Json>) -> Json {
+    /// One that is put back has its old labels, so that whoever installed it still removes it. It is also owned by the
+    /// controller's role, in case that was already on its way out.
+    async fn blank(&self, api: &Api, kind: &str, earlier: Option<&Json>) -> Json {
         // Without this, AKS adds selectors of its own, and the two controllers would take turns.
         let mut metadata =
             earlier.cloned().unwrap_or_else(|| json!({"annotations": {"admissions.enforcer/disabled": "true"}}));
         metadata["name"] = self.name.as_str().into();
+        let role = format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{}-controller", escape(&self.name));
+        if let Ok(Some(role)) = api.get(&role).await {
+            let owner = &role["metadata"];
+            metadata["ownerReferences"] = json!([{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "name": owner["name"], "uid": owner["uid"]}]);
+        }
         metadata["annotations"].as_object_mut().map(|annotations| annotations.remove(SUSPENDED));
         json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata})
     }
 
     pub(crate) async fn remove(&self, api: &Api) {
         for (_, kind) in KINDS {
+            if api.get(&self.path(kind)).await.is_ok_and(|stored| stored.is_none_or(|stored| is_installed(&stored))) {
+                continue;
+            }
             if let Err(error) = found(api.write(Method::DELETE, &self.path(kind), &json!({})).await) {
                 tracing::error!(%error, "cannot remove the registration; run `kubectl delete {kind} {}`", self.name);
             }
