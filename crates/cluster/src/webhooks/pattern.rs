@@ -85,10 +85,16 @@ impl Pattern {
     /// What both match. Versions are this one's, since kube-apiserver converts between them.
     pub fn and(&self, other: &Self) -> Option<Self> {
         let text = |a: &String, b: &String| narrower(a, b, |text| text == "*");
+        let resource = text(&self.resource, &other.resource)?;
+        let has_events = |pattern: &Self| matches!(&*pattern.group, "" | "events.k8s.io");
+        let (group, resource) = match text(&self.group, &other.group) {
+            Some(group) => (group, resource),
+            None if has_events(self) && has_events(other) => (self.group.clone(), text(&resource, &"events".into())?),
+            None => return None,
+        };
         let both = Self {
-            group: text(&self.group, &other.group)
-                .or_else(|| self.groups().contains(&&*other.group).then(|| self.group.clone()))?,
-            resource: text(&self.resource, &other.resource)?,
+            group,
+            resource,
             subresource: text(&self.subresource, &other.subresource)?,
             scope: narrower(&self.scope, &other.scope, |scope| *scope == Scope::All)?,
             versions: self.versions.clone(),
@@ -151,4 +157,18 @@ pub(super) fn rules<'a>(patterns: impl IntoIterator<Item = &'a Pattern>) -> Json
         json!({"apiGroups": [group], "apiVersions": versions, "resources": [resource], "operations": operations, "scope": scope})
     };
     merged.into_iter().map(rule).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::webhooks::exemptions::patterns;
+
+    #[test]
+    fn the_two_groups_of_events_meet_in_events_alone() {
+        let both = |resource| patterns("", &[resource], &[])[0].and(&patterns("events.k8s.io", &["*"], &[])[0]);
+        assert_eq!(
+            [both("*"), both("events"), both("pods")],
+            [patterns("", &["events"], &[]).pop(), patterns("", &["events"], &[]).pop(), None]
+        );
+    }
 }
