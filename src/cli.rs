@@ -223,6 +223,19 @@ pub struct Front {
     /// Accept only a client certificate with this common or DNS name; repeatable
     #[arg(long, env = "TOLLGATE_CLIENT_NAME", value_name = "NAME", value_delimiter = ';', requires = "client_ca")]
     pub client_name: Vec<String>,
+    /// Where to write a line of JSON for each denial and error
+    #[arg(long, env = "TOLLGATE_DECISION_LOG", value_name = "STREAM", default_value = "stderr")]
+    pub decision_log: DecisionStream,
+    /// The share of allowed requests to log too, from 0 to 1 [default: 0; 1 at the log levels debug and trace]
+    #[arg(long, env = "TOLLGATE_DECISION_LOG_SAMPLE", value_name = "SHARE", value_parser = share)]
+    pub decision_log_sample: Option<f64>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum DecisionStream {
+    Stderr,
+    Stdout,
+    Off,
 }
 
 #[derive(Args)]
@@ -243,6 +256,18 @@ pub struct Process {
     /// How to write log lines [default: text on a terminal, else json]
     #[arg(long, env = "TOLLGATE_LOG_FORMAT", value_name = "FORMAT")]
     pub log_format: Option<LogFormat>,
+    /// What requests should stay under. Slower ones are counted, and every histogram has an edge here
+    #[arg(long, env = "TOLLGATE_LATENCY_OBJECTIVE", value_name = "DURATION", default_value = "10ms", value_parser = duration::parse_positive)]
+    pub latency_objective: Duration,
+    /// Record no metrics, and answer /metrics with 404
+    #[arg(long, env = "TOLLGATE_DISABLE_METRICS")]
+    pub disable_metrics: bool,
+    /// Export traces to this http[s]://HOST:PORT, by OTLP over gRPC
+    #[arg(long, env = "TOLLGATE_OTLP_ENDPOINT", value_name = "URL", hide_env_values = true)]
+    pub otlp_endpoint: Option<String>,
+    /// The share to trace of the requests that come without a trace, from 0 to 1. Others follow their caller's choice
+    #[arg(long, env = "TOLLGATE_TRACE_SAMPLE", value_name = "SHARE", default_value = "0.01", value_parser = share)]
+    pub trace_sample: f64,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -263,6 +288,10 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 fn budget(text: &str) -> Result<Duration, String> {
     let budget = duration::parse_positive(text).map_err(|error| error.to_string())?;
     if budget > Duration::from_secs(30) { Err("kube-apiserver waits 30s at most".into()) } else { Ok(budget) }
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("expected a number from 0 to 1")
 }
 
 fn delay(text: &str) -> Result<Duration, duration::Error> {

@@ -3,6 +3,7 @@
 mod cli;
 mod hint;
 mod roles;
+mod runtime;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -11,24 +12,25 @@ use std::time::Duration;
 use clap::Parser;
 
 use crate::cli::Command;
+use crate::runtime::run;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let result = match &cli::Cli::parse().command {
-        Command::Serve(flags) => {
-            roles::run(&flags.process, flags.process.shutdown_delay, async |drain| roles::serve(flags, drain).await)
-        }
-        Command::Gateway(flags) => {
-            roles::run(&flags.process, flags.process.shutdown_delay, async |drain| roles::gateway(flags, drain).await)
-        }
-        Command::Worker(flags) => {
-            roles::run(&flags.process, flags.process.shutdown_delay, async |drain| roles::worker(flags, drain).await)
-        }
+        Command::Serve(flags) => run("serve", &flags.process, flags.process.shutdown_delay, async |drain, logs| {
+            roles::serve(flags, drain, logs).await
+        }),
+        Command::Gateway(flags) => run("gateway", &flags.process, flags.process.shutdown_delay, async |drain, logs| {
+            roles::gateway(flags, drain, logs).await
+        }),
+        Command::Worker(flags) => run("worker", &flags.process, flags.process.shutdown_delay, async |drain, _| {
+            roles::worker(flags, drain).await
+        }),
         // Nobody calls a controller, and the next one is waiting for its Lease.
         Command::Controller(flags) => {
-            roles::run(&flags.process, Duration::ZERO, async |drain| roles::controller(flags, drain).await)
+            run("controller", &flags.process, Duration::ZERO, async |drain, _| roles::controller(flags, drain).await)
         }
         Command::Crds => print_definitions(),
     };

@@ -1,6 +1,6 @@
 //! Puts the parts of each command together.
 
-use std::io::IsTerminal;
+use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -11,44 +11,20 @@ use tokio::net::{TcpListener, TcpSocket};
 use tollgate_cluster::webhooks::{Address, Exemptions, Webhooks};
 use tollgate_cluster::{Api, Controller, Counters, Issuing, Publishing, Trust};
 use tollgate_engine::Engines;
-use tollgate_gateway::{Fleet, Gateway, Settings};
+use tollgate_gateway::{DecisionLog, Fleet, Gateway, Settings};
 use tollgate_ledger::{Ledger, Memory, Redis};
-use tollgate_serve::logging::{self, Format};
-use tollgate_serve::{Drain, metrics, ops, tls};
+use tollgate_serve::logging::Logs;
+use tollgate_serve::{Drain, ops, tls};
 use tollgate_sources::{Readiness, Sources, namespace_reader};
 use tollgate_workers::Worker;
 
-use crate::cli::{self, LogFormat, Process};
+use crate::cli::{self, DecisionStream, Process};
 use crate::hint;
 
 /// How long a new `serve` stays unready for its webhooks to be registered and its quotas counted.
 const COUNTING_PATIENCE: Duration = Duration::from_secs(5);
-/// Room for the deepest review and the deepest expression that are accepted.
-const STACK_BYTES: usize = 16 << 20;
 
-/// Runs the servers that `start` starts, until a signal has drained them. They keep answering for `delay`.
-pub fn run(process: &Process, delay: Duration, start: impl AsyncFnOnce(&Drain) -> Result<()>) -> Result<()> {
-    let format = match process.log_format {
-        Some(LogFormat::Text) => Format::Text,
-        None if std::io::stderr().is_terminal() => Format::Text,
-        _ => Format::Json,
-    };
-    let _logs = logging::start(process.log_level, format);
-    tollgate_serve::listener::raise_descriptor_limit();
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
-    let result = runtime.block_on(async {
-        metrics::start(env!("CARGO_PKG_VERSION"));
-        let drain = Drain::default();
-        let stopped = drain.on_signal(delay, process.budget + Duration::from_secs(1))?;
-        start(&drain).await?;
-        stopped.await;
-        Ok(())
-    });
-    runtime.shutdown_background();
-    result
-}
-
-pub async fn serve(flags: &cli::Serve, drain: &Drain) -> Result<()> {
+pub async fn serve(flags: &cli::Serve, drain: &Drain, logs: &mut Logs) -> Result<()> {
     let (api, engines, policies) = load(&flags.sources, true).await?;
     let redis = redis(&flags.counters).await?;
     let memory = Arc::new(if api.is_some() { Memory::default() } else { Memory::unattended() });
@@ -67,7 +43,7 @@ pub async fn serve(flags: &cli::Serve, drain: &Drain) -> Result<()> {
     });
     let address = front(
         &flags.front,
-        &flags.process,
+        settings(&flags.front, &flags.process, logs)?,
         &tls_dir,
         fleet.clone(),
         Some(redis.clone().unwrap_or(memory.clone())),
@@ -75,6 +51,12 @@ pub async fn serve(flags: &cli::Serve, drain: &Drain) -> Result<()> {
     )?;
     let ops = bind("--ops-listen", flags.front.ops_listen)?;
     let started = Arc::new(OnceLock::new());
+    let is_stdout_free = !matches!(flags.front.decision_log, DecisionStream::Stdout);
+    let greet = move |tls_dir: &Path| {
+        if is_stdout_free {
+            hint::print(address, tls_dir)
+        }
+    };
     if let Some(api) = api {
         let counters = redis.map_or(Counters::Own(memory), Counters::Shared);
         let mut counted =
@@ -86,7 +68,7 @@ pub async fn serve(flags: &cli::Serve, drain: &Drain) -> Result<()> {
             if host.is_some() || engines.borrow().as_ref().is_some_and(|engine| engine.has_quotas()) {
                 let _ = tokio::time::timeout(COUNTING_PATIENCE, counted.wait_for(|counted| *counted)).await;
             }
-            started.get_or_init(|| hint::print(address, &tls_dir));
+            started.get_or_init(|| greet(&tls_dir));
         });
     } else {
         joined.await.map_err(anyhow::Error::msg)?;
@@ -99,7 +81,7 @@ pub async fn serve(flags: &cli::Serve, drain: &Drain) -> Result<()> {
             ),
             (false, _) => {}
         }
-        started.get_or_init(|| hint::print(address, &tls_dir));
+        started.get_or_init(|| greet(&tls_dir));
     }
     ops::serve(ops, drain.clone(), move || {
         policies.check()?;
@@ -109,14 +91,14 @@ pub async fn serve(flags: &cli::Serve, drain: &Drain) -> Result<()> {
     Ok(())
 }
 
-pub async fn gateway(flags: &cli::Gateway, drain: &Drain) -> Result<()> {
+pub async fn gateway(flags: &cli::Gateway, drain: &Drain, logs: &mut Logs) -> Result<()> {
     let tls_dir = tls_dir(&flags.process, None)?;
     let ledger = redis(&flags.counters).await?;
     let fleet = Fleet::remote(
         flags.workers.clone(),
         tls::Connector::new(&tls_dir, tls::Peers::of(&tls_dir, flags.peer_name.clone()))?,
     );
-    front(&flags.front, &flags.process, &tls_dir, fleet.clone(), ledger, drain)?;
+    front(&flags.front, settings(&flags.front, &flags.process, logs)?, &tls_dir, fleet.clone(), ledger, drain)?;
     ops::serve(bind("--ops-listen", flags.front.ops_listen)?, drain.clone(), move || Ok(fleet.ready()?));
     Ok(())
 }
@@ -218,9 +200,25 @@ fn trust(flags: &cli::Controller, Webhooks { name, address, .. }: &Webhooks) -> 
     Ok(Trust::Issued(Issuing { namespace: namespace.to_owned(), instance: name.clone(), host, validity, overlap }))
 }
 
+fn settings(flags: &cli::Front, process: &Process, logs: &mut Logs) -> Result<Settings> {
+    let sink = match flags.decision_log {
+        DecisionStream::Stderr => Some(logs.open("decisions", io::stderr())?),
+        DecisionStream::Stdout => Some(logs.open("decisions", io::stdout())?),
+        DecisionStream::Off => None,
+    };
+    let sample =
+        flags.decision_log_sample.unwrap_or(if process.log_level >= tracing::Level::DEBUG { 1.0 } else { 0.0 });
+    Ok(Settings {
+        budget: process.budget,
+        max_connection_age: flags.max_connection_age,
+        latency_objective: process.latency_objective,
+        decision_log: sink.map(|sink| DecisionLog { sink, sample }),
+    })
+}
+
 fn front(
     flags: &cli::Front,
-    process: &Process,
+    settings: Settings,
     tls_dir: &Path,
     fleet: Fleet,
     ledger: Option<Arc<dyn Ledger>>,
@@ -230,7 +228,6 @@ fn front(
     let tls = tls::Acceptor::new(tls_dir, clients)?;
     let socket = bind("--listen", flags.listen)?;
     let address = socket.local_addr()?;
-    let settings = Settings { budget: process.budget, max_connection_age: flags.max_connection_age };
     Gateway::new(settings, fleet, ledger).serve(socket, tls, drain.clone());
     Ok(address)
 }

@@ -10,23 +10,26 @@ use serde_json::Value as Json;
 use tokio::time::Instant;
 use tollgate_policy::{Phase, finalizers};
 use tollgate_proto::{self as proto, MAX_REVIEW_BYTES, ReviewRequest, ReviewResponse, Verdict};
+use tollgate_serve::trace::Span;
 
-use crate::answer::Answer;
-use crate::charge::Till;
+use crate::answer::{Answer, Source};
+use crate::charge::{Counting, Till};
 use crate::envelope::{Envelope, nests_too_deep};
 use crate::front::Refusal;
+use crate::observe::Stages;
 use crate::pool::{Failure, View};
 use crate::routes::Stop;
 
 pub(crate) struct Admission<'a> {
     pub view: &'a View,
-    pub till: &'a Till,
+    pub counting: &'a Counting,
     pub phase: Phase,
     pub envelope: &'a Envelope<'a>,
     pub body: &'a Bytes,
     pub deadline: Instant,
     /// Its tenant holds too many bytes.
     pub is_shed: bool,
+    pub span: &'a Span,
 }
 
 /// Runs work that is linear in `bytes`, and lets the thread's other tasks move elsewhere if that is long.
@@ -48,7 +51,9 @@ impl Admission<'_> {
                     self.call(stop, ReviewRequest { review: self.body.clone(), ..ReviewRequest::default() }, deadline)
                 }))
                 .await;
-                for (stop, result) in stops.iter_mut().zip(results) {
+                // The request waited for its slowest pool alone.
+                answer.stages = results.iter().map(|(_, stages)| *stages).max_by_key(Stages::total).unwrap_or_default();
+                for (stop, (result, _)) in stops.iter_mut().zip(results) {
                     if counts
                         && result.is_err()
                         && off_the_reactor(self.body.len(), || finalizers::are_only_removed(self.body))
@@ -57,7 +62,9 @@ impl Admission<'_> {
                     }
                     self.settle(&mut answer, stop, result)?;
                 }
-                self.till.charge(&mut answer, self.envelope.request.dry_run == Some(true), self.deadline).await;
+                let dry_run = self.envelope.request.dry_run == Some(true);
+                let till = Till { counting: self.counting, view: self.view, span: self.span, deadline: self.deadline };
+                till.charge(&mut answer, dry_run).await;
             }
             (Phase::Mutate, Some(object)) => self.mutate(&mut answer, &stops, object).await?,
             (Phase::Mutate, None) => {}
@@ -75,7 +82,9 @@ impl Admission<'_> {
                 pool: pool.to_owned(),
                 ..ReviewRequest::default()
             };
-            if let Ok(response @ ReviewResponse { verdict: 1.., .. }) = self.view.call(request, self.deadline).await {
+            let (result, stages) = self.view.call(request, self.deadline, self.span).await;
+            answer.stages += stages;
+            if let Ok(response @ ReviewResponse { verdict: 1.., .. }) = result {
                 answer.merge(pool, response);
                 return answer;
             }
@@ -83,7 +92,7 @@ impl Admission<'_> {
         answer.fail(
             "Check/definition",
             proto::OnFailure::Warn,
-            "no_workers",
+            (Source::Pool, "no_workers"),
             "no worker could check this object; see its status",
         );
         answer
@@ -103,7 +112,7 @@ impl Admission<'_> {
             let now = Instant::now();
             let deadline =
                 if next < queue.len() { now + self.deadline.saturating_duration_since(now) / 2 } else { self.deadline };
-            let result = match off_the_reactor(self.body.len(), || draft.review()) {
+            let (result, stages) = match off_the_reactor(self.body.len(), || draft.review()) {
                 Ok(review) => {
                     let skip_policy_ids =
                         ran.iter().filter(|(pool, _)| *pool != stop.pool).map(|(_, id)| *id).collect();
@@ -119,8 +128,9 @@ impl Admission<'_> {
                     )
                     .await
                 }
-                Err(failure) => Err(failure),
+                Err(failure) => (Err(failure), Stages::default()),
             };
+            answer.stages += stages;
             let result = result.and_then(|response| {
                 off_the_reactor(self.body.len() + response.patch.len(), || draft.apply(&response.patch))
                     .map(|()| response)
@@ -131,7 +141,9 @@ impl Admission<'_> {
             }
             self.settle(answer, stop, result)?;
         }
-        answer.patch = off_the_reactor(self.body.len(), || draft.into_patch());
+        if let Some((patch, paths)) = off_the_reactor(self.body.len(), || draft.into_patch()) {
+            (answer.patch, answer.patched_paths) = (Some(patch), paths);
+        }
         Ok(())
     }
 
@@ -140,10 +152,10 @@ impl Admission<'_> {
         stop: &Stop<'_>,
         request: ReviewRequest,
         deadline: Instant,
-    ) -> Result<ReviewResponse, Failure> {
+    ) -> (Result<ReviewResponse, Failure>, Stages) {
         let phase = if self.phase == Phase::Mutate { proto::Phase::Mutate } else { proto::Phase::Validate };
         if self.is_shed {
-            return Err(Failure::Overloaded);
+            return (Err(self.view.shed(stop.pool)), Stages::default());
         }
         let [user_key, namespace_key] = self.envelope.tenant();
         let request = ReviewRequest {
@@ -154,11 +166,12 @@ impl Admission<'_> {
             policy_ids: stop.routes.iter().map(|route| route.policy_id).collect(),
             ..request
         };
-        let response = self.view.call(request, deadline).await?;
-        if response.verdict() == Verdict::Unspecified {
-            return Err(Failure::BadAnswer("it has no verdict"));
+        match self.view.call(request, deadline, self.span).await {
+            (Ok(response), stages) if response.verdict() == Verdict::Unspecified => {
+                (Err(Failure::BadAnswer("it has no verdict")), stages)
+            }
+            called => called,
         }
-        Ok(response)
     }
 
     fn settle(
@@ -221,10 +234,11 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// One patch for all changes, or none if they cancel out.
-    fn into_patch(self) -> Option<Vec<u8>> {
+    /// One patch for all changes, with its paths; or none if they cancel out.
+    fn into_patch(self) -> Option<(Vec<u8>, Vec<String>)> {
         let (sent, current) = self.trees?;
-        serde_json::to_vec(&Some(json_patch::diff(&sent, &current)).filter(|patch| !patch.is_empty())?).ok()
+        let patch = Some(json_patch::diff(&sent, &current)).filter(|patch| !patch.is_empty())?;
+        Some((serde_json::to_vec(&patch).ok()?, patch.iter().map(|operation| operation.path().to_string()).collect()))
     }
 }
 

@@ -9,8 +9,11 @@ use tollgate_ledger::{Amount, Bucket, Charge, Claim, Excess, Ledger, Receipt, St
 use tollgate_policy::quota;
 use tollgate_proto::{Denial, OnFailure, QuotaCharge, RateCharge};
 use tollgate_serve::logging::Throttle;
+use tollgate_serve::trace::{Span, SpanKind};
 
-use crate::answer::{Answer, subject};
+use crate::answer::{Answer, Source, subject};
+use crate::observe::Stage;
+use crate::pool::View;
 
 const NO_LEDGER: &str = "this gateway was started without --redis, so it cannot count";
 const CLOSED: &str = "its usage is not known yet: the controller has not counted it, or is rebuilding the ledger";
@@ -26,22 +29,48 @@ enum Outcome {
     Unavailable,
 }
 
-pub(crate) struct Till {
+const OUTCOMES: [&str; 4] = ["granted", "refused", "closed", "unavailable"];
+
+/// The charges of one quota or rate limit, by outcome.
+pub(crate) struct ChargeMeters {
+    outcomes: [Counter; OUTCOMES.len()],
+}
+
+impl ChargeMeters {
+    pub fn new(policy: &str) -> Self {
+        describe_counter!("tollgate_policy_charges_total", "Charges for one quota or rate limit, by outcome.");
+        let series =
+            |outcome| counter!("tollgate_policy_charges_total", "policy" => policy.to_owned(), "outcome" => outcome);
+        Self { outcomes: OUTCOMES.map(series) }
+    }
+}
+
+/// The ledger, and the metrics of its use.
+pub(crate) struct Counting {
     ledger: Option<Arc<dyn Ledger>>,
-    outcomes: [Counter; 4],
+    outcomes: [Counter; OUTCOMES.len()],
     duration: Histogram,
 }
 
-impl Till {
+impl Counting {
     pub fn new(ledger: Option<Arc<dyn Ledger>>) -> Self {
         describe_counter!("tollgate_ledger_charges_total", "Charges for quotas and rate limits, by outcome.");
         describe_histogram!("tollgate_ledger_duration_seconds", "Time that the ledger took for one review.");
-        let outcomes = ["granted", "refused", "closed", "unavailable"]
-            .map(|outcome| counter!("tollgate_ledger_charges_total", "outcome" => outcome));
+        let outcomes = OUTCOMES.map(|outcome| counter!("tollgate_ledger_charges_total", "outcome" => outcome));
         Self { ledger, outcomes, duration: histogram!("tollgate_ledger_duration_seconds") }
     }
+}
 
-    pub async fn charge(&self, answer: &mut Answer, dry_run: bool, deadline: Instant) {
+/// One request's visit to the ledger.
+pub(crate) struct Till<'a> {
+    pub counting: &'a Counting,
+    pub view: &'a View,
+    pub span: &'a Span,
+    pub deadline: Instant,
+}
+
+impl Till<'_> {
+    pub async fn charge(&self, answer: &mut Answer, dry_run: bool) {
         let (mut rates, mut quotas) = (std::mem::take(&mut answer.rates), std::mem::take(&mut answer.quotas));
         if !answer.is_allowed() {
             quotas.clear();
@@ -56,7 +85,7 @@ impl Till {
         quotas.dedup_by(|a, b| a.quota == b.quota);
         let mut charge =
             Charge { buckets: rates.iter().map(bucket).collect(), claims: quotas.iter().map(claim).collect(), dry_run };
-        let mut result = self.call(&charge, deadline).await;
+        let mut result = self.call(answer, &charge).await;
         // A rate limit with too many keys must not take the quotas down with it.
         if result == Err(FULL) && !rates.is_empty() && !quotas.is_empty() {
             rates.drain(..).for_each(|rate| {
@@ -66,7 +95,7 @@ impl Till {
                 return;
             }
             charge.buckets.clear();
-            result = self.call(&charge, deadline).await;
+            result = self.call(answer, &charge).await;
         }
         match result {
             Ok(Receipt { waits, standings }) => {
@@ -85,25 +114,39 @@ impl Till {
     }
 
     /// The error is a word and a sentence. Redis's own text is logged, and kept from clients.
-    async fn call(&self, charge: &Charge, deadline: Instant) -> Result<Receipt, (&'static str, &'static str)> {
+    async fn call(&self, answer: &mut Answer, charge: &Charge) -> Result<Receipt, (&'static str, &'static str)> {
         static THROTTLE: Throttle = Throttle::new();
-        let start = Instant::now();
-        let (error, failure) = match &self.ledger {
+        let (error, failure) = match &self.counting.ledger {
             None => (NO_LEDGER.to_owned(), ("no_ledger", NO_LEDGER)),
-            Some(ledger) => match timeout_at(deadline, ledger.charge(charge)).await {
-                Ok(Ok(receipt)) => {
-                    self.duration.record(start.elapsed());
-                    return Ok(receipt);
-                }
-                Ok(Err(error @ tollgate_ledger::Error::Full)) => (error.to_string(), FULL),
-                Ok(Err(error)) => (error.to_string(), ("ledger_unavailable", "Redis is unavailable")),
-                Err(error) => (error.to_string(), ("timeout", "Redis did not answer before the deadline")),
-            },
+            Some(ledger) => {
+                let (start, span) = (Instant::now(), self.span.child("charge", SpanKind::Client));
+                span.set("db.system.name", || ledger.system());
+                span.set("tollgate.rate_limits", || charge.buckets.len() as i64);
+                span.set("tollgate.quotas", || charge.claims.len() as i64);
+                let (result, elapsed) = (timeout_at(self.deadline, ledger.charge(charge)).await, start.elapsed());
+                self.counting.duration.record(elapsed);
+                answer.stages[Stage::Ledger] += elapsed;
+                let (error, failure) = match result {
+                    Ok(Ok(receipt)) => return Ok(receipt),
+                    Ok(Err(error @ tollgate_ledger::Error::Full)) => (error.to_string(), FULL),
+                    Ok(Err(error)) => (error.to_string(), ("ledger_unavailable", "Redis is unavailable")),
+                    Err(error) => (error.to_string(), ("timeout", "Redis did not answer before the deadline")),
+                };
+                span.fail(failure.0);
+                (error, failure)
+            }
         };
         if THROTTLE.allows() {
             tracing::error!(error, "cannot count; quotas and rate limits fall to their failurePolicy");
         }
         Err(failure)
+    }
+
+    fn count(&self, policy: &str, outcome: Outcome) {
+        self.counting.outcomes[outcome as usize].increment(1);
+        if let Some(meters) = self.view.charges.get(policy) {
+            meters.outcomes[outcome as usize].increment(1);
+        }
     }
 
     fn fail(
@@ -115,19 +158,19 @@ impl Till {
         word: &str,
         cause: &str,
     ) {
-        self.outcomes[outcome as usize].increment(1);
-        answer.fail(policy, on_failure, word, cause);
+        self.count(policy, outcome);
+        answer.fail(policy, on_failure, (Source::Ledger, word), cause);
         answer.retry_after = answer.retry_after.max(RETRY_AFTER);
     }
 
     fn refuse(&self, answer: &mut Answer, policy: &str, code: u32, reason: &str, message: String) {
-        self.outcomes[Outcome::Refused as usize].increment(1);
+        self.count(policy, Outcome::Refused);
         answer.denials.push(Denial { policy: policy.to_owned(), message, code, reason: reason.to_owned() });
     }
 
     fn settle_rate(&self, answer: &mut Answer, rate: &RateCharge, wait: Duration) {
         if wait.is_zero() {
-            return self.outcomes[Outcome::Granted as usize].increment(1);
+            return self.count(&rate.policy, Outcome::Granted);
         }
         let message = format!("{} denied request: rate limit exceeded ({})", subject(&rate.policy), rate.description);
         self.refuse(answer, &rate.policy, 429, "TooManyRequests", message);
@@ -136,7 +179,7 @@ impl Till {
 
     fn settle_quota(&self, answer: &mut Answer, quota: &QuotaCharge, standing: Standing) {
         match standing {
-            Standing::Fits => self.outcomes[Outcome::Granted as usize].increment(1),
+            Standing::Fits => self.count(&quota.policy, Outcome::Granted),
             Standing::Closed => {
                 self.fail(answer, Outcome::Closed, &quota.policy, quota_failure(quota), "not_counted", CLOSED)
             }

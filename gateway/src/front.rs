@@ -15,25 +15,29 @@ use tokio::time::Instant;
 use tollgate_ledger::Ledger;
 use tollgate_policy::{Phase, duration};
 use tollgate_serve::listener::{self, Options};
+use tollgate_serve::trace::Span;
 use tollgate_serve::{Drain, ops, tls};
 
 use crate::admit::{Admission, off_the_reactor};
 use crate::body::{self, Allowance};
-use crate::charge::Till;
+use crate::charge::Counting;
 use crate::observe::Observer;
-use crate::{Envelope, Fleet};
+use crate::{DecisionLog, Envelope, Fleet};
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Settings {
     /// The longest that a request may take.
     pub budget: Duration,
     pub max_connection_age: Duration,
+    /// Requests that take longer are counted.
+    pub latency_objective: Duration,
+    pub decision_log: Option<DecisionLog>,
 }
 
 pub struct Gateway {
     settings: Settings,
     fleet: Fleet,
-    till: Till,
+    counting: Counting,
     allowance: Allowance,
     observer: Observer,
 }
@@ -53,7 +57,8 @@ impl Refusal {
 impl Gateway {
     /// Without a ledger, quotas and rate limits fall to their `failurePolicy`.
     pub fn new(settings: Settings, fleet: Fleet, ledger: Option<Arc<dyn Ledger>>) -> Self {
-        Self { settings, fleet, till: Till::new(ledger), allowance: Allowance::new(), observer: Observer::new() }
+        let observer = Observer::new(&settings);
+        Self { settings, fleet, counting: Counting::new(ledger), allowance: Allowance::new(), observer }
     }
 
     /// Serves in the background until `drain` closes.
@@ -74,14 +79,24 @@ impl Gateway {
 
     async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<Full<Bytes>> {
         let (head, mut body) = request.into_parts();
-        match self.admit(&head, &mut body).await {
+        let (start, in_flight) = (Instant::now(), self.observer.arrived());
+        let (phase, span, result) = match phase(&head) {
+            Ok(phase) => {
+                let span = Span::serve(phase.as_str(), &head.headers);
+                let result = self.admit(&head, &mut body, phase, start, &span).await;
+                (Some(phase), span, result)
+            }
+            Err(refusal) => (None, Span::default(), Err(refusal)),
+        };
+        in_flight.finish();
+        match result {
             Ok(review) => {
                 let mut response = Response::new(Full::from(review));
                 response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
                 response
             }
             Err(Refusal { status, message }) => {
-                self.observer.refused(status);
+                self.observer.refused(phase, status, start.elapsed(), &span);
                 if !head.headers.contains_key(EXPECT) && status != StatusCode::REQUEST_TIMEOUT {
                     body::discard(body);
                 }
@@ -94,9 +109,14 @@ impl Gateway {
         }
     }
 
-    async fn admit(&self, head: &Parts, body: &mut Incoming) -> Result<Vec<u8>, Refusal> {
-        let start = Instant::now();
-        let phase = phase(head)?;
+    async fn admit(
+        &self,
+        head: &Parts,
+        body: &mut Incoming,
+        phase: Phase,
+        start: Instant,
+        span: &Span,
+    ) -> Result<Vec<u8>, Refusal> {
         let deadline =
             start + allowed_time(head.uri.query()).map_or(self.settings.budget, |time| time.min(self.settings.budget));
         let body = self.allowance.read(body, deadline).await?;
@@ -106,16 +126,18 @@ impl Gateway {
         let view = self.fleet.view().map_err(|cause| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause))?;
         let admission = Admission {
             view: &view,
-            till: &self.till,
+            counting: &self.counting,
             phase,
             envelope: &envelope,
             body: &body.bytes,
             deadline,
             is_shed: share.is_excessive,
+            span,
         };
-        let answer = if head.uri.path() == "/check" { admission.check().await } else { admission.run().await? };
-        self.observer.answered(phase, &envelope, &answer, start.elapsed());
-        Ok(answer.encode(phase, &envelope))
+        let mut answer = if head.uri.path() == "/check" { admission.check().await } else { admission.run().await? };
+        let review = answer.encode(phase, &envelope);
+        self.observer.answered(phase, &envelope, &answer, start.elapsed(), span);
+        Ok(review)
     }
 }
 

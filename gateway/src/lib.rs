@@ -2,7 +2,7 @@
 //!
 //! A request passes `front` (HTTP) and `envelope` (what it is about). `routes` names the pools that want it, `admit`
 //! calls them through `pool` within one deadline, `charge` takes their charges to the ledger, and `answer` merges what
-//! they say into one AdmissionReview.
+//! they say into one AdmissionReview. `observe` counts, logs and traces it.
 
 mod admit;
 mod answer;
@@ -16,4 +16,5 @@ mod routes;
 
 pub use envelope::Envelope;
 pub use front::{Gateway, Settings};
+pub use observe::DecisionLog;
 pub use pool::{Fleet, Target};

@@ -52,6 +52,11 @@ impl Routes {
         Self { routes, index }
     }
 
+    /// The quotas and rate limits.
+    pub fn counting_policies(&self) -> impl Iterator<Item = &str> {
+        self.routes.iter().filter(|route| route.spares_finalizer_removal).map(|route| &*route.policy)
+    }
+
     /// The pools that want the request, by name.
     pub fn stops(&self, phase: Phase, request: &Attributes<'_>) -> Vec<Stop<'_>> {
         let mut stops: Vec<Stop<'_>> = Vec::new();

@@ -3,6 +3,7 @@
 //! [`Worker`] answers reviews and streams the routing table. [`serve`] puts it on a socket; `tollgate serve` calls it
 //! directly instead.
 
+mod account;
 mod response;
 mod routes;
 mod saturation;

@@ -7,13 +7,14 @@ use tollgate_proto::{
     Verdict,
 };
 
-pub(crate) fn response(engine: &Engine, outcome: Outcome) -> ReviewResponse {
+/// `rest` has the fields that do not come from the findings.
+pub(crate) fn response(engine: &Engine, outcome: Outcome, rest: ReviewResponse) -> ReviewResponse {
     let mut response = ReviewResponse {
         verdict: if outcome.allowed() { Verdict::Allow } else { Verdict::Deny }.into(),
         patch: outcome.patch.unwrap_or_default().into(),
         reinvocable: outcome.reinvocable,
         overloaded: outcome.overloaded,
-        ..ReviewResponse::default()
+        ..rest
     };
     for report in outcome.reports {
         let compiled = &engine.policies()[report.policy];

@@ -20,12 +20,12 @@ pub(crate) struct Saturation {
 }
 
 impl Saturation {
-    pub fn export(lane: SlowLane) -> Self {
+    pub fn export(pool: String, lane: SlowLane) -> Self {
         describe_gauge!(
             "tollgate_worker_saturation",
             "Reviews being evaluated or waiting for each core, over about ten seconds."
         );
-        let (gauge, busy_nanos) = (gauge!("tollgate_worker_saturation"), Arc::<AtomicU64>::default());
+        let (gauge, busy_nanos) = (gauge!("tollgate_worker_saturation", "pool" => pool), Arc::<AtomicU64>::default());
         let (busy, cores) = (busy_nanos.clone(), std::thread::available_parallelism().map_or(1, usize::from));
         tokio::spawn(async move {
             let mut mean = 0.0;

@@ -1,23 +1,21 @@
 //! An engine with the metrics of its policies.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use metrics::{
     Counter, Gauge, Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
 use tollgate_engine::{Engine, Outcome, Verdict};
-use tollgate_serve::metrics::Scope;
+use tollgate_serve::metrics::{Family, Scoped};
 
 pub(crate) struct Snapshot {
     pub engine: Arc<Engine>,
     /// In the order of the engine's policies.
-    metrics: Vec<Arc<PolicyMetrics>>,
+    metrics: Vec<Arc<Scoped<PolicyMetrics>>>,
 }
 
-/// Carried over from one snapshot to the next, and gone with its policy.
-struct PolicyMetrics {
-    _scope: Scope,
+/// Shared by the snapshots that have the policy, and gone with the last.
+pub(crate) struct PolicyMetrics {
     verdicts: [Counter; Verdict::ALL.len()],
     duration: Histogram,
     broken: Gauge,
@@ -25,36 +23,28 @@ struct PolicyMetrics {
 
 impl PolicyMetrics {
     fn new(policy: &str) -> Self {
-        let scope = Scope::default();
         let label = || ("policy", policy.to_owned());
-        scope.clone().register(|| {
-            describe_counter!("tollgate_policy_evaluations_total", "Reviews that a policy applied to, by verdict.");
-            describe_histogram!("tollgate_policy_duration_seconds", "Time that a policy took for one review.");
-            describe_gauge!("tollgate_policy_broken", "1 while the latest version of a policy does not compile.");
-            Self {
-                _scope: scope,
-                verdicts: Verdict::ALL.map(|verdict| {
-                    counter!("tollgate_policy_evaluations_total", &[label(), ("verdict", verdict.as_str().to_owned())])
-                }),
-                duration: histogram!("tollgate_policy_duration_seconds", &[label()]),
-                broken: gauge!("tollgate_policy_broken", &[label()]),
-            }
-        })
+        describe_counter!("tollgate_policy_evaluations_total", "Reviews that a policy applied to, by verdict.");
+        describe_histogram!("tollgate_policy_duration_seconds", "Time that a policy took for one review.");
+        describe_gauge!("tollgate_policy_broken", "1 while the latest version of a policy does not compile.");
+        Self {
+            verdicts: Verdict::ALL.map(|verdict| {
+                counter!("tollgate_policy_evaluations_total", &[label(), ("verdict", verdict.as_str().to_owned())])
+            }),
+            duration: histogram!("tollgate_policy_duration_seconds", &[label()]),
+            broken: gauge!("tollgate_policy_broken", &[label()]),
+        }
     }
 }
 
 impl Snapshot {
-    pub fn new(engine: Arc<Engine>, previous: Option<&Snapshot>) -> Self {
-        let earlier =
-            previous.into_iter().flat_map(|previous| previous.engine.policies().iter().zip(&previous.metrics));
-        let earlier: HashMap<_, _> = earlier.map(|(policy, metrics)| (&policy.key, metrics)).collect();
-        let carry_over = |key: &String| {
-            let metrics = earlier.get(key).map_or_else(|| Arc::new(PolicyMetrics::new(key)), |kept| Arc::clone(kept));
+    pub fn new(engine: Arc<Engine>, family: &Family<PolicyMetrics>) -> Self {
+        let hold = |key: &String| {
+            let metrics = family.hold(key, PolicyMetrics::new);
             metrics.broken.set(u8::from(engine.problems().iter().any(|problem| problem.policy == *key)));
             metrics
         };
-        let metrics = engine.policies().iter().map(|policy| carry_over(&policy.key)).collect();
-
+        let metrics = engine.policies().iter().map(|policy| hold(&policy.key)).collect();
         Self { engine, metrics }
     }
 

@@ -13,14 +13,17 @@ use tollgate_engine::{Engines, InvalidReview, NamespaceReader, Outcome, Paused, 
 use tollgate_policy::Phase;
 use tollgate_proto::{self as proto, PolicyWorker, ReviewRequest, ReviewResponse, RoutingTable, WatchRoutesRequest};
 use tollgate_serve::Drain;
+use tollgate_serve::metrics::Family;
+use tollgate_serve::trace::Span;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 
+use crate::account::Account;
 use crate::response::response;
 use crate::routes::routes;
 use crate::saturation::Saturation;
 use crate::slow::{self, SlowLane};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{PolicyMetrics, Snapshot};
 
 /// A review is evaluated on the thread that received it, which saves two hand-offs, for this long.
 const INLINE_TIME: Duration = Duration::from_millis(1);
@@ -33,6 +36,7 @@ pub struct Worker(Arc<Inner>);
 struct Inner {
     pool: Option<String>,
     snapshot: ArcSwapOption<Snapshot>,
+    metrics: Family<PolicyMetrics>,
     namespaces: Option<NamespaceReader>,
     table: watch::Sender<RoutingTable>,
     slow: SlowLane,
@@ -55,17 +59,18 @@ impl Worker {
             "tollgate_worker_shed_total",
             "Reviews whose slow policies were not evaluated, for lack of capacity."
         );
-        let table =
-            watch::Sender::new(RoutingTable { pool: pool.clone().unwrap_or_default(), ..RoutingTable::default() });
+        let name = pool.clone().unwrap_or_default();
+        let table = watch::Sender::new(RoutingTable { pool: name.clone(), ..RoutingTable::default() });
         let slow = SlowLane::new();
         let worker = Self(Arc::new(Inner {
             pool,
             snapshot: ArcSwapOption::empty(),
+            metrics: Family::default(),
             namespaces,
             table,
-            saturation: Saturation::export(slow.clone()),
+            saturation: Saturation::export(name.clone(), slow.clone()),
             slow,
-            shed: counter!("tollgate_worker_shed_total"),
+            shed: counter!("tollgate_worker_shed_total", "pool" => name),
             budget,
             drain,
         }));
@@ -82,7 +87,7 @@ impl Worker {
     /// Reviews under way finish on the snapshot that they started with.
     fn replace(&self, engines: &mut Engines) {
         let Some(engine) = engines.borrow_and_update().clone() else { return };
-        self.0.snapshot.store(Some(Arc::new(Snapshot::new(engine.clone(), self.0.snapshot.load().as_deref()))));
+        self.0.snapshot.store(Some(Arc::new(Snapshot::new(engine.clone(), &self.0.metrics))));
         self.0.table.send_if_modified(|table| {
             let changed = table.version != engine.version();
             (table.version, table.routes) = (engine.version().to_owned(), routes(&engine));
@@ -119,17 +124,17 @@ impl Worker {
     }
 
     /// Evaluates once more if a Namespace was missing, and can be read in half the time that is left.
-    async fn judge(&self, snapshot: &Arc<Snapshot>, call: Call) -> Result<Outcome, Status> {
-        let Some(read) = &self.0.namespaces else { return self.evaluate(snapshot, call).await };
-        let mut outcome = self.evaluate(snapshot, call.clone()).await?;
+    async fn judge(&self, snapshot: &Arc<Snapshot>, call: Call, queued: &mut Duration) -> Result<Outcome, Status> {
+        let Some(read) = &self.0.namespaces else { return self.evaluate(snapshot, call, queued).await };
+        let mut outcome = self.evaluate(snapshot, call.clone(), queued).await?;
         let Some(name) = outcome.missing_namespace.take() else { return Ok(outcome) };
         match tokio::time::timeout(call.deadline.saturating_duration_since(Instant::now()) / 2, read(name)).await {
-            Ok(namespace @ Some(_)) => self.evaluate(snapshot, Call { namespace, ..call }).await,
+            Ok(namespace @ Some(_)) => self.evaluate(snapshot, Call { namespace, ..call }, queued).await,
             _ => Ok(outcome),
         }
     }
 
-    async fn evaluate(&self, snapshot: &Arc<Snapshot>, call: Call) -> Result<Outcome, Status> {
+    async fn evaluate(&self, snapshot: &Arc<Snapshot>, call: Call, queued: &mut Duration) -> Result<Outcome, Status> {
         let invalid = |error: InvalidReview| Status::invalid_argument(error.to_string());
         let mut paused = Paused::default();
         if call.request.review.len() <= INLINE_BYTES {
@@ -140,7 +145,10 @@ impl Worker {
         }
         let policy = paused.culprit().map_or(0, |position| snapshot.engine.policies()[position].id);
         let keys = [call.request.user_key, call.request.namespace_key].map(|key| key ^ policy);
-        if let Some(ticket) = self.0.slow.enter(keys, call.deadline).await {
+        let arrival = Instant::now();
+        let ticket = self.0.slow.enter(keys, call.deadline).await;
+        *queued += arrival.elapsed();
+        if let Some(ticket) = ticket {
             let snapshot = snapshot.clone();
             let finish = move |cancelled: &_| {
                 snapshot
@@ -197,11 +205,12 @@ impl PolicyWorker for Worker {
     }
 
     async fn review(&self, request: Request<ReviewRequest>) -> Result<Response<ReviewResponse>, Status> {
+        let (start, span) = (Instant::now(), Span::follow("evaluate", request.metadata().as_ref()));
         let request = request.into_inner();
         if let Some(pool) = self.0.pool.as_ref().filter(|pool| **pool != request.pool) {
             return Err(Status::failed_precondition(format!("this worker serves the pool {pool:?}")));
         }
-        let deadline = Instant::now() + Duration::from_micros(request.timeout_micros).min(self.0.budget);
+        let deadline = start + Duration::from_micros(request.timeout_micros).min(self.0.budget);
         let phase = match request.phase() {
             proto::Phase::Check => return self.check(request, deadline).await.map(Response::new),
             proto::Phase::Mutate => Phase::Mutate,
@@ -213,11 +222,15 @@ impl PolicyWorker for Worker {
             .snapshot
             .load_full()
             .ok_or_else(|| Status::unavailable("the worker has not read its policies yet"))?;
-        let outcome = self.judge(&snapshot, Call { request: request.into(), namespace: None, phase, deadline }).await?;
+        let (call, mut queued) = (Call { request: request.into(), namespace: None, phase, deadline }, Duration::ZERO);
+        let outcome = self.judge(&snapshot, call, &mut queued).await?;
+        let account = Account { engine: &snapshot.engine, outcome: &outcome, queued, elapsed: start.elapsed() };
+        account.trace(&span);
         snapshot.record(&outcome);
         self.0.saturation.add(outcome.reports.iter().map(|report| report.elapsed).sum());
         let mutations = outcome.reports.iter().filter(|_| phase == Phase::Mutate);
         let policy_ids = mutations.map(|report| snapshot.engine.policies()[report.policy].id).collect();
-        Ok(Response::new(ReviewResponse { policy_ids, ..response(&snapshot.engine, outcome) }))
+        let rest = ReviewResponse { policy_ids, ..account.response() };
+        Ok(Response::new(response(&snapshot.engine, outcome, rest)))
     }
 }

@@ -140,12 +140,19 @@ pub struct Overdue {
     pub cutoff: Time,
     /// Up to [`BATCH`] objects that have such a hold, each with the position of its quota.
     pub objects: Vec<(usize, String)>,
+    /// For each quota, how many objects have a hold of any age.
+    pub held: Vec<u64>,
 }
 
 /// Every call with a `leader` fails with [`Error::Deposed`] unless that is the latest token given to [`Ledger::lead`]
 /// and no loss of data has been noticed since. A call that fails otherwise may have taken effect.
 #[async_trait]
 pub trait Ledger: Send + Sync {
+    /// What keeps the counters, as traces name it.
+    fn system(&self) -> &'static str {
+        "memory"
+    }
+
     /// One atomic step. A quota may appear in one claim only, and a key in one bucket.
     async fn charge(&self, charge: &Charge) -> Result<Receipt, Error>;
 

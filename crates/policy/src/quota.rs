@@ -177,3 +177,8 @@ pub fn format(name: &str, counted: u128) -> String {
         (_, decimal) => decimal,
     }
 }
+
+/// A counted amount in cores, bytes or objects.
+pub fn in_base_units(name: &str, counted: u128) -> f64 {
+    counted as f64 / if is_cpu(name) { 1000.0 } else { 1.0 }
+}

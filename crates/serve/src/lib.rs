@@ -1,4 +1,5 @@
-//! What every tollgate server needs and none is about: TLS, listening, draining, fair queueing, ops endpoints, metrics and logs.
+//! What every tollgate server needs and none is about: TLS, listening, draining, fair queueing, ops endpoints, metrics,
+//! logs and traces.
 
 mod drain;
 pub mod gate;
@@ -7,5 +8,6 @@ pub mod logging;
 pub mod metrics;
 pub mod ops;
 pub mod tls;
+pub mod trace;
 
 pub use drain::Drain;

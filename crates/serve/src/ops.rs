@@ -33,9 +33,12 @@ pub fn serve(socket: TcpListener, drain: Drain, ready: impl Fn() -> Result<(), S
                     Ok(()) => (StatusCode::OK, "ok\n".into()),
                     Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
                 },
+                (_, "/metrics") if !metrics::is_on() => (StatusCode::NOT_FOUND, "metrics are disabled\n".into()),
                 (&Method::GET | &Method::HEAD, "/metrics") => {
                     match tokio::task::spawn_blocking(metrics::render).await {
-                        Ok(metrics) => (StatusCode::OK, metrics),
+                        Ok(metrics) => {
+                            return typed(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", metrics);
+                        }
                         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
                     }
                 }
@@ -48,9 +51,13 @@ pub fn serve(socket: TcpListener, drain: Drain, ready: impl Fn() -> Result<(), S
 }
 
 pub fn text(status: StatusCode, body: String) -> Response<Full<Bytes>> {
+    typed(status, "text/plain; charset=utf-8", body)
+}
+
+fn typed(status: StatusCode, media_type: &'static str, body: String) -> Response<Full<Bytes>> {
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
 }

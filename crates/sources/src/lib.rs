@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tollgate_cluster::Api;
 use tollgate_engine::{Engine, Engines};
 use tollgate_policy::{Document, Set};
+use tollgate_serve::metrics::Scoped;
 
 use self::files::{Files, Loaded};
 use self::mirror::Mirror;
@@ -68,7 +69,7 @@ impl Sources {
         let (waiting, waiting_for) = watch::channel("reading the cluster".to_owned());
         let mirror = self.cluster.map(|api| Mirror::start(api, self.with_state, needs_kinds, waiting));
         let (sender, engines) = watch::channel(None);
-        let mut merger = Merger { loaded, mirror, engines: sender, warned: BTreeSet::new() };
+        let mut merger = Merger { loaded, mirror, engines: sender, warned: BTreeSet::new(), version: None };
         if merger.mirror.is_none() {
             merger.compile().await;
         }
@@ -82,6 +83,8 @@ struct Merger {
     mirror: Option<Mirror>,
     engines: watch::Sender<Option<Arc<Engine>>>,
     warned: BTreeSet<String>,
+    /// The series that names the policies in force.
+    version: Option<Scoped<()>>,
 }
 
 impl Merger {
@@ -120,6 +123,15 @@ impl Merger {
             engine = mirror.attach(engine, previous.as_deref()).await;
         }
         announce(&engine, previous.as_deref());
+        if previous.is_none_or(|previous| previous.version() != engine.version()) {
+            self.version = Some(Scoped::new(|| {
+                describe_gauge!(
+                    "tollgate_policy_set_info",
+                    "Always 1, with a hash of the policies in force as a label."
+                );
+                gauge!("tollgate_policy_set_info", "version" => engine.version().to_owned()).set(1);
+            }));
+        }
         self.engines.send_replace(Some(Arc::new(engine)));
         counter!("tollgate_policy_file_reloads_total", "result" => "success").absolute(reloads);
     }

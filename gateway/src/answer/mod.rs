@@ -1,5 +1,6 @@
 //! What the pools said, merged into one AdmissionReview.
 
+mod fallback;
 mod limits;
 
 use std::borrow::Cow;
@@ -12,10 +13,13 @@ use serde_json::json;
 use tollgate_policy::Phase;
 use tollgate_policy::text::truncate;
 use tollgate_proto::{
-    Annotation, Denial, FailedOpen, OnFailure, QuotaCharge, RateCharge, ReviewResponse, ValidationFailure, Verdict,
+    Annotation, Denial, FailedOpen, OnFailure, PolicyResult, QuotaCharge, RateCharge, ReviewResponse,
+    ValidationFailure, Verdict,
 };
 
+pub(crate) use self::fallback::{CAUSES, Fallback, Source};
 use crate::Envelope;
+use crate::observe::Stages;
 use crate::pool::Failure;
 use crate::routes::Stop;
 
@@ -28,10 +32,14 @@ const MAX_MESSAGE_BYTES: usize = 16 << 10;
 #[derive(Default)]
 pub(crate) struct Answer {
     pub denials: Vec<Denial>,
-    pub failed_open: Vec<FailedOpen>,
+    pub fallbacks: Vec<Fallback>,
     pub patch: Option<Vec<u8>>,
-    /// A denial stands for a pool that did not answer.
-    pub failed_closed: bool,
+    pub patched_paths: Vec<String>,
+    pub results: Vec<PolicyResult>,
+    pub slowest: Option<(String, Duration)>,
+    pub stages: Stages,
+    /// Something was stopped by the deadline.
+    pub was_cut: bool,
     pub rates: Vec<RateCharge>,
     pub quotas: Vec<QuotaCharge>,
     /// When to try again, if a rate limit or the ledger is what refuses.
@@ -51,25 +59,54 @@ impl Answer {
         self.denials.is_empty()
     }
 
+    /// Whether a policy could not judge, whatever came of that.
+    pub fn has_errors(&self) -> bool {
+        !self.fallbacks.is_empty() || self.results.iter().any(is_failure)
+    }
+
+    /// That of the denial which comes first once the answer is encoded.
+    pub fn code(&self) -> Option<u32> {
+        self.denials.first().map(code)
+    }
+
     pub fn merge(&mut self, pool: &str, mut response: ReviewResponse) {
         if response.verdict() == Verdict::Deny && response.denials.is_empty() {
             let message = format!("pool '{pool}' denied the request without explanation");
             self.denials.push(Denial { message, ..Denial::default() });
         }
-        self.failed_closed |= response.overloaded && response.denials.iter().any(|denial| denial.code == 503);
+        self.account_for(&mut response);
         self.denials.append(&mut response.denials);
         self.warnings.append(&mut response.warnings);
         self.annotations.append(&mut response.audit_annotations);
         self.validation_failures.append(&mut response.validation_failures);
-        self.failed_open.append(&mut response.failed_open);
         self.rates.append(&mut response.rates);
         self.quotas.append(&mut response.quotas);
+    }
+
+    fn account_for(&mut self, response: &mut ReviewResponse) {
+        let fallback = |policy, cause, is_open| Fallback { policy, source: Source::Policy, cause, is_open };
+        let has_denied = |result: &&PolicyResult| response.denials.iter().any(|denial| denial.policy == result.policy);
+        let closed = response.results.iter().filter(|result| is_failure(result)).filter(has_denied);
+        // Under `Ignore`, one binding or validation may fail while another denies.
+        let closed = closed.filter(|result| response.failed_open.iter().all(|open| open.policy != result.policy));
+        self.fallbacks.extend(closed.map(|result| fallback(result.policy.clone(), result.result.clone(), false)));
+        self.fallbacks
+            .extend(response.failed_open.drain(..).map(|FailedOpen { policy, cause }| fallback(policy, cause, true)));
+        self.results.append(&mut response.results);
+        self.was_cut |= response.cut_short;
+        if let Some(timing) = response.timing.take().filter(|timing| !timing.slowest_policy.is_empty()) {
+            let time = Duration::from_nanos(timing.slowest_policy_nanos);
+            self.slowest =
+                self.slowest.take().filter(|(_, known)| *known >= time).or(Some((timing.slowest_policy, time)));
+        }
     }
 
     /// Decides each policy of a pool that did not answer by its own failure mode.
     pub fn fall_back(&mut self, stop: &Stop<'_>, failure: &Failure) {
         let cause = format!("pool '{}' {failure}", stop.pool);
-        stop.routes.iter().for_each(|route| self.fail(&route.policy, route.on_failure, failure.cause(), &cause));
+        for route in &stop.routes {
+            self.fail(&route.policy, route.on_failure, (Source::Pool, failure.cause()), &cause);
+        }
     }
 
     /// Accounts for the policies that the pool which answered does not have.
@@ -77,18 +114,20 @@ impl Answer {
         for (route, since) in stop.routes.iter().filter_map(|route| Some((route, route.unheld_since?))) {
             let on_failure = if since.elapsed() < SPREADING { OnFailure::Allow } else { route.on_failure };
             let cause = format!("the workers of pool '{}' do not have this policy", stop.pool);
-            self.fail(&route.policy, on_failure, "not_loaded", &cause);
+            self.fail(&route.policy, on_failure, (Source::Pool, "not_loaded"), &cause);
         }
     }
 
-    /// Applies a policy's failure mode. `word` is for annotations, `cause` for the client.
-    pub fn fail(&mut self, policy: &str, on_failure: OnFailure, word: &str, cause: &str) {
+    /// Applies a policy's failure mode. `source` and `word` are one of [`CAUSES`], and `cause` is for the client.
+    pub fn fail(&mut self, policy: &str, on_failure: OnFailure, (source, word): (Source, &str), cause: &str) {
+        debug_assert!(CAUSES.contains(&(source, word)));
+        let is_open = matches!(on_failure, OnFailure::Warn | OnFailure::Allow);
+        self.fallbacks.push(Fallback { policy: policy.to_owned(), source, cause: word.to_owned(), is_open });
+        self.was_cut |= word == "timeout";
         if on_failure == OnFailure::Warn {
             self.warnings.push(format!("Validation failed for {}: {cause}", subject(policy)));
         }
-        if matches!(on_failure, OnFailure::Warn | OnFailure::Allow) {
-            self.failed_open.push(FailedOpen { policy: policy.to_owned(), cause: word.to_owned() });
-        } else {
+        if !is_open {
             let message = format!("{} denied request: {cause}", subject(policy));
             self.denials.push(Denial {
                 policy: policy.to_owned(),
@@ -96,12 +135,14 @@ impl Answer {
                 code: 503,
                 reason: "ServiceUnavailable".into(),
             });
-            self.failed_closed = true;
         }
     }
 
-    pub fn encode(mut self, phase: Phase, envelope: &Envelope<'_>) -> Vec<u8> {
+    pub fn encode(&mut self, phase: Phase, envelope: &Envelope<'_>) -> Vec<u8> {
         let patch = self.patch.take().filter(|_| self.is_allowed());
+        if patch.is_none() {
+            self.patched_paths.clear();
+        }
         // A verdict comes before an outage or a 429: trying again would not help, so the code must not suggest it.
         let rank =
             |denial: &Denial| (denial.code == 429, denial.code >= 500, denial.policy.starts_with("ClusterQuota/"));
@@ -132,7 +173,11 @@ impl Answer {
                 "validationActions": failure.validation_actions,
             })
         });
-        let failed_open = self.failed_open.iter().map(|it| own("failed-open", format!("{} ({})", it.policy, it.cause)));
+        let failed_open = self
+            .fallbacks
+            .iter()
+            .filter(|it| it.is_open)
+            .map(|it| own("failed-open", format!("{} ({})", it.policy, it.cause)));
         let failed_open: Vec<_> = failed_open.collect();
         let mut annotations = limits::annotations(failed_open.iter().chain(&self.annotations));
         if !self.validation_failures.is_empty() {
@@ -140,6 +185,14 @@ impl Answer {
         }
         annotations
     }
+}
+
+fn is_failure(result: &PolicyResult) -> bool {
+    matches!(&*result.result, "error" | "timeout" | "overloaded")
+}
+
+fn code(denial: &Denial) -> u32 {
+    if (400..600).contains(&denial.code) { denial.code } else { 403 }
 }
 
 fn status<'a>(
@@ -171,7 +224,7 @@ fn status<'a>(
         status: "Failure",
         message,
         reason: if first.reason.is_empty() { "Forbidden" } else { &first.reason },
-        code: if (400..600).contains(&first.code) { first.code } else { 403 },
+        code: code(first),
         details: Details { name, group: resource.group, kind: resource.resource, causes, retry_after_seconds },
     })
 }

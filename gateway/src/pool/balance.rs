@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tollgate_serve::gate::{Gate, Limits};
 
 use super::link::Link;
+use super::meters::Meters;
 
 /// Calls that a pool is sent at once, for each worker. It is below a worker's limit on streams, and above what its queue
 /// for slow reviews holds, so that slow ones alone cannot fill it.
@@ -26,8 +27,7 @@ const CREDIT_PER_CALL: f64 = 0.2;
 const CREDIT_PER_SECOND: f64 = 10.0;
 
 pub(super) struct Pool {
-    /// Empty for the pools that `--workers` does not list.
-    pub name: String,
+    pub meters: Meters,
     pub gate: Arc<Gate>,
     links: ArcSwap<Vec<Arc<Link>>>,
     turn: AtomicUsize,
@@ -40,9 +40,10 @@ fn limits(workers: usize) -> Limits {
 }
 
 impl Pool {
-    pub fn new(name: String) -> Self {
+    /// The name is empty for the pools that `--workers` does not list.
+    pub fn new(name: &str) -> Self {
         Self {
-            name,
+            meters: Meters::new(name),
             gate: Gate::new(limits(0)),
             links: ArcSwap::default(),
             turn: AtomicUsize::new(0),
@@ -84,6 +85,15 @@ impl Pool {
         cheapest.map(|(link, ..)| Arc::clone(link))
     }
 
+    pub fn export_load(&self) {
+        let ((running, waiting), now) = (self.gate.load(), Instant::now());
+        self.meters.in_flight.set(running as f64);
+        self.meters.queued.set(waiting as f64);
+        self.meters
+            .ejected
+            .set(self.links.load().iter().filter(|link| !link.health.lock().is_usable(now)).count() as f64);
+    }
+
     pub fn earn_credit(&self) {
         let (credit, _) = &mut *self.credit.lock();
         *credit = RESERVE.min(*credit + CREDIT_PER_CALL);
@@ -106,7 +116,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn retries_stay_a_fifth_of_calls_and_overload_cannot_use_up_the_reserve() {
-        let pool = Pool::new(String::new());
+        let pool = Pool::new("");
         let retries = |calls, hopes| {
             (0..calls)
                 .inspect(|_| pool.earn_credit())

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use metrics::counter;
 use tokio::time::{Instant, timeout_at};
 use tollgate_proto::{ReviewRequest, ReviewResponse};
+use tollgate_serve::trace::Span;
 
 use super::Failure;
 use super::balance::Pool;
@@ -31,20 +31,35 @@ fn worker_time(deadline: Instant, bytes: usize) -> Duration {
 }
 
 impl Pool {
-    pub async fn call(&self, request: ReviewRequest, deadline: Instant) -> Result<ReviewResponse, Failure> {
-        let patience = deadline.saturating_duration_since(Instant::now()) / 2;
+    /// Sets `queued` to the time that it waited for its turn.
+    pub async fn call(
+        &self,
+        request: ReviewRequest,
+        deadline: Instant,
+        span: &Span,
+        queued: &mut Duration,
+    ) -> Result<ReviewResponse, Failure> {
+        let arrival = Instant::now();
+        let patience = deadline.saturating_duration_since(arrival) / 2;
         if patience.is_zero() {
             return Err(Failure::Timeout);
         }
-        let _ticket =
-            self.gate.enter([request.user_key, request.namespace_key], patience).await.ok_or(Failure::Overloaded)?;
+        let ticket = self.gate.enter([request.user_key, request.namespace_key], patience).await;
+        *queued = arrival.elapsed();
+        let Some(_ticket) = ticket else {
+            self.meters.shed.count("queue");
+            return Err(Failure::Overloaded);
+        };
         self.earn_credit();
         let attempt = async |link: Arc<Link>| {
             let result = link
-                .review(ReviewRequest {
-                    timeout_micros: worker_time(deadline, request.review.len()).as_micros() as u64,
-                    ..request.clone()
-                })
+                .review(
+                    ReviewRequest {
+                        timeout_micros: worker_time(deadline, request.review.len()).as_micros() as u64,
+                        ..request.clone()
+                    },
+                    span,
+                )
                 .await;
             (link, result)
         };
@@ -79,7 +94,7 @@ impl Pool {
                 && (cause == "error" || !link.health.lock().is_silent)
                 && self.pay_for_retry(cause == "overloaded")
             {
-                counter!("tollgate_pool_retries_total", "pool" => self.name.clone(), "cause" => cause).increment(1);
+                self.meters.retries.count(cause);
                 sent = Instant::now();
                 tried.push(link.clone());
                 awaited.push(link.clone());

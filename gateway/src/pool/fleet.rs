@@ -5,9 +5,10 @@ use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwapOption;
 use futures_util::StreamExt;
-use metrics::{describe_counter, describe_gauge, gauge};
+use metrics::{describe_gauge, gauge};
 use parking_lot::Mutex;
 use tollgate_proto::{PolicyWorker, Route, RoutingTable};
+use tollgate_serve::metrics::{Family, on_scrape};
 use tollgate_serve::tls::Connector;
 use tonic::codegen::BoxStream;
 
@@ -16,6 +17,7 @@ use super::discovery::{self, Target};
 use super::link::{Link, Transport};
 use super::tables::Tables;
 use super::view::{Pools, View};
+use crate::charge::ChargeMeters;
 
 #[derive(Clone)]
 pub struct Fleet(Arc<Shared>);
@@ -32,6 +34,7 @@ struct State {
     workers: BTreeMap<u64, Worker>,
     next_id: u64,
     tables: Tables,
+    charges: Family<ChargeMeters>,
 }
 
 struct Worker {
@@ -61,10 +64,9 @@ impl Fleet {
         );
         describe_gauge!("tollgate_unheld_policies", "Policies routed to a pool whose workers do not have them.");
         pools.iter().for_each(|pool| gauge!("tollgate_pool_workers", "pool" => pool.clone()).set(0));
-        describe_counter!("tollgate_pool_retries_total", "Calls that were sent to another worker, by cause.");
-        describe_counter!("tollgate_pool_ejections_total", "Times that a worker was taken out of use, by cause.");
-        let listed = pools.into_iter().map(|name| (name.clone(), Pool::new(name))).collect();
-        let pools = Arc::new(Pools { listed, others: Pool::new(String::new()) });
+        let listed = pools.into_iter().map(|name| (name.clone(), Pool::new(&name))).collect();
+        let pools = Arc::new(Pools { listed, others: Pool::new("") });
+        on_scrape(&pools, |pools| pools.listed.values().chain([&pools.others]).for_each(Pool::export_load));
         Self(Arc::new(Shared { state: Mutex::default(), view: ArcSwapOption::empty(), pools, starting }))
     }
 
@@ -153,7 +155,9 @@ impl Fleet {
             pool.replace(links);
         }
         if let Some(routes) = updated {
-            self.0.view.store(Some(Arc::new(View { routes, pools: pools.clone() })));
+            let hold = |policy: &str| (policy.to_owned(), state.charges.hold(policy, ChargeMeters::new));
+            let charges = routes.counting_policies().map(hold).collect();
+            self.0.view.store(Some(Arc::new(View { routes, charges, pools: pools.clone() })));
         }
         result
     }

@@ -10,7 +10,6 @@ use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use metrics::counter;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 use tollgate_proto::{
@@ -18,6 +17,7 @@ use tollgate_proto::{
     WatchRoutesRequest,
 };
 use tollgate_serve::tls::Connector;
+use tollgate_serve::trace::{Span, SpanKind};
 use tonic::body::Body;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
@@ -26,6 +26,7 @@ use tonic_health::pb::health_client::HealthClient;
 
 use super::Failure;
 use super::health::{Conduct, Health};
+use super::meters;
 
 /// A worker that has been silent for this long is probed, and has frozen if it stays so for the second.
 const QUIET: Duration = Duration::from_millis(150);
@@ -99,7 +100,18 @@ impl Link {
         Self { transport, pool: pool.to_owned(), health: Health::new().into() }
     }
 
-    pub async fn review(&self, request: ReviewRequest) -> Result<ReviewResponse, Failure> {
+    pub async fn review(&self, request: ReviewRequest, parent: &Span) -> Result<ReviewResponse, Failure> {
+        let span = parent.child("tollgate.worker.v1.PolicyWorker/Review", SpanKind::Client);
+        span.set("tollgate.pool", || request.pool.clone());
+        if let Transport::Grpc(remote) = &self.transport {
+            span.set("network.peer.address", || remote.address.ip().to_string());
+        }
+        let mut request = Request::new(request);
+        span.pass_on(request.metadata_mut().as_mut());
+        self.send(request).await.inspect_err(|failure| span.fail(failure.cause()))
+    }
+
+    async fn send(&self, request: Request<ReviewRequest>) -> Result<ReviewResponse, Failure> {
         struct InFlight<'a>(&'a Mutex<Health>);
         impl Drop for InFlight<'_> {
             fn drop(&mut self) {
@@ -107,7 +119,7 @@ impl Link {
             }
         }
         let remote = match &self.transport {
-            Transport::Local(worker) => return Ok(worker.review(Request::new(request)).await?.into_inner()),
+            Transport::Local(worker) => return Ok(worker.review(request).await?.into_inner()),
             Transport::Grpc(remote) => remote,
         };
         self.health.lock().in_flight += 1;
@@ -135,7 +147,7 @@ impl Link {
 
     fn announce_ejection(&self, cause: &'static str) {
         let Transport::Grpc(remote) = &self.transport else { return };
-        counter!("tollgate_pool_ejections_total", "pool" => self.pool.clone(), "cause" => cause).increment(1);
+        meters::ejections(&self.pool).count(cause);
         tracing::warn!(pool = self.pool, address = %remote.address, cause, "ejected a worker");
     }
 

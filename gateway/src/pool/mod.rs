@@ -6,6 +6,7 @@ mod discovery;
 mod fleet;
 mod health;
 mod link;
+mod meters;
 mod tables;
 mod view;
 

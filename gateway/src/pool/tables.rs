@@ -139,7 +139,7 @@ mod tests {
         let answer = |routes: Routes| {
             let mut answer = Answer::default();
             answer.note_unheld(&routes.stops(Phase::Validate, &request())[0]);
-            (answer.failed_open.len(), answer.is_allowed())
+            (answer.fallbacks.iter().filter(|it| it.is_open).count(), answer.is_allowed())
         };
         assert_eq!(answer(tables.update([("a", &a), ("b", &b)].into_iter()).unwrap()), (1, true));
         assert_eq!(tables.unheld(), ["q"]);

@@ -1,19 +1,25 @@
 //! The routes of one moment, and the pools that they name.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use metrics::{counter, describe_counter};
 use tokio::time::Instant;
 use tollgate_policy::DEFAULT_POOL;
 use tollgate_proto::{ReviewRequest, ReviewResponse};
 use tollgate_serve::logging::Throttle;
+use tollgate_serve::metrics::Scoped;
+use tollgate_serve::trace::Span;
 
 use super::Failure;
 use super::balance::Pool;
+use crate::charge::ChargeMeters;
+use crate::observe::Stages;
 use crate::routes::Routes;
 
 pub(crate) struct View {
     pub routes: Routes,
+    /// For each quota and rate limit that has a route.
+    pub charges: foldhash::HashMap<String, Arc<Scoped<ChargeMeters>>>,
     pub(super) pools: Arc<Pools>,
 }
 
@@ -35,16 +41,29 @@ impl View {
             .chain(self.pools.listed.keys().map(String::as_str).filter(|name| *name != DEFAULT_POOL))
     }
 
-    pub async fn call(&self, request: ReviewRequest, deadline: Instant) -> Result<ReviewResponse, Failure> {
-        self.pool(&request.pool).call(request, deadline).await
+    pub async fn call(
+        &self,
+        request: ReviewRequest,
+        deadline: Instant,
+        span: &Span,
+    ) -> (Result<ReviewResponse, Failure>, Stages) {
+        let (pool, start, mut queued) = (self.pool(&request.pool), Instant::now(), Duration::ZERO);
+        let (result, elapsed) = (pool.call(request, deadline, span, &mut queued).await, start.elapsed());
+        pool.meters.duration.record(elapsed);
+        let stages =
+            Stages::of_call(elapsed, queued, result.as_ref().ok().and_then(|response| response.timing.as_ref()));
+        (result, stages)
+    }
+
+    /// Declines to call a pool for a tenant that holds too many bytes.
+    pub fn shed(&self, pool: &str) -> Failure {
+        self.pool(pool).meters.shed.count("tenant_bytes");
+        Failure::Overloaded
     }
 
     pub fn record(&self, pool: &str, failure: &Failure) {
         static THROTTLE: Throttle = Throttle::new();
-        // Only `--workers` names label values. Policies can name any number of pools.
-        let label = &self.pool(pool).name;
-        describe_counter!("tollgate_pool_failures_total", "Calls that a pool did not answer, by cause.");
-        counter!("tollgate_pool_failures_total", "pool" => label.to_owned(), "cause" => failure.cause()).increment(1);
+        self.pool(pool).meters.failures.count(failure.cause());
         if THROTTLE.allows() {
             tracing::warn!(pool, cause = failure.cause(), "a pool {failure}; its policies fall to their failurePolicy");
         }

@@ -27,9 +27,14 @@ pub(super) struct Suspect {
 /// A suspect with its object's uid and version, if there is one.
 pub(super) struct Proof(Suspect, Result<Option<(String, u64)>, crate::Error>);
 
-/// Finds about a batch of overdue holds. It fails if the ledger has lost data, even when there are no quotas.
-pub(super) async fn survey(leader: &mut Leader<'_>, quotas: &[&str], horizon: Duration) -> Result<Vec<Suspect>, Error> {
-    let mut suspects = Vec::new();
+/// Finds about a batch of overdue holds, and how many objects of each quota have any hold. It fails if the ledger has lost
+/// data, even when there are no quotas.
+pub(super) async fn survey(
+    leader: &mut Leader<'_>,
+    quotas: &[&str],
+    horizon: Duration,
+) -> Result<(Vec<Suspect>, Vec<u64>), Error> {
+    let (mut suspects, mut held) = (Vec::new(), Vec::new());
     for quotas in quotas.chunks(BATCH).chain(quotas.is_empty().then_some(quotas)) {
         let overdue = leader.survey(quotas, horizon).await?;
         let suspect = |(i, object): (usize, String)| {
@@ -38,8 +43,9 @@ pub(super) async fn survey(leader: &mut Leader<'_>, quotas: &[&str], horizon: Du
         if suspects.len() < BATCH {
             suspects.extend(overdue.objects.into_iter().filter_map(suspect));
         }
+        held.extend(overdue.held);
     }
-    Ok(suspects)
+    Ok((suspects, held))
 }
 
 pub(super) fn investigate(

@@ -1,4 +1,4 @@
-//! A quota's state in words and figures, for its status and for the log.
+//! A quota's state in words and figures, for its status, the log and metrics.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use tollgate_policy::quota::{self, Limit};
 use tollgate_policy::{Counter, Kind};
 
 use super::Cluster;
+use super::meters::Meters;
 use super::tally::{Progress, Tally};
 use super::watches::Sight;
 use crate::publish::invalid;
@@ -30,6 +31,7 @@ pub(super) enum State<'a> {
 pub(super) struct Reporter {
     cluster: Arc<dyn Cluster>,
     last: HashMap<String, Told>,
+    meters: HashMap<String, Meters>,
 }
 
 /// All that a status is made from.
@@ -43,21 +45,29 @@ struct Told {
 
 impl Reporter {
     pub fn new(cluster: Arc<dyn Cluster>) -> Self {
-        Self { cluster, last: HashMap::new() }
+        Self { cluster, last: HashMap::new(), meters: HashMap::new() }
+    }
+
+    pub fn meters(&self, quota: &str) -> Option<&Meters> {
+        self.meters.get(quota)
     }
 
     pub fn report<'a>(&mut self, engine: &Engine, state: impl Fn(&str) -> State<'a>) {
-        let mut earlier = std::mem::take(&mut self.last);
+        let (mut earlier, mut meters) = (std::mem::take(&mut self.last), std::mem::take(&mut self.meters));
         for compiled in engine.policies().iter().filter(|compiled| compiled.policy.kind == Kind::ClusterQuota) {
             let (name, stored) = (&compiled.policy.name, &compiled.policy.stored);
             let (state, last) = (state(name), earlier.remove(name));
             let tally = if let State::Tallied(tally, _) = state { Some(tally) } else { None };
             let tally = tally.filter(|tally| tally.progress == Progress::Counted);
+            let kept = meters.remove(name).unwrap_or_else(|| Meters::new(name));
+            let meters = self.meters.entry(name.clone()).insert_entry(kept).into_mut();
+            meters.set_figures(limits(compiled), tally);
             let Some((reason, message)) = invalid(engine, compiled).or_else(|| condition(&state)) else {
                 // The next tally counts its changes from nothing.
                 self.last.extend(last.map(|last| (name.clone(), Told { changes: None, ..last })));
                 continue;
             };
+            meters.set_ready(reason == READY);
             let told = Told { reason, message, stored: stored.clone(), changes: tally.map(|tally| tally.changes) };
             match &last {
                 Some(last) if (last.reason, &last.message) == (reason, &told.message) => {}
@@ -108,11 +118,14 @@ fn condition(state: &State<'_>) -> Option<(&'static str, String)> {
     })
 }
 
+fn limits(compiled: &Compiled) -> &[Limit] {
+    if let Some(Counter::Quota(quota)) = &compiled.policy.spec.counter { &quota.limits } else { &[] }
+}
+
 fn status(compiled: &Compiled, tally: Option<&Tally>, told: &Told, generation: i64) -> QuotaStatus {
-    let (limits, is_partitioned) = match &compiled.policy.spec.counter {
-        Some(Counter::Quota(quota)) => (&quota.limits[..], quota.partition_by.is_some()),
-        _ => (&[][..], false),
-    };
+    let limits = limits(compiled);
+    let is_partitioned =
+        matches!(&compiled.policy.spec.counter, Some(Counter::Quota(quota)) if quota.partition_by.is_some());
     let figures = |figure: &dyn Fn(usize, &Limit) -> u128| -> BTreeMap<_, _> {
         limits
             .iter()
@@ -134,7 +147,7 @@ fn status(compiled: &Compiled, tally: Option<&Tally>, told: &Told, generation: i
         let partitions =
             tally.totals.iter().filter_map(|(key, total)| Some((fullness(&total.used), key.as_ref()?, &total.used)));
         let mut partitions: Vec<_> = partitions.collect();
-        status.used = figures(&|i, _| partitions.iter().map(|(_, _, used)| used[i]).max().unwrap_or(0));
+        status.used = figures(&|i, _| tally.most_used(i));
         if is_partitioned {
             partitions.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
             let shown = partitions

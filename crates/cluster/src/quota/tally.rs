@@ -94,6 +94,11 @@ impl Tally {
         }
     }
 
+    /// What the fullest partition uses of the limit at `position`.
+    pub fn most_used(&self, position: usize) -> u128 {
+        self.totals.iter().filter(|(key, _)| key.is_some()).map(|(_, total)| total.used[position]).max().unwrap_or(0)
+    }
+
     /// Takes note of a Namespace, or of its end, and tells whether its objects may have moved.
     pub fn select(&mut self, name: &str, namespace: Option<Value<'_>>) -> bool {
         let Some(namespace) = namespace.filter(|namespace| self.counting.selects(*namespace)) else {

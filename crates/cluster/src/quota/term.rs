@@ -204,7 +204,12 @@ impl<'a> Term<'a> {
         self.ticks += 1;
         let first = self.ticks.checked_rem(quotas.len()).unwrap_or(0);
         quotas.rotate_left(first);
-        let suspects = overdue::survey(&mut self.leader, &quotas, self.reconciler.horizon).await?;
+        let (suspects, held) = overdue::survey(&mut self.leader, &quotas, self.reconciler.horizon).await?;
+        for (name, holds) in quotas.iter().zip(held) {
+            if let Some((meters, tally)) = self.reporter.meters(name).zip(self.census.tallies.get(*name)) {
+                meters.surveyed(holds, !tally.has_untold() && tally.read_failure.is_none());
+            }
+        }
         if suspects.is_empty() {
             self.census.tallies.values_mut().for_each(|tally| tally.read_failure = None);
         }

@@ -142,6 +142,11 @@ impl Book {
             .collect()
     }
 
+    /// How many objects have holds.
+    pub fn held(&self) -> usize {
+        self.held.len()
+    }
+
     pub fn held_before(&self, cutoff: Time) -> impl Iterator<Item = &String> {
         self.held.iter().take_while(move |(time, _)| *time < cutoff).map(|(_, object)| object)
     }

@@ -175,11 +175,13 @@ impl Ledger for Memory {
 
     async fn survey(&self, leader: &str, quotas: &[&str], age: Duration) -> Result<Overdue, Error> {
         let state = self.led_by(leader)?;
-        let (cutoff, mut objects) = (self.now().saturating_sub(micros(age)), Vec::new());
+        let mut overdue = Overdue { cutoff: self.now().saturating_sub(micros(age)), ..Overdue::default() };
         for (position, quota) in quotas.iter().enumerate() {
-            let held = state.books.get(*quota).ok_or(Error::Deposed)?.held_before(cutoff);
-            objects.extend(held.take(BATCH - objects.len()).map(|object| (position, object.clone())));
+            let book = state.books.get(*quota).ok_or(Error::Deposed)?;
+            let old = book.held_before(overdue.cutoff).take(BATCH - overdue.objects.len());
+            overdue.objects.extend(old.map(|object| (position, object.clone())));
+            overdue.held.push(book.held() as u64);
         }
-        Ok(Overdue { cutoff, objects })
+        Ok(overdue)
     }
 }

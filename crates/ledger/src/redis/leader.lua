@@ -127,17 +127,18 @@ function commands.scan(quota, cursor)
   return reply
 end
 
--- Replies [the cutoff, [[position of the quota, object]...]].
+-- Replies [the cutoff, [[position of the quota, object]...], [objects with holds, for each quota]].
 function commands.survey(quotas, age)
-  local cutoff, found = math.max(now() - age, 0), {}
+  local cutoff, found, held = math.max(now() - age, 0), {}, {}
   for i, quota in ipairs(quotas) do
     if not is_whole(quota) then return condemn() end
     local _, holds = keys(quota)
+    held[i] = redis.call('ZCARD', holds) - 1
     for _, object in ipairs(redis.call('ZRANGE', holds, 0, '(' .. whole(cutoff), 'BYSCORE', 'LIMIT', 0, BATCH - #found)) do
       found[#found + 1] = {i - 1, object}
     end
   end
-  return {cutoff, found}
+  return {cutoff, found, held}
 end
 
 if command ~= 'lead' then

@@ -6,11 +6,11 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use metrics::{describe_gauge, gauge};
+use metrics::{Counter, Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 use redis::{ErrorKind, RedisError, Script, ScriptInvocation, ServerErrorKind, Value};
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::AbortHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::address::{Address, Host};
 use super::connect::{CONNECT_TIMEOUT, Connection};
@@ -39,6 +39,10 @@ struct Shared {
     line: ArcSwap<Result<Line, String>>,
     broken: Notify,
     in_flight: Semaphore,
+    duration: Histogram,
+    timeouts: Counter,
+    errors: Counter,
+    trips: Counter,
 }
 
 struct Line {
@@ -51,6 +55,9 @@ impl Link {
     /// Returns after the first attempt to connect, whatever came of it.
     pub async fn start(address: Address, key: String, timeout: Duration) -> Self {
         describe_gauge!("tollgate_redis_up", "1 while Redis answers, 0 while the breaker is open.");
+        describe_histogram!("tollgate_redis_call_duration_seconds", "Time of each call to Redis, probes included.");
+        describe_counter!("tollgate_redis_failures_total", "Calls to Redis that failed, by cause.");
+        describe_counter!("tollgate_redis_breaker_trips_total", "Times that a connection to Redis was given up.");
         let line = ArcSwap::from_pointee(Err(String::new()));
         let shared = Arc::new(Shared {
             address,
@@ -59,6 +66,10 @@ impl Link {
             line,
             broken: Notify::new(),
             in_flight: Semaphore::new(MAX_IN_FLIGHT),
+            duration: histogram!("tollgate_redis_call_duration_seconds"),
+            timeouts: counter!("tollgate_redis_failures_total", "cause" => "timeout"),
+            errors: counter!("tollgate_redis_failures_total", "cause" => "error"),
+            trips: counter!("tollgate_redis_breaker_trips_total"),
         });
         shared.reconnect().await;
         Self { supervisor: tokio::spawn(shared.clone().supervise()).abort_handle(), shared }
@@ -88,17 +99,22 @@ fn ends_the_line(error: &RedisError) -> bool {
 impl Shared {
     async fn run(&self, current: &Arc<Result<Line, String>>, script: &ScriptInvocation<'_>) -> Result<Value, String> {
         let line = current.as_ref().as_ref()?;
-        let (cause, ends) = match timeout(self.timeout, line.connection.clone().run(script)).await {
+        let start = Instant::now();
+        let result = timeout(self.timeout, line.connection.clone().run(script)).await;
+        self.duration.record(start.elapsed());
+        let (cause, ends, failures) = match result {
             Ok(Ok(reply)) => {
                 line.timeouts.store(0, Ordering::Relaxed);
                 return Ok(reply);
             }
-            Ok(Err(error)) => (error.to_string(), ends_the_line(&error)),
+            Ok(Err(error)) => (error.to_string(), ends_the_line(&error), &self.errors),
             Err(_) => (
                 format!("no answer in {:?}", self.timeout),
                 line.timeouts.fetch_add(1, Ordering::Relaxed) + 1 >= MAX_TIMEOUTS,
+                &self.timeouts,
             ),
         };
+        failures.increment(1);
         if ends {
             self.trip(current, &cause);
         }
@@ -109,6 +125,7 @@ impl Shared {
     fn trip(&self, line: &Arc<Result<Line, String>>, cause: &str) {
         if Arc::ptr_eq(&self.line.compare_and_swap(line, Arc::new(Err(cause.to_owned()))), line) {
             gauge!("tollgate_redis_up").set(0);
+            self.trips.increment(line.is_ok().into());
             tracing::error!(cause, "cannot use Redis; quotas and rate limits fall to their failurePolicy");
             self.broken.notify_one();
         }

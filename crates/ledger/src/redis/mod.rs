@@ -83,6 +83,10 @@ fn receipt(charge: &Charge, reply: Value) -> Option<Receipt> {
 
 #[async_trait]
 impl Ledger for Redis {
+    fn system(&self) -> &'static str {
+        "redis"
+    }
+
     async fn charge(&self, charge: &Charge) -> Result<Receipt, Error> {
         let (prefix, mut script) = (&self.prefix, CHARGE.key(&self.root));
         let buckets = charge.buckets.iter().map(|bucket| {
@@ -178,7 +182,7 @@ impl Ledger for Redis {
     }
 
     async fn survey(&self, leader: &str, quotas: &[&str], age: Duration) -> Result<Overdue, Error> {
-        let (cutoff, objects) = self.command(("survey", leader, quotas, micros(age))).await?;
-        Ok(Overdue { cutoff, objects })
+        let (cutoff, objects, held) = self.command(("survey", leader, quotas, micros(age))).await?;
+        Ok(Overdue { cutoff, objects, held })
     }
 }

@@ -139,6 +139,7 @@ async fn only_holds_older_than_the_cutoff_expire(ledger: &dyn Ledger) {
     assert_eq!(ledger.survey(LEADER, &["r", "q"], HOUR).await.unwrap().objects, []);
     let survey = async || ledger.survey(LEADER, &["r", "q"], Duration::ZERO).await.unwrap();
     eventually("the hold is overdue", async || survey().await.objects == [(1, "a".to_owned())]).await;
+    assert_eq!(survey().await.held, [0, 1]);
     let expires = survey().await.cutoff;
     ask(ledger, Claim { uid: "later".into(), ..claim("a", 2, 9) }).await;
     ledger

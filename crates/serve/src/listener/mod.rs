@@ -58,6 +58,9 @@ where
 {
     describe_counter!("tollgate_connections_total", "TLS connections accepted, by protocol.");
     describe_counter!("tollgate_dropped_connections_total", "Connections that were refused or cut, by cause.");
+    for cause in ["evicted", "full", "handshake", "error"] {
+        counter!("tollgate_dropped_connections_total", "listener" => options.name, "cause" => cause).increment(0);
+    }
     let (seats, http2_seats) = (Seats::new(options.max_connections), Seats::new(options.max_http2_connections));
     let server = Arc::new(Server { options, drain, handler, http2_seats });
     tokio::spawn(async move {

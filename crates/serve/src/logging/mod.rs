@@ -1,15 +1,16 @@
 //! Structured logs on standard error. A pipe that nobody reads drops lines and never blocks a request.
 
+mod sink;
+
+use std::io;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tracing::Level;
-use tracing_appender::non_blocking::NonBlockingBuilder;
-pub use tracing_appender::non_blocking::WorkerGuard as Guard;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-const BUFFERED_LINES: usize = 4096;
+pub use self::sink::Sink;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
@@ -17,18 +18,34 @@ pub enum Format {
     Text,
 }
 
-/// Lines are flushed when the guard is dropped.
-pub fn start(level: Level, format: Format) -> Guard {
-    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(BUFFERED_LINES).finish(std::io::stderr());
+/// The logs of a process. Their last lines are written when it is dropped.
+pub struct Logs(Vec<Sink>);
+
+impl Logs {
+    /// Another log, with a buffer of its own, so that neither crowds out the other.
+    pub fn open(&mut self, log: &'static str, stream: impl io::Write + Send + 'static) -> io::Result<Sink> {
+        Sink::start(log, stream).inspect(|sink| self.0.push(sink.clone()))
+    }
+}
+
+impl Drop for Logs {
+    fn drop(&mut self) {
+        self.0.iter().for_each(Sink::wait_until_written);
+    }
+}
+
+pub fn start(level: Level, format: Format) -> io::Result<Logs> {
+    let mut logs = Logs(Vec::new());
+    let sink = logs.open("process", io::stderr())?;
     // Below warnings, other crates log the data that passes through them.
     let filter = Targets::new().with_default(level.min(Level::WARN)).with_target("tollgate", level);
-    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(move || sink.clone()).with_target(false);
     let lines = match format {
         Format::Json => lines.json().flatten_event(true).boxed(),
         Format::Text => lines.boxed(),
     };
     tracing_subscriber::registry().with(filter).with(lines).init();
-    guard
+    Ok(logs)
 }
 
 /// Lets a line that could be logged for every request through once in five seconds.

@@ -1,0 +1,118 @@
+//! What is told of each request: `meters` count it, `decision` logs it, and its span describes it. A policy's message may
+//! quote the object, so none of them has one.
+
+mod decision;
+mod meters;
+mod stages;
+
+use std::time::Duration;
+
+use hyper::StatusCode;
+use tollgate_policy::Phase;
+use tollgate_policy::text::truncate;
+use tollgate_serve::trace::Span;
+
+pub use self::decision::DecisionLog;
+use self::meters::{InFlight, Meters};
+pub(crate) use self::stages::{Stage, Stages};
+use crate::answer::Answer;
+use crate::{Envelope, Settings};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Allowed,
+    Mutated,
+    Denied,
+    FailedOpen,
+    FailedClosed,
+}
+
+impl Outcome {
+    const ALL: [Self; 5] = [Self::Allowed, Self::Mutated, Self::Denied, Self::FailedOpen, Self::FailedClosed];
+
+    fn of(answer: &Answer) -> Self {
+        match answer.is_allowed() {
+            false if answer.fallbacks.iter().any(|fallback| fallback.is_outage()) => Self::FailedClosed,
+            false => Self::Denied,
+            true if answer.fallbacks.iter().any(|fallback| fallback.is_open) => Self::FailedOpen,
+            true if !answer.patched_paths.is_empty() => Self::Mutated,
+            true => Self::Allowed,
+        }
+    }
+
+    fn as_str(self) -> &'static str {
+        ["allowed", "mutated", "denied", "failed_open", "failed_closed"][self as usize]
+    }
+}
+
+/// A request that has been answered.
+struct Decision<'a> {
+    phase: Phase,
+    envelope: &'a Envelope<'a>,
+    answer: &'a Answer,
+    outcome: Outcome,
+    stages: Stages,
+    span: &'a Span,
+}
+
+/// No text of a request is told at greater length than a Kubernetes name has.
+fn short(text: &str) -> &str {
+    truncate(text, 253)
+}
+
+pub(crate) struct Observer {
+    meters: Meters,
+    log: Option<DecisionLog>,
+}
+
+impl Observer {
+    pub fn new(settings: &Settings) -> Self {
+        Self { meters: Meters::new(settings), log: settings.decision_log.clone() }
+    }
+
+    pub fn arrived(&self) -> InFlight<'_> {
+        self.meters.arrived()
+    }
+
+    /// A request without a phase was no webhook call, and is only counted.
+    pub fn refused(&self, phase: Option<Phase>, status: StatusCode, elapsed: Duration, span: &Span) {
+        self.meters.refused(status);
+        span.set("http.response.status_code", || i64::from(status.as_u16()));
+        span.fail("refused");
+        match phase.zip(self.log.as_ref()) {
+            Some((phase, log)) => log.refused(phase, status, elapsed, span),
+            None => tracing::debug!(code = status.as_u16(), "refused a request"),
+        }
+    }
+
+    pub fn answered(&self, phase: Phase, envelope: &Envelope<'_>, answer: &Answer, elapsed: Duration, span: &Span) {
+        let (outcome, stages) = (Outcome::of(answer), answer.stages.completed(elapsed));
+        let decision = Decision { phase, envelope, answer, outcome, stages, span };
+        self.meters.answered(&decision);
+        if let Some(log) = &self.log {
+            log.answered(&decision);
+        }
+        if span.is_recording() {
+            describe(&decision);
+        }
+    }
+}
+
+fn describe(Decision { envelope, outcome, span, .. }: &Decision<'_>) {
+    let request = envelope.attributes();
+    for (key, text) in [
+        ("tollgate.uid", &*envelope.request.uid),
+        ("tollgate.operation", request.operation.as_str()),
+        ("tollgate.group", request.resource.group),
+        ("tollgate.resource", request.resource.resource),
+        ("tollgate.subresource", request.subresource),
+        ("tollgate.namespace", request.namespace),
+        ("tollgate.name", request.name),
+        ("tollgate.outcome", outcome.as_str()),
+    ] {
+        span.set(key, || short(text).to_owned());
+    }
+    if matches!(outcome, Outcome::FailedOpen | Outcome::FailedClosed) {
+        span.fail(outcome.as_str());
+    }
+}

@@ -1,0 +1,47 @@
+//! What every server runs in: threads, metrics, logs and traces, and the signals that end it.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result};
+use tollgate_serve::logging::{self, Format, Logs};
+use tollgate_serve::{Drain, metrics, trace};
+
+use crate::cli::{LogFormat, Process};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Room for the deepest review and the deepest expression that are accepted.
+const STACK_BYTES: usize = 16 << 20;
+
+/// Runs the servers that `start` starts, until a signal has drained them. They keep answering for `delay`.
+pub fn run(
+    role: &'static str,
+    process: &Process,
+    delay: Duration,
+    start: impl AsyncFnOnce(&Drain, &mut Logs) -> Result<()>,
+) -> Result<()> {
+    let format = match process.log_format {
+        Some(LogFormat::Text) => Format::Text,
+        None if std::io::stderr().is_terminal() => Format::Text,
+        _ => Format::Json,
+    };
+    let collector = process.otlp_endpoint.as_deref().filter(|text| !text.is_empty()).map(trace::endpoint);
+    let collector = collector.transpose().map_err(Error::msg).context("--otlp-endpoint")?;
+    tollgate_serve::listener::raise_descriptor_limit();
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
+    let result = runtime.block_on(async {
+        if !process.disable_metrics {
+            metrics::start(VERSION, role, process.latency_objective);
+        }
+        let mut logs = logging::start(process.log_level, format)?;
+        let traces = collector.map(|collector| trace::export(&collector, process.trace_sample, role, VERSION));
+        let _traces = traces.transpose().map_err(Error::msg)?;
+        let drain = Drain::default();
+        let stopped = drain.on_signal(delay, process.budget + Duration::from_secs(1))?;
+        start(&drain, &mut logs).await?;
+        stopped.await;
+        Ok(())
+    });
+    runtime.shutdown_background();
+    result
+}
