@@ -367,6 +367,7 @@ spec:
             - controller
             - --ops-listen=:9080
             - --budget=2s
+            - --latency-objective=10ms
             - --log-level=info
             - --instance=tollgate
             - --webhook-service=tollgate/tollgate
@@ -446,11 +447,13 @@ spec:
             - gateway
             - --ops-listen=:9080
             - --budget=2s
+            - --latency-objective=10ms
             - --log-level=info
             - --listen=:8443
             - --tls-dir=/etc/tollgate/tls
             - --peer-name=tollgate-worker
             - --shutdown-delay=10s
+            - --decision-log=stderr
             - --workers=default=tollgate-worker-default.tollgate.svc:9443
             - --redis=redis://tollgate-redis.tollgate.svc
             - --ledger=tollgate
@@ -591,6 +594,7 @@ spec:
             - worker
             - --ops-listen=:9080
             - --budget=2s
+            - --latency-objective=10ms
             - --log-level=info
             - --listen=:9443
             - --pool=default

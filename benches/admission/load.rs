@@ -34,7 +34,10 @@ pub async fn run(processes: &[Tollgate], workload: &Workload, connections: u16, 
         (latencies, wrong)
     });
     let (latencies, wrong): (Vec<_>, Vec<usize>) = join_all(senders).await.into_iter().unzip();
-    let (elapsed, cpu, mut latencies) = (start.elapsed(), cpu() - cpu_before, latencies.concat());
+    let elapsed = start.elapsed();
+    // A scrape is part of the cost, and it does the work that was put off.
+    join_all(processes.iter().map(|process| process.get("/metrics"))).await;
+    let (cpu, mut latencies) = (cpu() - cpu_before, latencies.concat());
     latencies.sort();
     let percentile = |percent| latencies.get(latencies.len() * percent / 100).copied().unwrap_or(Duration::MAX);
     Sample {

@@ -1,4 +1,5 @@
-//! Measures `tollgate serve`, and a gateway with a worker, on a policy folder and on one trivial policy.
+//! Measures `tollgate serve`, and a gateway with a worker, on a policy folder and on one trivial policy; and what metrics
+//! and the decision log cost.
 #![allow(clippy::unwrap_used)]
 
 mod load;
@@ -38,6 +39,8 @@ struct Flags {
 
 struct Subject {
     layout: &'static str,
+    /// With metrics and the default decision log.
+    is_observed: bool,
     workload: Workload,
     /// The first takes the requests.
     processes: Vec<Tollgate>,
@@ -59,23 +62,30 @@ async fn main() {
     site.write_documents("trivial.yaml", &[validating("trivial", "object.metadata.name != ''", json!({}))]);
 
     let mut subjects = Vec::new();
-    for path in [site.policies(), flags.policies] {
+    for (path, is_observed) in [(site.policies(), true), (flags.policies.clone(), true), (flags.policies, false)] {
         let workload = Workload::new(&path).unwrap_or_else(|error| {
             eprintln!("{error}");
             std::process::exit(2)
         });
         let policies = format!("--policies={}", path.display());
+        let start = async |role, flags: &[&str]| {
+            let mut command = site.command(role, flags);
+            if !is_observed {
+                command.env("TOLLGATE_DISABLE_METRICS", "true").env("TOLLGATE_DECISION_LOG", "off");
+            }
+            let process = site.spawn_command(&mut command).await;
+            process.wait_until_ready().await;
+            process
+        };
         let (mut split, mut targets) = (Vec::new(), Vec::new());
         for pool in &workload.pools {
-            let worker = site.start("worker", &[&policies, "--pool", pool]).await;
+            let worker = start("worker", &[&policies, "--pool", pool]).await;
             targets.push(format!("--workers={pool}={}", worker.address));
             split.push(worker);
         }
-        split.insert(0, site.start("gateway", &targets.iter().map(String::as_str).collect::<Vec<_>>()).await);
-        for (layout, processes) in
-            [("serve", vec![site.start("serve", &[&policies]).await]), ("gateway + worker", split)]
-        {
-            subjects.push(Subject { layout, workload: workload.clone(), processes, samples: Vec::new() });
+        split.insert(0, start("gateway", &targets.iter().map(String::as_str).collect::<Vec<_>>()).await);
+        for (layout, processes) in [("serve", vec![start("serve", &[&policies]).await]), ("gateway + worker", split)] {
+            subjects.push(Subject { layout, is_observed, workload: workload.clone(), processes, samples: Vec::new() });
         }
     }
 
@@ -94,15 +104,16 @@ async fn main() {
 
 fn report(subjects: &[Subject]) {
     println!(
-        "| Layout | Policies | Denied | Reviews/s | p50 (ms) | p99 (ms) | CPU (us/review) | Peak memory (MiB) | Wrong |"
+        "| Layout | Policies | Metrics and log | Denied | Reviews/s | p50 (ms) | p99 (ms) | CPU (us/review) | Peak memory (MiB) | Wrong |"
     );
-    println!("| --- | --- | --- | --- | --- | --- | --- | --- | --- |");
+    println!("| --- | --- | --- | --- | --- | --- | --- | --- | --- | --- |");
     for subject in subjects {
         let memory: Vec<_> = subject.processes.iter().map(|process| (process.memory().1 >> 20).to_string()).collect();
         println!(
-            "| {} | {} | {:.0}% | {:.0} | {:.2} | {:.2} | {:.0} | {} | {} |",
+            "| {} | {} | {} | {:.0}% | {:.0} | {:.2} | {:.2} | {:.0} | {} | {} |",
             subject.layout,
             subject.workload.policies,
+            if subject.is_observed { "on" } else { "off" },
             100.0 * subject.workload.share_denied(),
             subject.median(|sample| sample.rate),
             subject.median(|sample| sample.p50.as_secs_f64() * 1e3),
@@ -113,9 +124,14 @@ fn report(subjects: &[Subject]) {
         );
     }
     println!();
-    let (trivial, given) = subjects.split_at(subjects.len() / 2);
-    for (trivial, given) in trivial.iter().zip(given) {
-        let ratio = given.median(|sample| sample.rate) / trivial.median(|sample| sample.rate);
-        println!("{}: {:.0}% of the rate with one trivial policy", given.layout, 100.0 * ratio);
+    for [trivial, given, unobserved] in [0, 1].map(|layout| [0, 2, 4].map(|first| &subjects[first + layout])) {
+        let rate = given.median(|sample| sample.rate) / trivial.median(|sample| sample.rate);
+        let [with, without] = [given, unobserved].map(|it| it.median(|sample| sample.cpu_per_review.as_secs_f64()));
+        println!(
+            "{}: {:.0}% of the rate with one trivial policy; metrics and the log add {:.1}% to CPU per review",
+            given.layout,
+            100.0 * rate,
+            100.0 * (with / without - 1.0)
+        );
     }
 }

@@ -11,7 +11,35 @@ policies: {}
 
 # The deadline of a request. kube-apiserver waits 3s.
 budget: 2s
+# What requests should stay under. The latency alerts count against it.
+latencyObjective: 10ms
 logLevel: info
+
+decisionLog:
+  # stderr, stdout or "off". Denials and errors are always logged.
+  stream: stderr
+  # The share of allowed requests to log too.
+  sample: 0
+
+tracing:
+  # A collector that takes OTLP over gRPC, such as http://collector.monitoring.svc:4317.
+  endpoint: ""
+  # The share to trace of the requests that come without a trace.
+  sample: 0.01
+
+monitoring:
+  # For the Prometheus Operator. The labels are those that its selectors ask for.
+  serviceMonitors: {enabled: false, interval: 15s, labels: {}}
+  rules:
+    enabled: false
+    labels: {}
+    # The shares of requests that should be within latencyObjective, and not refused for an outage.
+    latencyTarget: 0.99
+    availabilityTarget: 0.999
+    # Where those on call can read docs/runbook.md. Alerts link to its entries.
+    runbookUrl: docs/runbook.md
+  # ConfigMaps for Grafana to load, by default in the release's namespace.
+  dashboards: {enabled: false, namespace: "", labels: {grafana_dashboard: "1"}, annotations: {}}
 
 exemptions:
   # Any of own-namespace, kube-system, apiserver, leases, nodes, reviews, own-objects.

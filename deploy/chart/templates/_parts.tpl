@@ -88,7 +88,12 @@ args:
   - {{ .role }}
   - --ops-listen=:9080
   - --budget={{ $values.budget }}
+  - --latency-objective={{ $values.latencyObjective }}
   - --log-level={{ $values.logLevel }}
+  {{- if and $values.tracing.endpoint (ne .role "controller") }}
+  - {{ printf "--otlp-endpoint=%s" $values.tracing.endpoint | quote }}
+  - --trace-sample={{ $values.tracing.sample }}
+  {{- end }}
   {{- range .settings.extraArgs }}
   - {{ quote . }}
   {{- end }}

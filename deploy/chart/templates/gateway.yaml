@@ -15,6 +15,10 @@ spec:
             - --tls-dir=/etc/tollgate/tls
             - --peer-name={{ .Release.Name }}-worker
             - --shutdown-delay={{ $settings.shutdownDelaySeconds }}s
+            - --decision-log={{ .Values.decisionLog.stream }}
+            {{- with .Values.decisionLog.sample }}
+            - --decision-log-sample={{ . }}
+            {{- end }}
             {{- range $pool, $_ := .Values.pools }}
             - --workers={{ $pool }}={{ $.Release.Name }}-worker-{{ $pool }}.{{ $.Release.Namespace }}.svc:9443
             {{- end }}

@@ -38,6 +38,8 @@ async fn every_object_is_valid_every_pod_restricted_and_every_flag_known() {
         "gateway": {"clientCA": {"configMap": "c", "names": ["system:apiserver"]}}, "certificates": {"source": "secrets"},
         "rbac": {"params": [{"apiGroups": [""], "resources": ["configmaps"]}]}, "image": {"pullSecrets": ["s"]}, "priorityClassName": "own",
         "networkPolicy": {"apiserver": [{"ipBlock": {"cidr": "10.0.0.0/28"}}]}, "tolerations": [{"operator": "Exists"}], "podAnnotations": {"a": "b"},
+        "latencyObjective": "2.5ms", "decisionLog": {"stream": "stdout", "sample": 0.00001}, "tracing": {"endpoint": "http://collector:4317", "sample": 1},
+        "monitoring": {"dashboards": {"enabled": true, "annotations": {"grafana_folder": "Admission"}}},
     });
     for (values, deployments) in [(json!({}), 4), (unusual, 5)] {
         let objects = render(&values).unwrap();
@@ -73,9 +75,63 @@ fn a_mistake_in_the_values_is_named() {
         (json!({"policies": {"a.txt": ""}}), "a.txt"),
         (json!({"redis": {"url": "redis://:password@host"}}), "url"),
         (json!({"certificates": {"source": "cert-manager"}}), "issuerRef needs a name"),
+        (json!({"monitoring": {"rules": {"latencyTarget": 99}}}), "latencyTarget"),
     ] {
         assert_contains(&render(&values).unwrap_err(), expected);
     }
     let objects = render(&json!({"certificates": {"source": "cert-manager", "issuerRef": {"name": "ca"}}})).unwrap();
     assert_eq!(objects.iter().filter(|object| object["kind"] == "Certificate").count(), 2);
+}
+
+#[test]
+#[ignore = "needs helm and promtool"]
+fn monitors_find_every_pod_and_rules_and_dashboards_arrive_whole() {
+    let rules = json!({"enabled": true, "latencyTarget": 0.95, "runbookUrl": "https://example.com/runbook"});
+    let monitors = json!({"enabled": true, "labels": {"release": "prometheus"}});
+    let objects =
+        render(&json!({"monitoring": {"rules": rules, "serviceMonitors": monitors, "dashboards": {"enabled": true}}}))
+            .unwrap();
+    let of = |kind: &'static str| objects.iter().filter(move |object| object["kind"] == kind);
+    let selects = |selector: &Value, object: &Value| {
+        selector.as_object().unwrap().iter().all(|(name, value)| object["metadata"]["labels"][name] == *value)
+    };
+    let mut scraped = Vec::new();
+    for monitor in of("ServiceMonitor") {
+        assert_eq!(monitor["metadata"]["labels"]["release"], "prometheus");
+        for service in of("Service").filter(|service| selects(&monitor["spec"]["selector"]["matchLabels"], service)) {
+            let port = &service["spec"]["ports"][0];
+            assert_eq!(port["name"], monitor["spec"]["endpoints"][0]["port"]);
+            for pod in of("Deployment")
+                .map(|it| &it["spec"]["template"])
+                .filter(|pod| selects(&service["spec"]["selector"], pod))
+            {
+                let container = &pod["spec"]["containers"][0];
+                assert!(container["ports"].as_array().unwrap().iter().any(|it| it["name"] == port["targetPort"]));
+                scraped.push(container["name"].as_str().unwrap());
+            }
+        }
+    }
+    scraped.sort();
+    assert_eq!(scraped, ["controller", "gateway", "worker"]);
+
+    let (site, rules) = (site(&[]), of("PrometheusRule").next().unwrap()["spec"].to_string());
+    ["vector(0.95)", "vector(0.999)", "\"https://example.com/runbook#tollgateredisdown\""]
+        .iter()
+        .for_each(|it| assert_contains(&rules, it));
+    std::fs::write(site.path("rules.json"), rules).unwrap();
+    assert!(
+        Command::new("promtool")
+            .args(["check", "rules"])
+            .arg(site.path("rules.json"))
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+
+    assert_eq!(of("ConfigMap").count(), 4);
+    for (name, text) in of("ConfigMap").flat_map(|map| map["data"].as_object().unwrap()) {
+        let file = format!("{}/dashboards/{}", env!("CARGO_MANIFEST_DIR"), name.strip_prefix("tollgate-").unwrap());
+        assert_eq!(*text, std::fs::read_to_string(file).unwrap());
+    }
 }

@@ -1,4 +1,5 @@
-//! Real processes on loopback for tests and benchmarks: tollgate, etcd, kube-apiserver and Redis, and clients for them.
+//! Real processes on loopback for tests and benchmarks: tollgate, etcd, kube-apiserver, Redis and Prometheus, and
+//! clients for them.
 //!
 //! Everything here panics on failure, and stops what it started when dropped.
 #![allow(clippy::unwrap_used)]
@@ -10,6 +11,7 @@ pub mod faults;
 pub mod fixtures;
 mod pki;
 mod process;
+mod prometheus;
 mod redis;
 mod relay;
 mod stack;
@@ -23,6 +25,7 @@ pub use client::{Client, Protocol, Reply, connect_tls};
 pub use cluster::Cluster;
 pub use pki::{Authority, mount};
 pub use process::{Process, free_port};
+pub use prometheus::{Prometheus, Sample};
 pub use relay::Relay;
 pub use rustix::process::Signal;
 pub use stack::Stack;

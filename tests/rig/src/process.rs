@@ -1,5 +1,6 @@
 //! A child process with its output in a file.
 
+use std::io::PipeWriter;
 use std::net::TcpListener;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -25,8 +26,16 @@ pub struct Process {
 
 impl Process {
     pub fn start(command: &mut Command) -> Self {
+        Self::start_into(command, None)
+    }
+
+    /// With a pipe, the output goes there instead.
+    pub fn start_into(command: &mut Command, pipe: Option<&PipeWriter>) -> Self {
         let (log, name) = (NamedTempFile::new().unwrap(), command.get_program().to_string_lossy().into_owned());
-        let output = || Stdio::from(log.as_file().try_clone().unwrap());
+        let output = || match pipe {
+            Some(pipe) => Stdio::from(pipe.try_clone().unwrap()),
+            None => Stdio::from(log.as_file().try_clone().unwrap()),
+        };
         let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).spawn();
         let child =
             child.unwrap_or_else(|error| panic!("cannot start {name}: {error}; scripts/test installs what tests need"));

@@ -1,5 +1,6 @@
 //! Tollgate processes that share a policy folder and certificates.
 
+use std::io::PipeWriter;
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Client, Process, Protocol, Reply, eventually};
+use crate::{Client, Process, Protocol, Reply, eventually, free_port};
 
 pub struct Site {
     binary: PathBuf,
@@ -71,6 +72,17 @@ impl Site {
         .await;
         let (address, ops) = (find(&process, "--listen"), find(&process, "--ops-listen").unwrap());
         Tollgate { process, address: address.unwrap_or(ops), ops, tls: self.tls() }
+    }
+
+    /// Starts a process whose output goes to `pipe`, and waits until it is ready.
+    pub async fn start_into(&self, role: &str, pipe: &PipeWriter) -> Tollgate {
+        let [address, ops] = [(); 2].map(|()| SocketAddr::from(([127, 0, 0, 1], free_port())));
+        let mut command = self.command(role, &[&format!("--listen={address}"), &format!("--ops-listen={ops}")]);
+        let tollgate =
+            Tollgate { process: Process::start_into(&mut command, Some(pipe)), address, ops, tls: self.tls() };
+        eventually("tollgate listens", async || Client::plain(ops).await.is_ok()).await;
+        tollgate.wait_until_ready().await;
+        tollgate
     }
 
     /// Starts a process and waits until it is ready.
@@ -148,6 +160,15 @@ impl Tollgate {
             .filter(|line| line.strip_prefix(name).is_some_and(|rest| rest.starts_with(['{', ' '])));
         let wanted = series.filter(|line| labels.iter().all(|label| line.contains(label)));
         wanted.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).reduce(|a, b| a + b)
+    }
+
+    /// Waits for the line of the decision log that has `text`.
+    pub async fn decision(&self, text: &str) -> Value {
+        let find = || {
+            self.log().lines().find(|line| line.contains(r#""message":"review""#) && line.contains(text))?.parse().ok()
+        };
+        eventually(&format!("a decision has {text}"), async || find().is_some()).await;
+        find().unwrap()
     }
 
     pub async fn wait_for_metric(&self, name: &str, labels: &[&str], value: f64) {
