@@ -174,11 +174,11 @@ tests:
               summary: 'Prometheus sees no gateway.'
               runbook_url: docs/runbook.md#tollgategatewayabsent
 
-  - name: One gateway loses a pool, and later a policy names an unlisted one
+  - name: One gateway and then both lose a pool, and later a policy names an unlisted one
     interval: 1m
     input_series:
       - {series: 'tollgate_pool_workers{namespace="t", pool="images", instance="a"}', values: 2+0x5 0+0x5 2+0x30}
-      - {series: 'tollgate_pool_workers{namespace="t", pool="images", instance="b"}', values: 2+0x40}
+      - {series: 'tollgate_pool_workers{namespace="t", pool="images", instance="b"}', values: 2+0x2 0+0x8 2+0x30}
       - {series: 'tollgate_pool_failures_total{namespace="t", cause="no_workers"}', values: 0+0x20 1+1x20}
     alert_rule_test:
       - {alertname: TollgatePoolEmpty, eval_time: 5m, exp_alerts: []}
@@ -187,7 +187,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: t, pool: images}
             exp_annotations:
-              summary: 'A gateway has no worker for images.'
+              summary: 'No gateway has a worker for images.'
               runbook_url: docs/runbook.md#tollgatepoolempty
       - {alertname: TollgatePoolEmpty, eval_time: 15m, exp_alerts: []}
       - alertname: TollgatePoolEmpty
@@ -195,7 +195,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: t}
             exp_annotations:
-              summary: 'A gateway has no worker for an unlisted pool.'
+              summary: 'No gateway has a worker for an unlisted pool.'
               runbook_url: docs/runbook.md#tollgatepoolempty
 
   - name: A pool reaches its maximum; another product's workers are always at theirs
@@ -362,3 +362,27 @@ tests:
             exp_annotations:
               summary: 'Lines of the decision log are being lost.'
               runbook_url: docs/runbook.md#tollgatedecisionsdropped
+
+  - name: One request fails in an idle cluster
+    interval: 1m
+    input_series:
+      - {series: 'tollgate_requests_total{namespace="t", outcome="allowed"}', values: 0+1x200}
+      - {series: 'tollgate_requests_total{namespace="t", outcome="failed_closed"}', values: 0+0x60 1+0x139}
+      - {series: 'tollgate_refused_requests_total{namespace="t", code="503"}', values: 0+0x200}
+    alert_rule_test:
+      - {alertname: TollgateAvailabilityBurnFast, eval_time: 64m, exp_alerts: []}
+      - {alertname: TollgateAvailabilityBurnSlow, eval_time: 200m, exp_alerts: []}
+
+  - name: One of two deployments loses its gateways
+    interval: 1m
+    input_series:
+      - {series: 'tollgate_budget_seconds{namespace="other"}', values: 2+0x10}
+      - {series: 'tollgate_build_info{namespace="t", role="worker"}', values: 1+0x10}
+    alert_rule_test:
+      - alertname: TollgateGatewayAbsent
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: t}
+            exp_annotations:
+              summary: Prometheus sees no gateway.
+              runbook_url: docs/runbook.md#tollgategatewayabsent

@@ -98,6 +98,7 @@ groups:
           max by (cluster, namespace) (
             tollgate:latency_burn:ratio{window="3d"} > 1 and ignoring (window) tollgate:latency_burn:ratio{window="6h"} > 1
           )
+          and avg_over_time(tollgate:slow_requests:rate5m[6h]) * 6 * 3600 > 50
         for: 1h
         labels: {severity: warning}
         annotations:
@@ -111,6 +112,7 @@ groups:
             or
             tollgate:availability_burn:ratio{window="6h"} > 6 and ignoring (window) tollgate:availability_burn:ratio{window="30m"} > 6
           )
+          and avg_over_time(tollgate:failed_requests:rate5m[1h]) * 3600 > 5
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -122,6 +124,7 @@ groups:
           max by (cluster, namespace) (
             tollgate:availability_burn:ratio{window="3d"} > 1 and ignoring (window) tollgate:availability_burn:ratio{window="6h"} > 1
           )
+          and avg_over_time(tollgate:failed_requests:rate5m[6h]) * 6 * 3600 > 5
         for: 1h
         labels: {severity: warning}
         annotations:
@@ -153,7 +156,10 @@ groups:
           runbook_url: docs/runbook.md#tollgatewebhookunreachable
 
       - alert: TollgateGatewayAbsent
-        expr: absent(tollgate_budget_seconds)
+        expr: |
+          absent(tollgate_budget_seconds)
+          or
+          count by (cluster, namespace) (tollgate_build_info) unless count by (cluster, namespace) (tollgate_budget_seconds)
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -162,14 +168,14 @@ groups:
 
       - alert: TollgatePoolEmpty
         expr: |
-          min by (cluster, namespace, pool) (tollgate_pool_workers) == 0
+          max by (cluster, namespace, pool) (tollgate_pool_workers) == 0
           or
           # Policies name a pool that --workers does not list.
           sum by (cluster, namespace, pool) (rate(tollgate_pool_failures_total{pool="", cause="no_workers"}[2m])) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: A gateway has no worker for {{ or $labels.pool "an unlisted pool" }}.
+          summary: No gateway has a worker for {{ or $labels.pool "an unlisted pool" }}.
           runbook_url: docs/runbook.md#tollgatepoolempty
 
       - alert: TollgatePoolAtMaximum
@@ -208,6 +214,7 @@ groups:
           # There are quotas, and no controller leads.
           count by (cluster, namespace) (tollgate_policy_charges_total{policy=~"ClusterQuota/.*"})
             unless on (cluster, namespace) tollgate_quota_reconciler_lag_seconds
+            unless on (cluster, namespace) tollgate_build_info{role="serve"}
         for: 5m
         labels: {severity: warning}
         annotations:

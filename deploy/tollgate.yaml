@@ -598,6 +598,7 @@ spec:
             - --log-level=info
             - --listen=:9443
             - --pool=default
+            - --cores=250m
             - --tls-dir=/etc/tollgate/tls
             - --peer-name=tollgate.tollgate.svc
             - --shutdown-delay=35s

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use tollgate_cluster::webhooks::{Address, Exemption};
 use tollgate_gateway::Target;
+use tollgate_policy::quantity::Quantity;
 use tollgate_policy::{DEFAULT_POOL, duration};
 
 /// A Kubernetes admission gateway.
@@ -108,6 +109,9 @@ pub struct Worker {
     /// Accept only gateways whose certificate has this common or DNS name; repeatable [default: any that chain to ca.crt]
     #[arg(long, env = "TOLLGATE_PEER_NAME", value_name = "NAME", value_delimiter = ';')]
     pub peer_name: Vec<String>,
+    /// The CPU that this worker is meant to use, such as 250m. Saturation is measured against it [default: all it may use]
+    #[arg(long, env = "TOLLGATE_CORES", value_name = "QUANTITY", value_parser = cores)]
+    pub cores: Option<f64>,
     /// Where to serve gRPC
     #[arg(long, env = "TOLLGATE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9443", value_parser = address)]
     pub listen: SocketAddr,
@@ -288,6 +292,11 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 fn budget(text: &str) -> Result<Duration, String> {
     let budget = duration::parse_positive(text).map_err(|error| error.to_string())?;
     if budget > Duration::from_secs(30) { Err("kube-apiserver waits 30s at most".into()) } else { Ok(budget) }
+}
+
+fn cores(text: &str) -> Result<f64, &'static str> {
+    let cores = text.parse::<Quantity>().ok().map(|cores| cores.as_approximate_float());
+    cores.filter(|cores| *cores > 0.0).ok_or("expected a quantity above zero, such as 250m or 2")
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {

@@ -9,12 +9,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Parser;
+use futures_util::future::join_all;
 use serde_json::json;
 use tollgate_rig::fixtures::validating;
 use tollgate_rig::{Site, Tollgate};
 
-use crate::load::Sample;
+use crate::load::{Run, Sample};
 use crate::workload::Workload;
+
+/// Set-ups take turns this often, since the speed of a shared machine drifts within seconds.
+const SLICE: Duration = Duration::from_millis(100);
 
 /// Sends pod reviews to /validate over HTTP/1.1 and TLS on loopback, and checks every verdict. Linux only.
 #[derive(Parser)]
@@ -32,6 +36,9 @@ struct Flags {
     /// Connections, each with one request in flight
     #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..))]
     connections: u16,
+    /// Another tollgate binary to compare with, on the same policies
+    #[arg(long, value_name = "PATH")]
+    against: Option<PathBuf>,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
@@ -62,7 +69,12 @@ async fn main() {
     site.write_documents("trivial.yaml", &[validating("trivial", "object.metadata.name != ''", json!({}))]);
 
     let mut subjects = Vec::new();
-    for (path, is_observed) in [(site.policies(), true), (flags.policies.clone(), true), (flags.policies, false)] {
+    let other = flags.against.as_ref().map(Site::new);
+    let setups =
+        [(&site, site.policies(), true), (&site, flags.policies.clone(), true), (&site, flags.policies.clone(), false)];
+    for (site, path, is_observed) in
+        setups.into_iter().chain(other.iter().map(|other| (other, flags.policies.clone(), true)))
+    {
         let workload = Workload::new(&path).unwrap_or_else(|error| {
             eprintln!("{error}");
             std::process::exit(2)
@@ -70,6 +82,7 @@ async fn main() {
         let policies = format!("--policies={}", path.display());
         let start = async |role, flags: &[&str]| {
             let mut command = site.command(role, flags);
+            command.env("TOLLGATE_MAX_CONNECTION_AGE", "1h");
             if !is_observed {
                 command.env("TOLLGATE_DISABLE_METRICS", "true").env("TOLLGATE_DECISION_LOG", "off");
             }
@@ -91,12 +104,20 @@ async fn main() {
 
     let length = Duration::from_secs_f64(flags.seconds);
     for round in 0..=flags.rounds {
-        for subject in &mut subjects {
-            // Round 0 warms up.
-            let length = if round == 0 { length / 4 } else { length };
-            let sample = load::run(&subject.processes, &subject.workload, flags.connections, length).await;
-            subject.samples.extend(Some(sample).filter(|_| round > 0));
+        let mut runs =
+            join_all(subjects.iter().map(|it| Run::new(&it.processes, &it.workload, flags.connections))).await;
+        // Round 0 warms up.
+        for _ in 0..(length.div_duration_f64(SLICE) / if round == 0 { 4.0 } else { 1.0 }).ceil() as usize {
+            for run in &mut runs {
+                run.slice(SLICE).await;
+            }
         }
+        let samples = join_all(runs.into_iter().map(Run::finish)).await;
+        subjects
+            .iter_mut()
+            .zip(samples)
+            .filter(|_| round > 0)
+            .for_each(|(subject, sample)| subject.samples.push(sample));
     }
     report(&subjects);
     std::process::exit(subjects.iter().flat_map(|subject| &subject.samples).any(|sample| sample.wrong > 0).into());
@@ -132,6 +153,14 @@ fn report(subjects: &[Subject]) {
             given.layout,
             100.0 * rate,
             100.0 * (with / without - 1.0)
+        );
+    }
+    for (given, other) in subjects[2..4].iter().zip(&subjects[6..]) {
+        let [own, others] = [given, other].map(|it| it.median(|sample| sample.cpu_per_review.as_secs_f64()));
+        println!(
+            "{}: {:.1}% of the other binary's CPU per review, whose rows come last",
+            given.layout,
+            100.0 * own / others
         );
     }
 }

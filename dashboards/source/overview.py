@@ -26,7 +26,9 @@ ADVICE = """\
 def causes() -> list[Panel]:
     refused = rate("tollgate_refused_requests_total", 'code=~"408|503"')
     failed = rate(REQUESTS, 'outcome="failed_closed"')
-    firing = series("ALERTS", 'alertname=~"Tollgate.*"', 'alertstate="firing"')
+    # Some alerts have neither label.
+    scope = 'cluster=~"$cluster|", namespace=~"$namespace|"'
+    firing = f'ALERTS{{{scope}, alertname=~"Tollgate.*", alertstate="firing"}}'
     redis = figure(
         "Redis",
         "Down if the breaker of any gateway or controller is open. None without --redis.",

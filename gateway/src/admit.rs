@@ -141,7 +141,7 @@ impl Admission<'_> {
             }
             self.settle(answer, stop, result)?;
         }
-        if let Some((patch, paths)) = off_the_reactor(self.body.len(), || draft.into_patch()) {
+        if let Some((patch, paths)) = off_the_reactor(self.body.len(), || draft.into_patch(answer.has_private_keys)) {
             (answer.patch, answer.patched_paths) = (Some(patch), paths);
         }
         Ok(())
@@ -235,10 +235,14 @@ impl Draft<'_> {
     }
 
     /// One patch for all changes, with its paths; or none if they cancel out.
-    fn into_patch(self) -> Option<(Vec<u8>, Vec<String>)> {
+    fn into_patch(self, has_private_keys: bool) -> Option<(Vec<u8>, Vec<String>)> {
         let (sent, current) = self.trees?;
         let patch = Some(json_patch::diff(&sent, &current)).filter(|patch| !patch.is_empty())?;
-        Some((serde_json::to_vec(&patch).ok()?, patch.iter().map(|operation| operation.path().to_string()).collect()))
+        let paths = patch.iter().map(|operation| match (operation, operation.path().parent()) {
+            (json_patch::PatchOperation::Add(_), Some(parent)) if has_private_keys => format!("{parent}/*"),
+            _ => operation.path().to_string(),
+        });
+        Some((serde_json::to_vec(&patch).ok()?, paths.collect()))
     }
 }
 

@@ -80,13 +80,11 @@ impl Gateway {
     async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<Full<Bytes>> {
         let (head, mut body) = request.into_parts();
         let (start, in_flight) = (Instant::now(), self.observer.arrived());
-        let (phase, span, result) = match phase(&head) {
-            Ok(phase) => {
-                let span = Span::serve(phase.as_str(), &head.headers);
-                let result = self.admit(&head, &mut body, phase, start, &span).await;
-                (Some(phase), span, result)
-            }
-            Err(refusal) => (None, Span::default(), Err(refusal)),
+        let phase = phase(&head);
+        let span = phase.map_or_else(Span::default, |phase| Span::serve(phase.as_str(), &head.headers));
+        let result = match phase {
+            Some(phase) => self.admit(&head, &mut body, phase, start, &span).await,
+            None => Err(Refusal::new(StatusCode::NOT_FOUND, "the paths are /mutate and /validate")),
         };
         in_flight.finish();
         match result {
@@ -117,6 +115,7 @@ impl Gateway {
         start: Instant,
         span: &Span,
     ) -> Result<Vec<u8>, Refusal> {
+        check_form(head)?;
         let deadline =
             start + allowed_time(head.uri.query()).map_or(self.settings.budget, |time| time.min(self.settings.budget));
         let body = self.allowance.read(body, deadline).await?;
@@ -141,12 +140,15 @@ impl Gateway {
     }
 }
 
-fn phase(head: &Parts) -> Result<Phase, Refusal> {
-    let phase = match head.uri.path() {
-        "/mutate" => Phase::Mutate,
-        "/validate" | "/check" => Phase::Validate,
-        _ => return Err(Refusal::new(StatusCode::NOT_FOUND, "the paths are /mutate and /validate")),
-    };
+fn phase(head: &Parts) -> Option<Phase> {
+    match head.uri.path() {
+        "/mutate" => Some(Phase::Mutate),
+        "/validate" | "/check" => Some(Phase::Validate),
+        _ => None,
+    }
+}
+
+fn check_form(head: &Parts) -> Result<(), Refusal> {
     if head.method != Method::POST {
         return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "the method must be POST"));
     }
@@ -154,7 +156,7 @@ fn phase(head: &Parts) -> Result<Phase, Refusal> {
     if !media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("application/json")) {
         return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Content-Type must be application/json"));
     }
-    Ok(phase)
+    Ok(())
 }
 
 /// The apiserver's `?timeout=`, less a margin for the way there and back.

@@ -52,6 +52,8 @@ impl Account<'_> {
             results: results.collect(),
             cut_short: !self.outcome.overloaded
                 && reports().any(|report| report.verdict == Verdict::Timeout && !self.has_own_timeout_passed(report)),
+            private_keys: self.outcome.patch.is_some()
+                && reports().any(|report| self.engine.policies()[report.policy].may_copy_private_text()),
             ..ReviewResponse::default()
         }
     }

@@ -20,20 +20,21 @@ pub(crate) struct Saturation {
 }
 
 impl Saturation {
-    pub fn export(pool: String, lane: SlowLane) -> Self {
+    pub fn export(pool: String, lane: SlowLane, cores: Option<f64>) -> Self {
         describe_gauge!(
             "tollgate_worker_saturation",
             "Reviews being evaluated or waiting for each core, over about ten seconds."
         );
         let (gauge, busy_nanos) = (gauge!("tollgate_worker_saturation", "pool" => pool), Arc::<AtomicU64>::default());
-        let (busy, cores) = (busy_nanos.clone(), std::thread::available_parallelism().map_or(1, usize::from));
+        let cores = cores.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from) as f64);
+        let busy = busy_nanos.clone();
         tokio::spawn(async move {
             let mut mean = 0.0;
             loop {
                 let start = Instant::now();
                 sleep(INTERVAL).await;
                 let evaluating = busy.swap(0, Ordering::Relaxed) as f64 / start.elapsed().as_nanos() as f64;
-                mean += WEIGHT * ((evaluating + lane.waiting() as f64) / cores as f64 - mean);
+                mean += WEIGHT * ((evaluating + lane.waiting() as f64) / cores - mean);
                 gauge.set(mean);
             }
         });

@@ -52,7 +52,10 @@ impl Snapshot {
         for report in &outcome.reports {
             let metrics = &self.metrics[report.policy];
             metrics.verdicts[report.verdict as usize].increment(1);
-            metrics.duration.record(report.elapsed);
+            // A policy that was shed had only a moment, which says nothing of its cost.
+            if !(outcome.overloaded && report.verdict == Verdict::Timeout) {
+                metrics.duration.record(report.elapsed);
+            }
         }
     }
 }

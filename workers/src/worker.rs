@@ -48,11 +48,13 @@ struct Inner {
 
 impl Worker {
     /// Without a `pool`, it serves them all. No review runs longer than `budget`, whatever the gateway allows.
+    /// Saturation is measured against `cores`, or else all that the process may use.
     pub fn new(
         pool: Option<String>,
         mut engines: Engines,
         namespaces: Option<NamespaceReader>,
         budget: Duration,
+        cores: Option<f64>,
         drain: Drain,
     ) -> Self {
         describe_counter!(
@@ -68,7 +70,7 @@ impl Worker {
             metrics: Family::default(),
             namespaces,
             table,
-            saturation: Saturation::export(name.clone(), slow.clone()),
+            saturation: Saturation::export(name.clone(), slow.clone(), cores),
             slow,
             shed: counter!("tollgate_worker_shed_total", "pool" => name),
             budget,

@@ -94,6 +94,16 @@ impl Compiled {
         (Self { id: XxHash3_64::oneshot(key.as_bytes()), key, policy, code }, problem)
     }
 
+    /// Whether its expressions are given Secrets other than the object under review.
+    pub fn sees_secrets(&self) -> bool {
+        self.policy.spec.param_kind.as_ref().is_some_and(|kind| kind.kind == "Secret")
+    }
+
+    /// Whether a mutation could copy from a Secret, or from the request's `userInfo`.
+    pub fn may_copy_private_text(&self) -> bool {
+        self.sees_secrets() || self.code.body.iter().flat_map(|body| &body.mutations).any(|it| it.reads(REQUEST))
+    }
+
     /// Names what a quota counts, apart from how much it allows.
     pub fn definition(&self) -> &str {
         &self.code.definition

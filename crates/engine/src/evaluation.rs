@@ -113,7 +113,7 @@ impl<'a> Turn<'a> {
 
     /// An error may quote the values that caused it, and those may come from a Secret.
     pub fn discreet(&self, error: impl fmt::Display) -> String {
-        if self.review.is_secret() || self.spec().param_kind.as_ref().is_some_and(|kind| kind.kind == "Secret") {
+        if self.review.is_secret() || self.compiled.sees_secrets() {
             return "the cause is withheld, since it may quote a Secret".into();
         }
         truncate(&error.to_string(), 1024).to_owned()

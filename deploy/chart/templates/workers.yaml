@@ -17,6 +17,9 @@ spec:
           {{- include "tollgate.container" $part | nindent 10 }}
             - --listen=:9443
             - --pool={{ $pool }}
+            {{- with dig "requests" "cpu" "" $settings.resources }}
+            - --cores={{ . }}
+            {{- end }}
             - --tls-dir=/etc/tollgate/tls
             - --peer-name={{ include "tollgate.host" $ }}
             - --shutdown-delay={{ $settings.shutdownDelaySeconds }}s

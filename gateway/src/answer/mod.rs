@@ -35,6 +35,8 @@ pub(crate) struct Answer {
     pub fallbacks: Vec<Fallback>,
     pub patch: Option<Vec<u8>>,
     pub patched_paths: Vec<String>,
+    /// The keys that the patch adds must not be told.
+    pub has_private_keys: bool,
     pub results: Vec<PolicyResult>,
     pub slowest: Option<(String, Duration)>,
     pub stages: Stages,
@@ -94,6 +96,7 @@ impl Answer {
             .extend(response.failed_open.drain(..).map(|FailedOpen { policy, cause }| fallback(policy, cause, true)));
         self.results.append(&mut response.results);
         self.was_cut |= response.cut_short;
+        self.has_private_keys |= response.private_keys;
         if let Some(timing) = response.timing.take().filter(|timing| !timing.slowest_policy.is_empty()) {
             let time = Duration::from_nanos(timing.slowest_policy_nanos);
             self.slowest =

@@ -31,8 +31,9 @@ impl Outcome {
     const ALL: [Self; 5] = [Self::Allowed, Self::Mutated, Self::Denied, Self::FailedOpen, Self::FailedClosed];
 
     fn of(answer: &Answer) -> Self {
+        let is_outage = |policy: &str| answer.fallbacks.iter().any(|it| it.policy == policy && it.is_outage());
         match answer.is_allowed() {
-            false if answer.fallbacks.iter().any(|fallback| fallback.is_outage()) => Self::FailedClosed,
+            false if answer.denials.iter().all(|denial| is_outage(&denial.policy)) => Self::FailedClosed,
             false => Self::Denied,
             true if answer.fallbacks.iter().any(|fallback| fallback.is_open) => Self::FailedOpen,
             true if !answer.patched_paths.is_empty() => Self::Mutated,

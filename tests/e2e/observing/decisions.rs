@@ -22,6 +22,7 @@ async fn denials_and_errors_are_logged_with_who_what_and_why_and_allows_are_not(
             "true",
             json!({"pool": "none", "matchConstraints": {"resourceRules": [rule("", &["*"], &["configmaps"])]}}),
         ),
+        validating("picky", "false", named("unwanted", super::on(&["configmaps"]))),
         rate_limit("uncounted", 1, "1s", named("limited", json!({"failurePolicy": "Ignore"}))),
     ];
     let site = site(&[&assorted(), &slow, &others[..]].concat());
@@ -78,7 +79,10 @@ async fn denials_and_errors_are_logged_with_who_what_and_why_and_allows_are_not(
 
     assert_eq!(gateway.client(Protocol::Http1).await.post("/mutate", "{").await.unwrap().status, 400);
     assert_eq!(gateway.decision("\"refused\"").await["code"], 400);
-    assert_eq!(gateway.log().matches("\"message\":\"review\"").count(), cases.len() + 2);
+    // An outage is not why this one is refused.
+    gateway.validate(&create(&config_map("unwanted", json!({})))).await;
+    assert_eq!(gateway.decision("\"name\":\"unwanted\"").await["outcome"], "denied");
+    assert_eq!(gateway.log().matches("\"message\":\"review\"").count(), cases.len() + 3);
 }
 
 #[tokio::test]

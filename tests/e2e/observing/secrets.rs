@@ -33,6 +33,11 @@ async fn a_planted_marker_reaches_no_log_trace_metric_or_redis_key() {
         validating("curious", &format!("{{'a': 1}}[{extra}] == 1"), json!({})),
         mutating("copier", copies, secrets.clone()),
         mutating("dropper", &drops, secrets.clone()),
+        mutating(
+            "tagger",
+            &format!("[JSONPatch{{op: 'add', path: '/metadata/labels/' + {extra}, value: 'x'}}]"),
+            json!({}),
+        ),
         rate_limit("keyed", 1, "1h", with(secrets, json!({"key": format!("object.data.key + {extra}")}))),
     ]);
     let (collector, redis) = (Collector::start(), Redis::start(&[]).await);
@@ -45,6 +50,8 @@ async fn a_planted_marker_reaches_no_log_trace_metric_or_redis_key() {
 
     let review = |object| with(create(&object), json!({"request": {"userInfo": {"extra": {"token": [MARKER]}}}}));
     assert_eq!(patch(&gateway.mutate(&review(secret("mutated"))).await).as_array().unwrap().len(), 3);
+    gateway.mutate(&review(labelled(pod("tagged"), json!({"a": "b"})))).await;
+    assert_eq!(gateway.decision("tagged").await["patched_paths"], json!(["/metadata/labels/*"]));
     for (object, expected) in [
         (secret("allowed"), ""),
         (secret("limited"), "rate limit"),
@@ -74,7 +81,10 @@ async fn a_planted_marker_reaches_no_log_trace_metric_or_redis_key() {
         );
         worker.wait_for_metric("tollgate_policy_file_reloads_total", &["failure"], i as f64 + 1.0).await;
     }
-    assert_eq!(gateway.decision("\"mutated\"").await["patched_paths"], json!(["", "/data", "/metadata/annotations"]));
+    assert_eq!(
+        gateway.decision("\"name\":\"mutated\"").await["patched_paths"],
+        json!(["", "/data", "/metadata/annotations"])
+    );
     let keys = redis.call::<Vec<String>>(&["KEYS", "*"]).await.concat();
     assert_contains(&keys, ":rate:");
     redis.call::<()>(&["ACL", "DELUSER", "tollgate"]).await;

@@ -39,7 +39,7 @@ async fn a_slow_policy_is_cut_at_the_apiservers_deadline_and_the_worker_stops() 
             Some("ValidatingAdmissionPolicy/endless (timeout)").filter(|_| failure_policy == "Ignore")
         );
         wait_until_idle(&worker).await;
-        assert_eq!(gateway.metric("tollgate_pool_retries_total", &[]).await, None);
+        assert_eq!(gateway.metric("tollgate_pool_retries_total", &[]).await, Some(0.0));
     }
 }
 

@@ -68,6 +68,10 @@ impl Reporter {
                 continue;
             };
             meters.set_ready(reason == READY);
+            if compiled.counting().is_none() {
+                // There is nothing to follow.
+                meters.surveyed(0, true);
+            }
             let told = Told { reason, message, stored: stored.clone(), changes: tally.map(|tally| tally.changes) };
             match &last {
                 Some(last) if (last.reason, &last.message) == (reason, &told.message) => {}
