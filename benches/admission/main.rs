@@ -6,6 +6,7 @@ mod load;
 mod workload;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
@@ -63,7 +64,7 @@ impl Subject {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() {
+async fn main() -> ExitCode {
     let flags = Flags::parse();
     let site = Site::new(env!("CARGO_BIN_EXE_tollgate"));
     site.write_documents("trivial.yaml", &[validating("trivial", "object.metadata.name != ''", json!({}))]);
@@ -75,10 +76,9 @@ async fn main() {
     for (site, path, is_observed) in
         setups.into_iter().chain(other.iter().map(|other| (other, flags.policies.clone(), true)))
     {
-        let workload = Workload::new(&path).unwrap_or_else(|error| {
-            eprintln!("{error}");
-            std::process::exit(2)
-        });
+        let Ok(workload) = Workload::new(&path).inspect_err(|error| eprintln!("{error}")) else {
+            return ExitCode::from(2);
+        };
         let policies = format!("--policies={}", path.display());
         let start = async |role, flags: &[&str]| {
             let mut command = site.command(role, flags);
@@ -120,7 +120,8 @@ async fn main() {
             .for_each(|(subject, sample)| subject.samples.push(sample));
     }
     report(&subjects);
-    std::process::exit(subjects.iter().flat_map(|subject| &subject.samples).any(|sample| sample.wrong > 0).into());
+    // Returning drops the subjects, which ends their processes.
+    u8::from(subjects.iter().flat_map(|subject| &subject.samples).any(|sample| sample.wrong > 0)).into()
 }
 
 fn report(subjects: &[Subject]) {
