@@ -194,6 +194,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [tollgate.dev], resources: [admissionpolicies, clusterquotas, policyexceptions, ratelimits], verbs: [get, list, watch]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 ---
 # Source: tollgate/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

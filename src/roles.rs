@@ -15,7 +15,7 @@ use tollgate_gateway::{DecisionLog, Fleet, Gateway, Settings};
 use tollgate_ledger::{Ledger, Memory, Redis};
 use tollgate_serve::logging::Logs;
 use tollgate_serve::{Drain, ops, tls};
-use tollgate_sources::{Readiness, Sources, namespace_reader};
+use tollgate_sources::{Readiness, Sources};
 use tollgate_workers::Worker;
 
 use crate::cli::{self, DecisionStream, Process};
@@ -28,14 +28,7 @@ pub async fn serve(flags: &cli::Serve, drain: &Drain, logs: &mut Logs) -> Result
     let (api, engines, policies) = load(&flags.sources, true).await?;
     let redis = redis(&flags.counters).await?;
     let memory = Arc::new(if api.is_some() { Memory::default() } else { Memory::unattended() });
-    let worker = Worker::new(
-        None,
-        engines.clone(),
-        api.clone().map(namespace_reader),
-        flags.process.budget,
-        None,
-        drain.clone(),
-    );
+    let worker = Worker::new(None, engines.clone(), flags.process.budget, None, drain.clone());
     let (fleet, joined) = Fleet::local(Arc::new(worker));
     let host = webhook_address(&flags.leading).map(Address::host);
     ensure!(host.is_none() || api.is_some(), "registering the webhooks needs --kubeconfig or --in-cluster");
@@ -110,15 +103,8 @@ pub async fn gateway(flags: &cli::Gateway, drain: &Drain, logs: &mut Logs) -> Re
 }
 
 pub async fn worker(flags: &cli::Worker, drain: &Drain) -> Result<()> {
-    let (api, engines, policies) = load(&flags.sources, true).await?;
-    let worker = Worker::new(
-        Some(flags.pool.clone()),
-        engines,
-        api.map(namespace_reader),
-        flags.process.budget,
-        flags.cores,
-        drain.clone(),
-    );
+    let (_, engines, policies) = load(&flags.sources, true).await?;
+    let worker = Worker::new(Some(flags.pool.clone()), engines, flags.process.budget, flags.cores, drain.clone());
     let tls_dir = tls_dir(&flags.process, None)?;
     let tls = tls::Acceptor::new(&tls_dir, Some(tls::Peers::of(&tls_dir, flags.peer_name.clone())))?;
     tollgate_workers::serve(worker, bind("--listen", flags.listen)?, tls, drain.clone()).await;

@@ -57,7 +57,7 @@ impl Workload {
                 reinvocation: false,
                 deadline,
                 cancelled: None,
-                namespace: None,
+                facts: None,
             };
             Case { allowed: engine.evaluate(&request).unwrap().allowed(), review }
         };

@@ -53,7 +53,7 @@ def loading() -> list[Panel]:
         ),
         graph(
             "Watch age",
-            "Time since every watch of the cluster showed that it was current. Up to a minute is usual.",
+            "Time since every watch of the cluster showed that it was current. Up to 15 s is usual.",
             "s",
             {"{{instance}}": f"topk(10, {series('tollgate_cluster_state_age_seconds')})"},
         ),

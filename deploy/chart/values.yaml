@@ -101,7 +101,7 @@ redis:
   resources: {requests: {cpu: 100m, memory: 64Mi}, limits: {memory: 384Mi}}
 
 rbac:
-  # The paramKinds of your policies, such as {apiGroups: [""], resources: [configmaps]}. Workers may read them.
+  # The paramKinds and `reads` of your policies, such as {apiGroups: [""], resources: [configmaps]}. Workers may read them.
   params: []
   # What your quotas count. The controller may read them.
   counted:

@@ -9,6 +9,7 @@ mod differential;
 mod grpc;
 mod http;
 mod loading;
+mod lookups;
 mod observing;
 mod patches;
 mod pools;

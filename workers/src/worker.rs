@@ -1,15 +1,16 @@
 //! The `PolicyWorker` service.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use metrics::{Counter, counter, describe_counter};
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
-use tollgate_cel::Document;
-use tollgate_engine::{Engines, InvalidReview, NamespaceReader, Outcome, Paused, Progress};
+use tollgate_engine::{Engines, Facts, InvalidReview, Outcome, Paused, Progress};
 use tollgate_policy::Phase;
 use tollgate_proto::{self as proto, PolicyWorker, ReviewRequest, ReviewResponse, RoutingTable, WatchRoutesRequest};
 use tollgate_serve::Drain;
@@ -29,6 +30,8 @@ use crate::snapshot::{PolicyMetrics, Snapshot};
 const INLINE_TIME: Duration = Duration::from_millis(1);
 /// Parsing more than this would alone take longer.
 const INLINE_BYTES: usize = 512 << 10;
+/// How often a review is evaluated again with what was read for it. Each answer may lead to another question.
+const MAX_ROUNDS: usize = 16;
 
 #[derive(Clone)]
 pub struct Worker(Arc<Inner>);
@@ -37,7 +40,6 @@ struct Inner {
     pool: Option<String>,
     snapshot: ArcSwapOption<Snapshot>,
     metrics: Family<PolicyMetrics>,
-    namespaces: Option<NamespaceReader>,
     table: watch::Sender<RoutingTable>,
     slow: SlowLane,
     shed: Counter,
@@ -49,14 +51,7 @@ struct Inner {
 impl Worker {
     /// Without a `pool`, it serves them all. No review runs longer than `budget`, whatever the gateway allows.
     /// Saturation is measured against `cores`, or else all that the process may use.
-    pub fn new(
-        pool: Option<String>,
-        mut engines: Engines,
-        namespaces: Option<NamespaceReader>,
-        budget: Duration,
-        cores: Option<f64>,
-        drain: Drain,
-    ) -> Self {
+    pub fn new(pool: Option<String>, mut engines: Engines, budget: Duration, cores: Option<f64>, drain: Drain) -> Self {
         describe_counter!(
             "tollgate_worker_shed_total",
             "Reviews whose slow policies were not evaluated, for lack of capacity."
@@ -68,7 +63,6 @@ impl Worker {
             pool,
             snapshot: ArcSwapOption::empty(),
             metrics: Family::default(),
-            namespaces,
             table,
             saturation: Saturation::export(name.clone(), slow.clone(), cores),
             slow,
@@ -125,15 +119,29 @@ impl Worker {
         Ok(ReviewResponse { verdict, denials: denials.into_iter().collect(), ..ReviewResponse::default() })
     }
 
-    /// Evaluates once more if a Namespace was missing, and can be read in half the time that is left.
-    async fn judge(&self, snapshot: &Arc<Snapshot>, call: Call, queued: &mut Duration) -> Result<Outcome, Status> {
-        let Some(read) = &self.0.namespaces else { return self.evaluate(snapshot, call, queued).await };
-        let mut outcome = self.evaluate(snapshot, call.clone(), queued).await?;
-        let Some(name) = outcome.missing_namespace.take() else { return Ok(outcome) };
-        match tokio::time::timeout(call.deadline.saturating_duration_since(Instant::now()) / 2, read(name)).await {
-            Ok(namespace @ Some(_)) => self.evaluate(snapshot, Call { namespace, ..call }, queued).await,
-            _ => Ok(outcome),
+    /// Evaluates again as long as something was missing that can be read in half the time that is left.
+    async fn judge(&self, snapshot: &Arc<Snapshot>, mut call: Call, queued: &mut Duration) -> Result<Outcome, Status> {
+        let (mut outcome, mut asked) = (self.evaluate(snapshot, call.clone(), queued).await?, HashSet::new());
+        let Some(read) = snapshot.engine.reader() else { return Ok(outcome) };
+        for _ in 0..MAX_ROUNDS {
+            outcome.wanted.retain(|(want, _)| asked.insert(want.clone()));
+            if outcome.wanted.is_empty() {
+                break;
+            }
+            let half = call.deadline.saturating_duration_since(Instant::now()) / 2;
+            let reads = outcome.wanted.drain(..).map(async |(want, patience)| {
+                let fact = tokio::time::timeout(half.min(patience), read(want.clone())).await;
+                Some((want, fact.ok()??))
+            });
+            let learnt: Vec<_> = join_all(reads).await.into_iter().flatten().collect();
+            if learnt.is_empty() {
+                break;
+            }
+            let facts = Arc::make_mut(call.facts.get_or_insert_default());
+            learnt.into_iter().for_each(|(want, fact)| facts.add(want, fact));
+            outcome = self.evaluate(snapshot, call.clone(), queued).await?;
         }
+        Ok(outcome)
     }
 
     async fn evaluate(&self, snapshot: &Arc<Snapshot>, call: Call, queued: &mut Duration) -> Result<Outcome, Status> {
@@ -174,7 +182,7 @@ impl Worker {
 #[derive(Clone)]
 struct Call {
     request: Arc<ReviewRequest>,
-    namespace: Option<Arc<Document>>,
+    facts: Option<Arc<Facts>>,
     phase: Phase,
     deadline: Instant,
 }
@@ -192,7 +200,7 @@ impl Call {
             reinvocation,
             deadline,
             cancelled: None,
-            namespace: self.namespace.as_ref(),
+            facts: self.facts.as_deref(),
         }
     }
 }
@@ -224,7 +232,7 @@ impl PolicyWorker for Worker {
             .snapshot
             .load_full()
             .ok_or_else(|| Status::unavailable("the worker has not read its policies yet"))?;
-        let (call, mut queued) = (Call { request: request.into(), namespace: None, phase, deadline }, Duration::ZERO);
+        let (call, mut queued) = (Call { request: request.into(), facts: None, phase, deadline }, Duration::ZERO);
         let outcome = self.judge(&snapshot, call, &mut queued).await?;
         let account = Account { engine: &snapshot.engine, outcome: &outcome, queued, elapsed: start.elapsed() };
         account.trace(&span);

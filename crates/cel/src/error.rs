@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::Value;
+use crate::go::Plain;
 
 pub(crate) type Eval<'a, T = Value<'a>> = Result<T, Error<'a>>;
 
@@ -13,6 +14,7 @@ pub struct Error<'a>(pub(crate) &'a Cause<'a>);
 #[derive(Debug)]
 pub(crate) enum Cause<'a> {
     Text(&'a str),
+    NoOverload,
     NoSuchKey(Value<'a>),
     Variable(&'a str, Error<'a>),
     Halt(Halt),
@@ -30,7 +32,7 @@ pub enum Halt {
     Cancelled,
 }
 
-pub(crate) const NO_OVERLOAD: Error<'static> = Error(&Cause::Text("no such overload"));
+pub(crate) const NO_OVERLOAD: Error<'static> = Error(&Cause::NoOverload);
 
 /// An error with a fixed text.
 macro_rules! fixed {
@@ -41,6 +43,10 @@ macro_rules! fixed {
 pub(crate) use fixed;
 
 impl Error<'_> {
+    pub(crate) fn is_no_overload(&self) -> bool {
+        matches!(self.0, Cause::NoOverload)
+    }
+
     pub fn halt(&self) -> Option<Halt> {
         if let Cause::Halt(halt) = self.0 { Some(*halt) } else { None }
     }
@@ -76,13 +82,8 @@ impl fmt::Display for Error<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Cause::Text(text) => f.write_str(text),
-            Cause::NoSuchKey(Value::String(key)) => write!(f, "no such key: {key:.256}"),
-            Cause::NoSuchKey(Value::Bool(key)) => write!(f, "no such key: {key}"),
-            Cause::NoSuchKey(Value::Double(key)) => write!(f, "no such key: {key}"),
-            Cause::NoSuchKey(key) => match key.as_whole() {
-                Some(key) => write!(f, "no such key: {key}"),
-                None => write!(f, "unsupported key type: {}", key.type_name()),
-            },
+            Cause::NoOverload => f.write_str("no such overload"),
+            Cause::NoSuchKey(key) => write!(f, "no such key: {}", Plain(*key)),
             Cause::Variable(name, error) => write!(f, "composited variable {name:?} fails to evaluate: {error}"),
             Cause::Halt(halt) => halt.fmt(f),
         }

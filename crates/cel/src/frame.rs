@@ -7,8 +7,8 @@ use std::time::Instant;
 use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
 
 use crate::compile::Variable;
-use crate::error::{Cause, Eval, NO_OVERLOAD};
-use crate::{Arena, Environment, Error, Halt, Program, Value};
+use crate::error::{Cause, Eval, NO_OVERLOAD, fixed};
+use crate::{Arena, Environment, Error, Halt, Host, Opaque, Program, Value};
 
 /// kube-apiserver's limit for one expression or variable.
 const EXPRESSION_COST_LIMIT: u64 = 1_000_000;
@@ -36,6 +36,7 @@ pub struct Frame<'a> {
     variables: &'a [Variable],
     remembered: &'a mut [Option<Eval<'a>>],
     limits: Limits<'a>,
+    host: Option<&'a dyn Host>,
     memory_ceiling: usize,
     depth: usize,
     /// The three marks below are values of `spent`.
@@ -55,6 +56,7 @@ impl<'a> Frame<'a> {
             variables: environment.variables(),
             remembered: arena.alloc_slice_fill_copy(environment.variables().len(), None),
             limits,
+            host: None,
             memory_ceiling: arena.allocated_bytes() + MEMORY_LIMIT,
             depth: 0,
             spent: 0,
@@ -62,6 +64,14 @@ impl<'a> Frame<'a> {
             expression_end: EXPRESSION_COST_LIMIT,
             budget_end: u64::MAX,
         }
+    }
+
+    pub fn with_host(self, host: &'a dyn Host) -> Self {
+        Self { host: Some(host), ..self }
+    }
+
+    pub(crate) fn host(&self) -> Eval<'a, &'a dyn Host> {
+        self.host.ok_or(fixed!("the cluster cannot be asked here"))
     }
 
     /// Replaces an input. Variables that were remembered are forgotten.
@@ -193,6 +203,20 @@ impl<'a> Frame<'a> {
 
     pub(crate) fn some(&self, value: Value<'a>) -> Value<'a> {
         Value::Optional(Some(self.arena.alloc(value)))
+    }
+
+    pub(crate) fn opaque(&self, kind: Opaque, parts: &[Value<'a>]) -> Value<'a> {
+        Value::Opaque(kind, self.arena.alloc_slice_copy(parts))
+    }
+
+    pub(crate) fn string(&mut self, text: &str) -> Eval<'a> {
+        self.reserve(text.len())?;
+        Ok(Value::String(self.arena.alloc_str(text)))
+    }
+
+    /// Turns the cause of a failed parse into an error.
+    pub(crate) fn or_error<T>(&self, result: Result<T, impl fmt::Display>) -> Eval<'a, T> {
+        result.map_err(|cause| self.error(format_args!("{cause:.1024}")))
     }
 
     /// An empty buffer with room for `capacity` items.

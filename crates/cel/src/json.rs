@@ -224,7 +224,7 @@ pub(crate) fn footprint(value: &Value<'_>, limit: usize) -> usize {
     match value {
         Value::String(text) | Value::Type(text) => text.len().next_multiple_of(8),
         Value::Bytes(bytes) => bytes.len().next_multiple_of(8),
-        Value::List(items) => sum(&mut items.iter()),
+        Value::List(items) | Value::Opaque(_, items) => sum(&mut items.iter()),
         Value::Optional(inner) => sum(&mut inner.iter().copied()),
         Value::Map(map) | Value::Struct(Struct { fields: map, .. }) => {
             sum(&mut map.entries().iter().flat_map(|(key, value)| [key, value]))
@@ -248,9 +248,12 @@ fn copy<'a>(arena: &'a Arena, value: &Value<'_>) -> Value<'a> {
         Value::String(text) => Value::String(arena.alloc_str(text)),
         Value::Type(name) => Value::Type(arena.alloc_str(name)),
         Value::Bytes(bytes) => Value::Bytes(arena.alloc_slice_copy(bytes)),
-        Value::Quantity(quantity) => Value::Quantity(arena.alloc(*quantity)),
+        Value::Quantity(quantity, is_computed) => Value::Quantity(arena.alloc(*quantity), is_computed),
         Value::Optional(inner) => Value::Optional(inner.map(|inner| &*arena.alloc(copy(arena, inner)))),
         Value::List(items) => Value::List(arena.alloc_slice_fill_iter(items.iter().map(|item| copy(arena, item)))),
+        Value::Opaque(kind, parts) => {
+            Value::Opaque(kind, arena.alloc_slice_fill_iter(parts.iter().map(|part| copy(arena, part))))
+        }
         Value::Map(map) => Value::Map(copy_map(&map)),
         Value::Struct(Struct { name, fields }) => {
             Value::Struct(arena.alloc(Struct { name: arena.alloc_str(name), fields: copy_map(fields) }))

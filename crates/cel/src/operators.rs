@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use crate::error::{Eval, NO_OVERLOAD, fixed};
+use crate::go::Plain;
 use crate::library::time;
 use crate::value::Value::{self, *};
 use crate::{Error, Frame};
@@ -10,12 +11,31 @@ use crate::{Error, Frame};
 pub(crate) const OVERFLOW: Error<'static> = fixed!("integer overflow");
 pub(crate) const UNSIGNED_OVERFLOW: Error<'static> = fixed!("unsigned integer overflow");
 
+/// The error for operands that do not fit. kube-apiserver names the operator if the first `has_it` with no other, unless
+/// that is a string or a time.
+#[cold]
+pub(crate) fn unfit<'a>(frame: &Frame<'a>, operator: &str, first: &Value<'a>, has_it: bool) -> Error<'a> {
+    if has_it || matches!(first, String(_) | Duration(_) | Timestamp(_)) {
+        NO_OVERLOAD
+    } else {
+        frame.error(format_args!("no such overload: {operator}"))
+    }
+}
+
+pub(crate) fn is_number(value: &Value<'_>) -> bool {
+    matches!(value, Int(_) | Uint(_) | Double(_))
+}
+
+pub(crate) fn is_ordered(value: &Value<'_>) -> bool {
+    is_number(value) || matches!(value, Bool(_) | String(_) | Bytes(_) | Duration(_) | Timestamp(_))
+}
+
 /// `container[key]` and `container.key`. On an optional, the result is optional too.
 pub(crate) fn index<'a>(frame: &mut Frame<'a>, container: Value<'a>, key: Value<'a>) -> Eval<'a> {
     match (container, lookup(frame, container, key)?) {
         (Optional(_), found) => Ok(Optional(found)),
         (_, Some(found)) => Ok(*found),
-        (List(_), None) => Err(frame.error(format_args!("index out of bounds: {}", key.as_whole().unwrap_or(0)))),
+        (List(_), None) => Err(frame.error(format_args!("index out of bounds: {}", Plain(key)))),
         (_, None) => Err(frame.no_such_key(key)),
     }
 }
@@ -29,16 +49,35 @@ pub(crate) fn lookup<'a>(
     while let Optional(Some(inner)) = container {
         container = *inner;
     }
-    match container {
-        Map(map) if crate::Map::is_key(&key) || matches!(key, Double(_)) => Ok(map.get(&key)),
-        Map(_) => Err(frame.no_such_key(key)),
-        Struct(value) => Ok(value.fields.get(&key)),
-        List(items) => match key.as_whole() {
-            Some(i) => Ok(usize::try_from(i).ok().and_then(|i| items.get(i))),
-            None => Err(frame.error(format_args!("unsupported index type '{}' in list", key.type_name()))),
-        },
+    match (container, key) {
+        (
+            _,
+            Null | Bytes(_) | List(_) | Map(_) | Duration(_) | Timestamp(_) | Type(_) | Optional(_) | Quantity(..)
+            | Opaque(..),
+        ) => Err(frame.error(format_args!("invalid qualifier type: {}", crate::go::type_name(&key)))),
+        (Map(map), _) => Ok(map.get(&key)),
+        (Struct(value), _) => Ok(value.fields.get(&key)),
+        (List(items), _) if let Some(i) = key.as_whole().and_then(|i| i64::try_from(i).ok()) => {
+            Ok(usize::try_from(i).ok().and_then(|i| items.get(i)))
+        }
+        (List(_), Uint(_) | Double(_)) => {
+            Err(frame.error(format_args!("unsupported index value {} in list", Plain(key))))
+        }
+        (List(_), _) => Err(frame.error(format_args!("unsupported index type '{}' in list", key.type_name()))),
         _ => Ok(None),
     }
+}
+
+/// `==`. Kubernetes' own types refuse other types there, where CEL's are merely unequal.
+#[inline]
+pub(crate) fn strictly_equal<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a, bool> {
+    if matches!(a, Quantity(..) | Opaque(..))
+        && !b.is_null()
+        && (a.type_name() != b.type_name() || matches!(b, Quantity(_, true)))
+    {
+        return Err(NO_OVERLOAD);
+    }
+    equal(frame, a, b)
 }
 
 #[inline]
@@ -59,9 +98,8 @@ fn equal_in_depth<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Ev
         (Null, Null) | (Optional(None), Optional(None)) => true,
         (Optional(Some(a)), Optional(Some(b))) => equal(frame, a, b)?,
         (Type(a), Type(b)) => a == b,
-        (Quantity(a), Quantity(b)) => a == b,
-        // Kubernetes' opaque types refuse other types, where CEL's own are merely unequal.
-        (Quantity(_), other) if !matches!(other, Null) => return Err(NO_OVERLOAD),
+        (Quantity(a, _), Quantity(b, is_computed)) => a == b && !is_computed,
+        (Opaque(kind, a), Opaque(other, b)) => kind == other && equal(frame, &List(a), &List(b))?,
         (Struct(a), Struct(b)) => a.name == b.name && equal(frame, &Map(a.fields), &Map(b.fields))?,
         (List(a), List(b)) if a.len() == b.len() => {
             frame.work(a.len())?;
@@ -109,10 +147,13 @@ pub(crate) fn order(a: &Value<'_>, b: &Value<'_>) -> Option<Ordering> {
     }
 }
 
-pub(crate) fn compare<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a, Ordering> {
+pub(crate) fn compare<'a>(frame: &mut Frame<'a>, operator: &str, a: &Value<'a>, b: &Value<'a>) -> Eval<'a, Ordering> {
     let is_nan = |value: &Value<'_>| matches!(value, Double(n) if n.is_nan());
     frame.work(bulk(a) / 64)?;
-    order(a, b).ok_or_else(|| if is_nan(a) || is_nan(b) { fixed!("NaN values cannot be ordered") } else { NO_OVERLOAD })
+    order(a, b).ok_or_else(|| match is_nan(a) || (is_number(a) && is_nan(b)) {
+        true => fixed!("NaN values cannot be ordered"),
+        false => unfit(frame, operator, a, is_ordered(a)),
+    })
 }
 
 pub(crate) fn position<'a>(
@@ -152,7 +193,7 @@ pub(crate) fn add<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Ev
         (List(a), List(b)) => concatenate(frame, a, b).map(List),
         (Duration(a), Duration(b)) => a.checked_add(b).map(Duration).ok_or(OVERFLOW),
         (Timestamp(at), Duration(by)) | (Duration(by), Timestamp(at)) => time::shift(at, by.into()),
-        _ => Err(NO_OVERLOAD),
+        _ => Err(unfit(frame, "_+_", a, is_number(a) || matches!(a, Bytes(_) | List(_)))),
     }
 }
 
@@ -166,7 +207,7 @@ fn concatenate<'a, T: Copy>(frame: &mut Frame<'a>, a: &'a [T], b: &'a [T]) -> Ev
     Ok(joined.into_bump_slice())
 }
 
-pub(crate) fn subtract<'a>(_: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a> {
+pub(crate) fn subtract<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a> {
     match (*a, *b) {
         (Int(a), Int(b)) => a.checked_sub(b).map(Int).ok_or(OVERFLOW),
         (Uint(a), Uint(b)) => a.checked_sub(b).map(Uint).ok_or(UNSIGNED_OVERFLOW),
@@ -174,42 +215,43 @@ pub(crate) fn subtract<'a>(_: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> E
         (Duration(a), Duration(b)) => a.checked_sub(b).map(Duration).ok_or(OVERFLOW),
         (Timestamp(at), Duration(by)) => time::shift(at, -i128::from(by)),
         (Timestamp(a), Timestamp(b)) => (time::nanos(a) - time::nanos(b)).try_into().map(Duration).or(Err(OVERFLOW)),
-        _ => Err(NO_OVERLOAD),
+        _ => Err(unfit(frame, "_-_", a, is_number(a))),
     }
 }
 
-pub(crate) fn multiply<'a>(_: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a> {
+pub(crate) fn multiply<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a> {
     match (*a, *b) {
         (Int(a), Int(b)) => a.checked_mul(b).map(Int).ok_or(OVERFLOW),
         (Uint(a), Uint(b)) => a.checked_mul(b).map(Uint).ok_or(UNSIGNED_OVERFLOW),
         (Double(a), Double(b)) => Ok(Double(a * b)),
-        _ => Err(NO_OVERLOAD),
+        _ => Err(unfit(frame, "_*_", a, is_number(a))),
     }
 }
 
-pub(crate) fn divide<'a>(_: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a> {
+pub(crate) fn divide<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a> {
     match (*a, *b) {
         (Int(_), Int(0)) | (Uint(_), Uint(0)) => Err(fixed!("division by zero")),
         (Int(a), Int(b)) => a.checked_div(b).map(Int).ok_or(OVERFLOW),
         (Uint(a), Uint(b)) => Ok(Uint(a / b)),
         (Double(a), Double(b)) => Ok(Double(a / b)),
-        _ => Err(NO_OVERLOAD),
+        _ => Err(unfit(frame, "_/_", a, is_number(a))),
     }
 }
 
-pub(crate) fn remainder<'a>(_: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a> {
+pub(crate) fn remainder<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a> {
     match (*a, *b) {
         (Int(_), Int(0)) | (Uint(_), Uint(0)) => Err(fixed!("modulus by zero")),
         (Int(a), Int(b)) => a.checked_rem(b).map(Int).ok_or(OVERFLOW),
         (Uint(a), Uint(b)) => Ok(Uint(a % b)),
-        _ => Err(NO_OVERLOAD),
+        _ => Err(unfit(frame, "_%_", a, matches!(a, Int(_) | Uint(_)))),
     }
 }
 
-pub(crate) fn negate(value: Value<'_>) -> Eval<'_> {
+pub(crate) fn negate<'a>(frame: &Frame<'a>, value: Value<'a>) -> Eval<'a> {
     match value {
         Int(n) => n.checked_neg().map(Int).ok_or(OVERFLOW),
         Double(n) => Ok(Double(-n)),
-        _ => Err(NO_OVERLOAD),
+        Duration(nanos) => nanos.checked_neg().map(Duration).ok_or(OVERFLOW),
+        _ => Err(unfit(frame, "-_", &value, matches!(value, Bool(_)))),
     }
 }

@@ -21,7 +21,48 @@ pub enum Value<'a> {
     /// Nanoseconds.
     Duration(i64),
     Timestamp(Timestamp),
-    Quantity(&'a Quantity),
+    /// With whether `add` or `sub` gave it. Kubernetes does not take such a one for a quantity on the right of `==`.
+    Quantity(&'a Quantity, bool),
+    /// A value of one of Kubernetes' libraries, as parts that only that library reads. Equal parts make equal values.
+    Opaque(Opaque, &'a [Value<'a>]),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Opaque {
+    Url,
+    Ip,
+    Cidr,
+    Semver,
+    Format,
+    Authorizer,
+    PathCheck,
+    GroupCheck,
+    ResourceCheck,
+    Decision,
+    Collection,
+    /// What `cel.bind` holds in place of a value that failed. No expression sees it.
+    Failure,
+}
+
+impl Opaque {
+    pub(crate) const NAMED: [(Self, &'static str); 12] = [
+        (Self::Url, "kubernetes.URL"),
+        (Self::Ip, "net.IP"),
+        (Self::Cidr, "net.CIDR"),
+        (Self::Semver, "kubernetes.Semver"),
+        (Self::Format, "kubernetes.NamedFormat"),
+        (Self::Authorizer, "kubernetes.authorization.Authorizer"),
+        (Self::PathCheck, "kubernetes.authorization.PathCheck"),
+        (Self::GroupCheck, "kubernetes.authorization.GroupCheck"),
+        (Self::ResourceCheck, "kubernetes.authorization.ResourceCheck"),
+        (Self::Decision, "kubernetes.authorization.Decision"),
+        (Self::Collection, "tollgate.Collection"),
+        (Self::Failure, "error"),
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        Self::NAMED[self as usize].1
+    }
 }
 
 /// `JSONPatch{...}` or `Object{...}`.
@@ -56,7 +97,8 @@ impl<'a> Value<'a> {
             Self::Type(_) => "type",
             Self::Duration(_) => "google.protobuf.Duration",
             Self::Timestamp(_) => "google.protobuf.Timestamp",
-            Self::Quantity(_) => "kubernetes.Quantity",
+            Self::Quantity(..) => "kubernetes.Quantity",
+            Self::Opaque(kind, _) => kind.name(),
         }
     }
 
@@ -94,7 +136,7 @@ impl<'a> Value<'a> {
         match *self {
             Self::Int(n) => Some(n.into()),
             Self::Uint(n) => Some(n.into()),
-            Self::Double(n) if n.fract() == 0.0 => Some(n as i128),
+            Self::Double(n) if n.fract() == 0.0 && n.abs() < 2e19 => Some(n as i128),
             _ => None,
         }
     }
@@ -112,7 +154,10 @@ const SCAN_LIMIT: usize = 32;
 /// Keys in their sort order. Numbers of different types are one key if they are equal.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Key<'a> {
+    /// It equals no key, itself included.
     Other,
+    /// A value of a type that is rarely a key, by that type and its bits.
+    Rare(&'a str, i128),
     Bool(bool),
     Number(i128),
     String(&'a str),
@@ -123,7 +168,13 @@ impl<'a> Key<'a> {
         match *value {
             Value::String(text) => Self::String(text),
             Value::Bool(flag) => Self::Bool(flag),
-            _ => value.as_whole().map_or(Self::Other, Self::Number),
+            _ if let Some(whole) = value.as_whole() => Self::Number(whole),
+            Value::Double(n) if !n.is_nan() => Self::Rare("double", n.to_bits().into()),
+            Value::Null => Self::Rare("null_type", 0),
+            Value::Duration(nanos) => Self::Rare(value.type_name(), nanos.into()),
+            Value::Timestamp(at) => Self::Rare(value.type_name(), crate::library::time::nanos(at)),
+            Value::Type(name) => Self::Rare(name, i128::MIN),
+            _ => Self::Other,
         }
     }
 }

@@ -1,10 +1,11 @@
-//! Where the cluster serves a resource or a kind.
+//! Where the cluster serves a resource or a kind, and its schemas.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use serde_json::Value as Json;
 
-use crate::api::escape;
+use crate::api::{CALL_TIMEOUT, JSON, escape};
 use crate::{Api, Error};
 
 #[derive(Clone, Debug)]
@@ -82,6 +83,36 @@ impl Api {
             }
         }
         Ok(None)
+    }
+
+    /// The versions in which `resource.group` is served.
+    pub async fn served_versions(&self, name: &str) -> Result<Vec<String>, Error> {
+        let (plural, group) = name.split_once('.').unwrap_or((name, ""));
+        let (mut api_versions, mut served) = (self.versions(group).await?, Vec::new());
+        api_versions.sort();
+        api_versions.dedup();
+        for api_version in api_versions {
+            let list = self.get(&prefix(&api_version)).await?.unwrap_or_default();
+            if items(&list["resources"]).iter().any(|resource| resource["name"] == plural) {
+                served.extend(api_version.rsplit('/').next().map(str::to_owned));
+            }
+        }
+        Ok(served)
+    }
+
+    /// The path of each `apiVersion`'s OpenAPI document. It changes when the document does.
+    pub async fn openapi_index(&self) -> Result<HashMap<String, String>, Error> {
+        let index = self.get("/openapi/v3").await?.ok_or(Error::Malformed)?;
+        let entries = index["paths"].as_object().into_iter().flatten().filter_map(|(name, entry)| {
+            let api_version = name.strip_prefix("apis/").or(name.strip_prefix("api/"))?;
+            Some((api_version.to_owned(), entry["serverRelativeURL"].as_str()?.to_owned()))
+        });
+        Ok(entries.collect())
+    }
+
+    /// It is not parsed here, since it may have megabytes.
+    pub async fn openapi_document(&self, path: &str) -> Result<impl AsRef<[u8]> + Send + use<>, Error> {
+        self.read(path, JSON, CALL_TIMEOUT).await
     }
 
     /// The preferred one comes first.

@@ -5,6 +5,7 @@
 //! [`webhooks`] registered and each object's status written.
 
 mod api;
+mod authorization;
 mod certificates;
 mod controller;
 mod discovery;

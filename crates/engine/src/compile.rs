@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use tollgate_cel::{CompileError, Environment, Expect, Program};
-use tollgate_policy::{Counter, NamedExpression, Policy, Spec};
+use tollgate_policy::{Counter, NamedExpression, PatchType, Policy, Spec};
 use twox_hash::XxHash3_64;
 
 /// The top-level names, in slot order. `params` is declared only for a policy that has a `paramKind`.
@@ -96,7 +96,7 @@ impl Compiled {
 
     /// Whether its expressions are given Secrets other than the object under review.
     pub fn sees_secrets(&self) -> bool {
-        self.policy.spec.param_kind.as_ref().is_some_and(|kind| kind.kind == "Secret")
+        self.policy.spec.kinds().any(|kind| kind.kind == "Secret")
     }
 
     /// Whether a mutation could copy from a Secret, or from the request's `userInfo`.
@@ -118,6 +118,7 @@ fn at(list: &str, index: usize, field: &str) -> impl FnOnce(CompileError) -> Bro
 impl Code {
     fn new(spec: &Spec) -> Self {
         let mut environment = Environment::new(&INPUTS[..if spec.param_kind.is_some() { 5 } else { 4 }]);
+        spec.reads.iter().for_each(|read| environment.add_collection(&read.name));
         let mut conditions = Vec::new();
         let mut broken = None;
         for (i, NamedExpression { expression, .. }) in spec.conditions.iter().enumerate() {
@@ -175,12 +176,15 @@ impl Body {
             body.audit_annotations.push(program.map_err(at("auditAnnotations", i, "valueExpression"))?);
         }
         for (i, mutation) in spec.mutations.iter().enumerate() {
-            let patch = mutation.json_patch.as_ref().ok_or_else(|| Broken {
-                field: format!("spec.mutations[{i}].patchType"),
-                message: "ApplyConfiguration is not supported; use JSONPatch".into(),
-            })?;
-            let program = environment.compile(&patch.expression, Expect::List);
-            body.mutations.push(program.map_err(at("mutations", i, "jsonPatch.expression"))?);
+            let (expect, field) = match mutation.patch_type {
+                PatchType::JsonPatch => (Expect::List, "jsonPatch.expression"),
+                PatchType::ApplyConfiguration => (Expect::Object, "applyConfiguration.expression"),
+            };
+            body.mutations.push(environment.compile(mutation.expression(), expect).map_err(at(
+                "mutations",
+                i,
+                field,
+            ))?);
         }
         Ok(body)
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use tollgate_cel::{Arena, Document, Value};
+use tollgate_cel::{Arena, Value};
 use tollgate_policy::matching::{Index, Operation};
 use tollgate_policy::{Kind, Other, Phase, ReinvocationPolicy, Set};
 use twox_hash::XxHash3_64;
@@ -17,7 +17,7 @@ use crate::evaluation::Turn;
 use crate::mutate::{Draft, mutate};
 use crate::outcome::{Cause, Outcome, Report, Verdict};
 use crate::review::{InvalidReview, Review};
-use crate::state::{Live, State};
+use crate::state::{Facts, Live, Reader, State};
 use crate::validate::validate;
 
 /// How long each validating policy may run before the others have had a turn.
@@ -34,6 +34,7 @@ pub struct Engine {
     policies: Vec<Compiled>,
     index: Index,
     state: State,
+    reader: Option<Reader>,
     problems: Vec<Problem>,
     others: Vec<Other>,
     version: String,
@@ -53,8 +54,8 @@ pub struct Request<'a> {
     pub reinvocation: bool,
     pub deadline: Instant,
     pub cancelled: Option<&'a AtomicBool>,
-    /// The request's Namespace, if it was read apart from the cluster's state.
-    pub namespace: Option<&'a Arc<Document>>,
+    /// What was read for an earlier evaluation's [`Outcome::wanted`].
+    pub facts: Option<&'a Facts>,
 }
 
 pub enum Progress {
@@ -106,16 +107,22 @@ impl Engine {
             index: Index::new(policies.iter().map(|compiled| &compiled.policy.spec.constraints)),
             policies,
             state: State::new(set.objects),
+            reader: None,
             others: set.others,
             problems: problems.into_iter().flatten().collect(),
             version: format!("{:016x}", hasher.finish()),
         }
     }
 
-    /// Takes Namespaces and params from a cluster.
-    pub fn attach(mut self, live: Arc<Live>) -> Self {
-        self.state.live = Some(live);
+    /// Takes its state from a cluster.
+    pub fn attach(mut self, live: Arc<Live>, reader: Reader) -> Self {
+        (self.state.live, self.reader) = (Some(live), Some(reader));
         self
+    }
+
+    /// Reads what an outcome wants, if there is a cluster.
+    pub fn reader(&self) -> Option<&Reader> {
+        self.reader.as_ref()
     }
 
     /// The policies in force, by name.
@@ -161,7 +168,7 @@ impl Engine {
                 }
                 Phase::Mutate => run.mutate(Some(pause_at)).map(|done| outcome = done).map(|()| Vec::new()),
             };
-            outcome.missing_namespace = run.review.missing_namespace();
+            outcome.wanted = run.review.take_wanted();
             match pending.as_deref() {
                 Some([]) => Progress::Done(outcome),
                 _ => Progress::Paused(Paused { outcome, pending }),
@@ -184,7 +191,7 @@ impl Engine {
             let Paused { mut outcome, pending } = paused;
             if request.phase == Phase::Mutate {
                 let outcome = run.mutate(None).unwrap_or(outcome);
-                return Outcome { missing_namespace: run.review.missing_namespace(), ..outcome };
+                return Outcome { wanted: run.review.take_wanted(), ..outcome };
             }
             let first_new = outcome.reports.len();
             let mut pending = pending.as_deref().map_or_else(|| run.candidates(), positions);
@@ -209,7 +216,7 @@ impl Engine {
             }
             outcome.reports[first_new..].iter().for_each(|report| self.note_time(report));
             outcome.reports.sort_by_key(|report| report.policy);
-            outcome.missing_namespace = outcome.missing_namespace.or_else(|| run.review.missing_namespace());
+            outcome.wanted.extend(run.review.take_wanted());
             outcome
         })
     }
@@ -223,7 +230,7 @@ impl Engine {
         ARENAS.with_borrow_mut(|arenas| {
             let [document, scratch] = arenas;
             document.reset();
-            let result = Review::parse(document, request.review, &self.state, request.namespace).map(|review| {
+            let result = Review::parse(document, request.review, &self.state, request.facts).map(|review| {
                 job(&mut Run {
                     engine: self,
                     request,

@@ -52,7 +52,7 @@ impl<'a> Turn<'a> {
         &self.compiled.policy.spec
     }
 
-    pub fn frame<'f>(&self, arena: &'f Arena, object: Value<'f>, param: &'f Option<Arc<Document>>) -> Frame<'f>
+    pub fn frame<'f>(&'f self, arena: &'f Arena, object: Value<'f>, param: &'f Option<Arc<Document>>) -> Frame<'f>
     where
         'a: 'f,
     {
@@ -60,7 +60,7 @@ impl<'a> Turn<'a> {
         let inputs = [object, self.review.old_object, self.review.request, Value::Null, param];
         let declared = if self.spec().param_kind.is_some() { &inputs[..] } else { &inputs[..4] };
         let limits = Limits { deadline: Some(self.deadline), cancelled: self.cancelled };
-        Frame::new(&self.compiled.code.environment, arena, declared, limits)
+        Frame::new(&self.compiled.code.environment, arena, declared, limits).with_host(self)
     }
 
     /// Frames look at the clock only after some work, so a long run of short ones must look in between.

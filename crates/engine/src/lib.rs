@@ -11,30 +11,25 @@ mod compile;
 pub mod counting;
 mod engine;
 mod evaluation;
+mod host;
 mod matching;
 mod mutate;
 mod outcome;
-mod patch;
 mod review;
+mod schema;
 mod state;
 pub mod usage;
 mod validate;
 
-use std::pin::Pin;
 use std::sync::Arc;
-
-use tollgate_cel::Document;
 
 pub use check::check_definition;
 pub use compile::{Compiled, Problem};
 pub use engine::{Engine, Paused, Progress, Request};
 pub use outcome::{Cause, Finding, Outcome, Report, Reservation, Verdict, Wanted};
 pub use review::InvalidReview;
-pub use state::{Live, Table, Unavailable};
+pub use schema::Schemas;
+pub use state::{Decisions, Fact, Facts, Live, Reader, Table, Unavailable, Want};
 
 /// The engine in force, and each that follows it. There is none until the policies are known.
 pub type Engines = tokio::sync::watch::Receiver<Option<Arc<Engine>>>;
-
-/// Reads a Namespace that an [`Outcome`] says is missing.
-pub type NamespaceReader =
-    Arc<dyn Fn(String) -> Pin<Box<dyn Future<Output = Option<Arc<Document>>> + Send>> + Send + Sync>;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use tollgate_cel::{Document, Value};
-use tollgate_policy::matching::{Match, MatchResources};
+use tollgate_policy::matching::{Match, MatchResources, Resource};
 use tollgate_policy::{Binding, Exception, NotFoundAction, Policy, Spec};
 
 use crate::review::Review;
@@ -17,7 +17,7 @@ pub(crate) type Params = Vec<Option<Arc<Document>>>;
 pub(crate) fn policy_applies(policy: &Policy, review: &Review<'_>, object: Value<'_>) -> Result<Match, String> {
     let applies = matches(&policy.spec.constraints, review, object).and_then(|applies| match &policy.spec.param_kind {
         _ if applies == Match::No || policy.exceptions.iter().any(|it| excepts(it, review, object)) => Ok(Match::No),
-        Some(kind) => review.state.check(kind).map(|()| applies),
+        Some(kind) => review.state.check(kind, "paramKind").map(|()| applies),
         None => Ok(applies),
     });
     applies.map_err(|error| format!("failed to configure policy: {error}"))
@@ -31,24 +31,33 @@ fn excepts(Exception { resources, expires_at }: &Exception, review: &Review<'_>,
         && matches(resources, review, object) == Ok(Match::Yes)
 }
 
-/// No params means that the binding does not apply.
-pub(crate) fn bind(spec: &Spec, binding: &Binding, review: &Review<'_>, object: Value<'_>) -> Result<Params, String> {
+/// No params means that the binding does not apply. The version that a binding names does not matter, once it is known to
+/// be served.
+pub(crate) fn bind(
+    spec: &Spec,
+    binding: &Binding,
+    review: &Review<'_>,
+    object: Value<'_>,
+) -> Result<(Match, Params), String> {
     let params = matches(&binding.resources, review, object).and_then(|found| {
-        let applies = found != Match::No;
+        let (applies, bound) = (found != Match::No, if found == Match::Unknown { found } else { Match::Yes });
         let (true, Some(kind), Some(reference)) = (applies, &spec.param_kind, &binding.param_ref) else {
-            return Ok(if applies { vec![None] } else { Vec::new() });
+            return Ok((bound, if applies { vec![None] } else { Vec::new() }));
         };
         let found = review.state.params(kind, reference, review.attributes.namespace)?;
         if found.is_empty() && reference.parameter_not_found_action == NotFoundAction::Deny {
             return Err("no params found for policy binding with `Deny` parameterNotFoundAction".into());
         }
-        Ok(found.into_iter().map(Some).collect())
+        Ok((bound, found.into_iter().map(Some).collect()))
     });
     params.map_err(|error| format!("failed to configure binding: {error}"))
 }
 
 fn matches(resources: &MatchResources, review: &Review<'_>, object: Value<'_>) -> Result<Match, String> {
-    let rules = resources.matches_rules_among(&review.attributes, review.served_versions);
+    let rules = match resources.matches_rules_among(&review.attributes, review.served_versions) {
+        Match::Unknown => resources.matches_rules_among(&review.attributes, review.versions_in_cluster().as_deref()),
+        found => found,
+    };
     let selects = |object: Value<'_>| {
         matches!(object.get("metadata"), Value::Map(_)) && resources.object_selector.matches(label(object))
     };
@@ -63,15 +72,18 @@ fn matches(resources: &MatchResources, review: &Review<'_>, object: Value<'_>) -
 
 /// Expressions are written for the version that the policy's rules name, and objects cannot be converted here.
 pub(crate) fn in_named_version(found: Match, review: &Review<'_>) -> Result<(), String> {
-    if found == Match::OtherVersion {
-        let sent = review.attributes.resource;
-        return Err(format!(
-            "failed to convert object version: the request has {} in {}/{}, which the rules do not name; \
-             add that version, or set matchPolicy: Exact",
-            sent.resource, sent.group, sent.version
-        ));
+    let Resource { group, version, resource } = review.attributes.resource;
+    match found {
+        Match::OtherVersion => Err(format!(
+            "failed to convert object version: the request has {resource} in {group}/{version}, which the rules do not name; \
+             add that version, or set matchPolicy: Exact"
+        )),
+        Match::Unknown => Err(format!(
+            "failed to convert object version: the request has {resource} in {group}/{version}, and a rule names another \
+             version that may be served; give the CustomResourceDefinition with the policies, or set matchPolicy: Exact"
+        )),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 fn selects_namespace(resources: &MatchResources, review: &Review<'_>, object: Value<'_>) -> Result<bool, String> {

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use tollgate_policy::{Action, Reason};
 
+use crate::Want;
+
 /// Findings of one sort that one policy may report. A selector over many params could otherwise give any number.
 const MAX_FINDINGS: usize = 50;
 
@@ -16,8 +18,8 @@ pub struct Outcome {
     pub patch: Option<Vec<u8>>,
     /// A policy with `reinvocationPolicy: IfNeeded` ran, and wants to see later changes.
     pub reinvocable: bool,
-    /// A policy needed this Namespace, and the cluster's state does not have it yet.
-    pub missing_namespace: Option<String>,
+    /// What policies needed and the cluster's state does not have, each with how long they would wait for it.
+    pub wanted: Vec<(Want, Duration)>,
     /// Set by a caller that had no capacity to finish the evaluation.
     pub overloaded: bool,
 }

@@ -1,14 +1,23 @@
 //! An AdmissionReview, parsed once for all policies.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
+use std::time::Duration;
 
+use elsa::FrozenMap;
 use tollgate_cel::{Arena, Document, Value, json};
-use tollgate_policy::finalizers;
 use tollgate_policy::matching::{Attributes, Operation, Resource};
+use tollgate_policy::{ParamKind, finalizers};
 
-use crate::state::State;
+use crate::schema::{BUILT_IN, Schemas, Shape};
+use crate::state::{Facts, State, Want};
 use crate::usage::Usage;
+
+/// The most that one evaluation asks for.
+const MAX_WANTED: usize = 64;
+
+/// A kind, a namespace and a name.
+type Lookup = (ParamKind, Option<String>, Option<String>);
 
 /// It gives a position at most, and never the review's text.
 #[derive(Debug, thiserror::Error)]
@@ -24,6 +33,10 @@ pub(crate) struct Review<'a> {
     pub served_versions: Option<&'a [String]>,
     pub state: &'a State,
     pub usage: OnceCell<[Usage; 2]>,
+    pub facts: Option<&'a Facts>,
+    /// What policies have looked up, which stays as it was found until the review ends.
+    pub lookups: FrozenMap<Lookup, Vec<Arc<Document>>>,
+    wanted: RefCell<Vec<(Want, Duration)>>,
     bytes: &'a [u8],
     namespace: OnceCell<Option<Arc<Document>>>,
     only_removes_finalizers: OnceCell<bool>,
@@ -34,7 +47,7 @@ impl<'a> Review<'a> {
         arena: &'a Arena,
         bytes: &'a [u8],
         state: &'a State,
-        namespace: Option<&Arc<Document>>,
+        facts: Option<&'a Facts>,
     ) -> Result<Self, InvalidReview> {
         let text = str::from_utf8(bytes).map_err(|error| InvalidReview(error.to_string()))?;
         let request = json::parse(arena, text).map_err(|error| InvalidReview(error.to_string()))?.get("request");
@@ -64,7 +77,12 @@ impl<'a> Review<'a> {
             state,
             bytes,
             usage: OnceCell::new(),
-            namespace: namespace.map_or_else(OnceCell::new, |given| Some(given.clone()).into()),
+            facts,
+            lookups: FrozenMap::new(),
+            wanted: RefCell::default(),
+            namespace: facts
+                .and_then(|facts| facts.namespace.clone())
+                .map_or_else(OnceCell::new, |given| Some(given).into()),
             only_removes_finalizers: OnceCell::new(),
         })
     }
@@ -77,13 +95,62 @@ impl<'a> Review<'a> {
         let name = self.attributes.namespace;
         match self.namespace.get_or_init(|| self.state.namespace(name)) {
             Some(namespace) => Ok(namespace.value()),
-            None => Err(format!("namespaces {name:?} not found")),
+            None => {
+                self.want(Want::Namespace(name.to_owned()), None);
+                Err(format!("namespaces {name:?} not found"))
+            }
         }
     }
 
-    /// The name of the request's Namespace, if a policy asked for it in vain.
-    pub fn missing_namespace(&self) -> Option<String> {
-        self.namespace.get().is_some_and(Option::is_none).then(|| self.attributes.namespace.to_owned())
+    /// Notes what is missing, and how long the policy that misses it would wait.
+    pub fn want(&self, want: Want, patience: Option<Duration>) {
+        let (mut wanted, patience) = (self.wanted.borrow_mut(), patience.unwrap_or(Duration::MAX));
+        match wanted.iter().position(|(known, _)| *known == want) {
+            Some(i) => wanted[i].1 = wanted[i].1.max(patience),
+            None if wanted.len() < MAX_WANTED => wanted.push((want, patience)),
+            None => {}
+        }
+    }
+
+    pub fn take_wanted(&self) -> Vec<(Want, Duration)> {
+        self.wanted.take()
+    }
+
+    /// The `apiVersion` and `kind` of the object.
+    pub fn kind(&self) -> (String, &'a str) {
+        let [group, version, kind] =
+            ["group", "version", "kind"].map(|name| self.request.get("kind").get(name).as_str().unwrap_or_default());
+        let own = |name| self.object.get(name).as_str().unwrap_or_default();
+        match (group, kind) {
+            (_, "") => (own("apiVersion").to_owned(), own("kind")),
+            ("", _) => (version.to_owned(), kind),
+            _ => (format!("{group}/{version}"), kind),
+        }
+    }
+
+    /// Runs `job` on the schema of the object's kind: the cluster's, or else that in the files, or else the built-in one.
+    pub fn with_schema<T>(&self, job: impl FnOnce(&Schemas, &Shape) -> T) -> Option<T> {
+        let (api_version, kind) = self.kind();
+        let published = self.state.live.as_ref().and_then(|live| {
+            live.schemas.read().get(&api_version).cloned().or_else(|| {
+                self.want(Want::Schemas(api_version.clone()), None);
+                None
+            })
+        });
+        let mut sources =
+            published.as_deref().into_iter().chain([&self.state.schemas]).chain(std::iter::once_with(|| &*BUILT_IN));
+        let (schemas, shape) = sources.find_map(|schemas| Some((schemas, schemas.of_kind(&api_version, kind)?)))?;
+        Some(job(schemas, shape))
+    }
+
+    /// The versions in which the cluster serves the resource, if that is known.
+    pub fn versions_in_cluster(&self) -> Option<Arc<[String]>> {
+        let name = format!("{}.{}", self.attributes.resource.resource, self.attributes.resource.group);
+        let known = self.state.live.as_ref()?.versions.read().get(&name).cloned();
+        known.unwrap_or_else(|| {
+            self.want(Want::Versions(name), None);
+            None
+        })
     }
 
     pub fn only_removes_finalizers(&self) -> bool {

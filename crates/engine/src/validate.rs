@@ -35,14 +35,16 @@ pub(crate) fn validate(turn: &Turn<'_>, arena: &mut Arena, report: &mut Report) 
     let mut applied = false;
     for binding in &turn.compiled.policy.bindings {
         judge.binding = Some(binding);
-        let params = matching::bind(spec, binding, review, review.object).unwrap_or_else(|message| {
+        let (bound, params) = matching::bind(spec, binding, review, review.object).unwrap_or_else(|message| {
             judge.misconfigured(message.into());
             applied = true;
-            Vec::new()
+            (Match::No, Vec::new())
         });
         for param in &params {
             let now = if std::mem::replace(&mut applied, true) { Instant::now() } else { turn.start };
-            if let Err(failure) = turn.check_clock(now).and_then(|()| Ok(matching::in_named_version(found, review)?)) {
+            if let Err(failure) =
+                turn.check_clock(now).and_then(|()| Ok(matching::in_named_version(found.min(bound), review)?))
+            {
                 judge.failed(0, failure);
                 break;
             }

@@ -25,7 +25,7 @@ fn findings(documents: &[Value], review: &Value) -> Vec<Finding> {
         reinvocation: false,
         deadline,
         cancelled: None,
-        namespace: None,
+        facts: None,
     };
     load(documents).unwrap().evaluate(&request).unwrap().findings().cloned().collect()
 }

@@ -25,7 +25,7 @@ fn judge(engine: &Engine, phase: Phase, review: &Value, time: Duration) -> Outco
         reinvocation: false,
         deadline,
         cancelled: None,
-        namespace: None,
+        facts: None,
     };
     match engine.begin(&request, Instant::now() + Duration::from_millis(1)).unwrap() {
         Progress::Done(outcome) => outcome,

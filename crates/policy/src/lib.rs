@@ -5,6 +5,7 @@
 //! policy wants, for the gateway and the workers alike.
 
 pub mod built_in;
+pub mod diff;
 mod document;
 pub mod duration;
 pub mod files;
@@ -22,8 +23,8 @@ pub use document::{Document, Error, Origin};
 pub use kinds::definitions::{self, OWN_KINDS};
 pub use model::{
     Action, AuditAnnotation, Binding, Counter, DEFAULT_POOL, Exception, Expression, FailurePolicy, Kind, Mutation,
-    NamedExpression, NotFoundAction, ParamKind, ParamRef, PatchType, Phase, Policy, Rate, Reason, ReinvocationPolicy,
-    Spec, Validation,
+    NamedExpression, NotFoundAction, ParamKind, ParamRef, PatchType, Phase, Policy, Rate, Read, Reason,
+    ReinvocationPolicy, Spec, Validation,
 };
 pub use set::{Other, Set};
 

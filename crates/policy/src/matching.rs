@@ -139,6 +139,8 @@ pub enum Scope {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Match {
     No,
+    /// It depends on which versions of a custom resource are served, and that is not known.
+    Unknown,
     /// The rules want this resource, but in an API version other than the one that was sent.
     OtherVersion,
     Yes,
@@ -167,9 +169,7 @@ impl Rule {
         match (sent, requested, policy) {
             (true, true, _) | (true, false, MatchPolicy::Equivalent) => Match::Yes,
             (false, true, _) => Match::OtherVersion,
-            (false, false, MatchPolicy::Equivalent) if self.names_an_equivalent(&request.resource, served) => {
-                Match::OtherVersion
-            }
+            (false, false, MatchPolicy::Equivalent) => self.match_equivalent(&request.resource, served),
             _ => Match::No,
         }
     }
@@ -188,16 +188,16 @@ impl Rule {
 
     /// Whether the rule names another version under which the same objects may be served. Of the built-in resources,
     /// only autoscalers and events have two by default. A custom resource may have any.
-    fn names_an_equivalent(&self, sent: &Resource<'_>, served: Served<'_>) -> bool {
+    fn match_equivalent(&self, sent: &Resource<'_>, served: Served<'_>) -> Match {
         let names = |group, version| lists(&self.api_groups, group) && lists(&self.api_versions, version);
-        match (sent.group, sent.resource) {
-            ("autoscaling", _) => names("autoscaling", "v1") || names("autoscaling", "v2"),
-            ("" | "events.k8s.io", "events") => names("", "v1") || names("events.k8s.io", "v1"),
-            (group, _) => match served {
-                Some(versions) => versions.iter().any(|version| names(group, version)),
-                None => lists(&self.api_groups, group) && !built_in::has_group(group),
-            },
-        }
+        let found = match (sent.group, sent.resource, served) {
+            ("autoscaling", ..) => names("autoscaling", "v1") || names("autoscaling", "v2"),
+            ("" | "events.k8s.io", "events", _) => names("", "v1") || names("events.k8s.io", "v1"),
+            (group, _, Some(versions)) => versions.iter().any(|version| names(group, version)),
+            (group, _, None) if lists(&self.api_groups, group) && !built_in::has_group(group) => return Match::Unknown,
+            _ => false,
+        };
+        if found { Match::OtherVersion } else { Match::No }
     }
 
     fn check(&self) -> Result<(), (&'static str, &'static str)> {
@@ -217,13 +217,13 @@ impl MatchResources {
         self.matches_rules_among(request, None)
     }
 
-    /// A version that may or may not be served is enough for a rule, but not for an exclusion.
     pub fn matches_rules_among(&self, request: &Attributes<'_>, served: Served<'_>) -> Match {
         let verdict = |rule: &Rule| rule.matches(request, self.match_policy, served);
-        let excludes = |rule: &Rule| rule.matches(request, self.match_policy, served.or(Some(&[]))) != Match::No;
-        if self.exclude_resource_rules.iter().any(excludes) {
-            return Match::No;
-        }
+        let at_best = match self.exclude_resource_rules.iter().map(verdict).max() {
+            None | Some(Match::No) => Match::Yes,
+            Some(Match::Unknown) => Match::Unknown,
+            Some(_) => return Match::No,
+        };
         let mut best = if self.resource_rules.is_empty() { Match::Yes } else { Match::No };
         for rule in &self.resource_rules {
             best = best.max(verdict(rule));
@@ -231,7 +231,7 @@ impl MatchResources {
                 break;
             }
         }
-        best
+        best.min(at_best)
     }
 
     /// The first malformed field, and what is wrong with it.

@@ -111,6 +111,7 @@ pub struct Rate {
 pub struct Spec {
     pub constraints: MatchResources,
     pub param_kind: Option<ParamKind>,
+    pub reads: Vec<Read>,
     pub conditions: Vec<NamedExpression>,
     pub variables: Vec<NamedExpression>,
     pub validations: Vec<Validation>,
@@ -127,6 +128,11 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// The kinds of the objects that its expressions are given, besides the request's.
+    pub fn kinds(&self) -> impl Iterator<Item = ParamKind> {
+        self.param_kind.iter().cloned().chain(self.reads.iter().map(Read::as_kind))
+    }
+
     pub fn acts_in(&self, phase: Phase) -> bool {
         match phase {
             Phase::Mutate => !self.mutations.is_empty(),
@@ -195,7 +201,9 @@ pub enum Reason {
     Forbidden,
     Unauthorized,
     RequestEntityTooLarge,
-    // Only tollgate itself gives this one.
+    // Only tollgate itself gives these.
+    #[serde(skip)]
+    InternalError,
     #[serde(skip)]
     ServiceUnavailable,
 }
@@ -207,6 +215,7 @@ impl Reason {
             Self::Forbidden => "Forbidden",
             Self::Unauthorized => "Unauthorized",
             Self::RequestEntityTooLarge => "RequestEntityTooLarge",
+            Self::InternalError => "InternalError",
             Self::ServiceUnavailable => "ServiceUnavailable",
         }
     }
@@ -217,6 +226,7 @@ impl Reason {
             Self::Forbidden => 403,
             Self::Unauthorized => 401,
             Self::RequestEntityTooLarge => 413,
+            Self::InternalError => 500,
             Self::ServiceUnavailable => 503,
         }
     }
@@ -235,6 +245,23 @@ impl ParamKind {
     /// The API group and version. The core group is empty.
     pub fn group_version(&self) -> (&str, &str) {
         self.api_version.split_once('/').unwrap_or(("", &self.api_version))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Read {
+    /// Expressions find the objects at `cluster.<name>`.
+    pub name: String,
+    /// Such as `v1` or `networking.k8s.io/v1`.
+    pub api_version: String,
+    /// Such as `Ingress`.
+    pub kind: String,
+}
+
+impl Read {
+    pub fn as_kind(&self) -> ParamKind {
+        ParamKind { api_version: self.api_version.clone(), kind: self.kind.clone() }
     }
 }
 
@@ -301,6 +328,12 @@ pub struct Mutation {
     pub json_patch: Option<Expression>,
     /// Gives an Object to merge.
     pub apply_configuration: Option<Expression>,
+}
+
+impl Mutation {
+    pub fn expression(&self) -> &str {
+        self.json_patch.as_ref().or(self.apply_configuration.as_ref()).map_or("", |it| &it.expression)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]

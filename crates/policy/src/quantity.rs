@@ -19,6 +19,8 @@ pub enum Error {
     Format,
     #[error("unable to parse quantity's suffix")]
     Suffix,
+    #[error("unable to parse numeric part of quantity")]
+    Number,
     #[error("the quantity has more than 38 significant digits")]
     Range,
 }
@@ -74,6 +76,7 @@ impl FromStr for Quantity {
         let written = whole.bytes().chain(fraction.bytes()).map(|b| b - b'0');
         let (digits, exponent) = match compact {
             true => (written.fold(0, |sum, digit| sum * 10 + i128::from(digit)) << bits, exponent),
+            false if whole.is_empty() && fraction.is_empty() => return Err(Error::Number),
             false => round_up(written.collect(), exponent, bits)?,
         };
         let digits = if text.starts_with('-') { -digits } else { digits };
@@ -153,14 +156,26 @@ impl Quantity {
             (0, _) => return Ok(Self { compact, ..*other }),
             _ => {}
         }
-        let exponent = self.exponent.min(other.exponent);
-        let (a, b) = self.digits_at(exponent).zip(other.digits_at(exponent)).ok_or(Error::Range)?;
+        let align = |a: &Self, b: &Self| {
+            let exponent = a.exponent.min(b.exponent);
+            Some((a.digits_at(exponent)?, b.digits_at(exponent)?, exponent))
+        };
+        let (a, b, exponent) =
+            align(self, other).or_else(|| align(&self.trimmed(), &other.trimmed())).ok_or(Error::Range)?;
         let digits = a.checked_add(b).filter(|sum| *sum != i128::MIN).ok_or(Error::Range)?;
         Ok(Self { digits, exponent, compact: compact && [a, b, digits].iter().all(|n| i64::try_from(*n).is_ok()) })
     }
 
     pub fn checked_sub(&self, other: &Self) -> Result<Self, Error> {
         self.checked_add(&Self { digits: -other.digits, ..*other })
+    }
+
+    /// Without zeros at the end of its digits.
+    fn trimmed(mut self) -> Self {
+        while self.digits != 0 && self.digits % 10 == 0 && self.exponent < i32::MAX {
+            (self.digits, self.exponent) = (self.digits / 10, self.exponent + 1);
+        }
+        self
     }
 
     fn digits_at(&self, exponent: i32) -> Option<i128> {

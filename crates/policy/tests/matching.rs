@@ -45,7 +45,7 @@ fn a_namespace_is_cluster_scoped_although_its_request_has_a_namespace() {
 fn a_version_that_would_need_converting_is_told_apart_from_a_miss() {
     let named = |group, version, policy| rules(json!({"apiGroups": [group], "apiVersions": [version]}), policy);
     let (widget, deployment) = (request("acme.io", "v2", "widgets"), request("apps", "v1", "deployments"));
-    assert_eq!(named("acme.io", "v1", "Equivalent").matches_rules(&widget), Match::OtherVersion);
+    assert_eq!(named("acme.io", "v1", "Equivalent").matches_rules(&widget), Match::Unknown);
     assert_eq!(named("acme.io", "v1", "Exact").matches_rules(&widget), Match::No);
     assert_eq!(named("apps", "v1beta1", "Equivalent").matches_rules(&deployment), Match::No);
 
@@ -56,17 +56,22 @@ fn a_version_that_would_need_converting_is_told_apart_from_a_miss() {
 }
 
 #[test]
-fn a_version_that_may_not_exist_can_match_but_cannot_exclude() {
+fn a_version_that_may_not_exist_neither_matches_nor_excludes() {
     let widget = request("acme.io", "v2", "widgets");
     let in_v1 = rules(json!({"apiVersions": ["v1"]}), "Equivalent");
     let outside_v1 =
         MatchResources { exclude_resource_rules: in_v1.resource_rules.clone(), ..MatchResources::default() };
     let both = ["v1", "v2"].map(String::from);
-    for (served, matched, excluded) in
-        [(None, true, false), (Some(&both[..]), true, true), (Some(&both[1..]), false, false)]
-    {
-        assert_eq!(in_v1.matches_rules_among(&widget, served) == Match::OtherVersion, matched, "{served:?}");
-        assert_eq!(outside_v1.matches_rules_among(&widget, served) == Match::No, excluded, "{served:?}");
+    for (served, expected) in [
+        (None, [Match::Unknown; 2]),
+        (Some(&both[..]), [Match::OtherVersion, Match::No]),
+        (Some(&both[1..]), [Match::No, Match::Yes]),
+    ] {
+        assert_eq!(
+            [&in_v1, &outside_v1].map(|rules| rules.matches_rules_among(&widget, served)),
+            expected,
+            "{served:?}"
+        );
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod files;
 mod mirror;
+mod reader;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -18,7 +19,6 @@ use tollgate_serve::metrics::Scoped;
 
 use self::files::{Files, Loaded};
 use self::mirror::Mirror;
-pub use self::mirror::namespace_reader;
 
 /// Between two compilations, so that a burst of changes makes few.
 const PAUSE: Duration = Duration::from_millis(50);

@@ -1,4 +1,4 @@
-//! What a process keeps of a cluster: tollgate's own kinds, Namespaces, and the params that policies name.
+//! What a process keeps of a cluster: tollgate's own kinds, Namespaces, and the kinds that policies name.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -9,18 +9,17 @@ use futures_util::stream::BoxStream;
 use metrics::{describe_gauge, gauge};
 use parking_lot::Mutex;
 use serde_json::Value as Json;
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 use tollgate_cel::json;
 use tollgate_cluster::{Api, Event, Wanted};
-use tollgate_engine::{Engine, Live, NamespaceReader, Table, Unavailable};
+use tollgate_engine::{Engine, Live, Reader, Table, Unavailable};
 use tollgate_policy::definitions::API_VERSION;
 use tollgate_policy::{Document, OWN_KINDS, Origin, ParamKind};
 
 /// How long a new policy set waits for its params, before their policies fail for want of them.
 const PARAMS_PATIENCE: Duration = Duration::from_secs(3);
-const MAX_LIVE_READS: usize = 64;
 
 /// Objects by kind and name. A kind is absent until it has been listed.
 type Own = BTreeMap<&'static str, BTreeMap<String, Json>>;
@@ -34,6 +33,7 @@ pub(crate) struct Mirror {
 
 struct ClusterState {
     live: Arc<Live>,
+    reader: Reader,
     namespaces_listed: watch::Receiver<bool>,
     params: HashMap<ParamKind, AbortHandle>,
 }
@@ -110,7 +110,12 @@ impl Mirror {
                 live.clone(),
                 listed,
             ));
-            ClusterState { live, namespaces_listed, params: HashMap::new() }
+            ClusterState {
+                reader: crate::reader::reader(api.clone(), live.clone()),
+                live,
+                namespaces_listed,
+                params: HashMap::new(),
+            }
         });
         Self { api, own, state, heard }
     }
@@ -135,19 +140,19 @@ impl Mirror {
             .collect()
     }
 
-    /// Watches the params of `engine`. Those of `previous`, which is still judging, stay until the next change.
+    /// Watches the kinds that the policies of `engine` name. Those of `previous`, which is still judging, stay until the next change.
     pub async fn attach(&mut self, engine: Engine, previous: Option<&Engine>) -> Engine {
-        let Some(ClusterState { live, params, .. }) = &mut self.state else { return engine };
+        let Some(ClusterState { live, reader, params, .. }) = &mut self.state else { return engine };
         let policies = engine.policies().iter().chain(previous.into_iter().flat_map(Engine::policies));
         let bound = policies.filter(|compiled| !compiled.policy.bindings.is_empty());
-        let kinds: BTreeSet<_> = bound.filter_map(|compiled| compiled.policy.spec.param_kind.as_ref()).collect();
+        let kinds: BTreeSet<_> = bound.flat_map(|compiled| compiled.policy.spec.kinds()).collect();
         for (kind, task) in params.extract_if(|kind, _| !kinds.contains(kind)) {
             task.abort();
             live.params.write().remove(&kind);
             self.heard.times.lock().remove(&wanted(&kind).to_string());
         }
         let mut attempts = Vec::new();
-        for kind in kinds.into_iter().filter(|kind| !params.contains_key(kind)).cloned().collect::<Vec<_>>() {
+        for kind in kinds.into_iter().filter(|kind| !params.contains_key(kind)).collect::<Vec<_>>() {
             let (tried, attempt) = oneshot::channel();
             let events = self.heard.watch(&self.api, wanted(&kind));
             params.insert(kind.clone(), tokio::spawn(follow_params(kind, events, live.clone(), tried)).abort_handle());
@@ -156,7 +161,7 @@ impl Mirror {
         self.heard.waiting_for.send_replace("reading params".into());
         let patience = if previous.is_some() { PARAMS_PATIENCE } else { 10 * PARAMS_PATIENCE };
         let _ = timeout_at(Instant::now() + patience, futures_util::future::join_all(attempts)).await;
-        engine.attach(live.clone())
+        engine.attach(live.clone(), reader.clone())
     }
 }
 
@@ -248,16 +253,4 @@ async fn follow_params(
         };
         tried.take();
     }
-}
-
-/// For a Namespace that is so new that the watch has not delivered it. Nothing is cached: the watch is about to.
-pub fn namespace_reader(api: Api) -> NamespaceReader {
-    let places = Arc::new(Semaphore::new(MAX_LIVE_READS));
-    Arc::new(move |name| {
-        let (api, places) = (api.clone(), places.clone());
-        Box::pin(async move {
-            let _place = places.acquire().await.ok()?;
-            api.namespace(&name).await.ok().flatten().map(Arc::new)
-        })
-    })
 }

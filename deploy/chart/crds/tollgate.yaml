@@ -508,6 +508,25 @@ spec:
               pool:
                 description: The workers that run it. `default` by default.
                 type: string
+              reads:
+                description: Kinds whose objects expressions can look up. Workers watch them.
+                items:
+                  properties:
+                    apiVersion:
+                      description: Such as `v1` or `networking.k8s.io/v1`.
+                      type: string
+                    kind:
+                      description: Such as `Ingress`.
+                      type: string
+                    name:
+                      description: Expressions find the objects at `cluster.<name>`.
+                      type: string
+                  required:
+                  - name
+                  - apiVersion
+                  - kind
+                  type: object
+                type: array
               reinvocationPolicy:
                 description: Whether the mutations run again after other changes. Never by default.
                 enum:

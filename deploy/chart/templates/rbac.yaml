@@ -17,7 +17,9 @@ rules:
   {{- range $readable }}
   - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get, list, watch]}
   {{- end }}
-  {{- if eq $role "controller" }}
+  {{- if eq $role "worker" }}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  {{- else }}
   - apiGroups: [tollgate.dev]
     resources: [admissionpolicies/status, clusterquotas/status, policyexceptions/status, ratelimits/status]
     verbs: [update]

@@ -29,7 +29,7 @@ fn judge(engine: &Engine, review: &[u8]) -> bool {
         reinvocation: false,
         deadline,
         cancelled: None,
-        namespace: None,
+        facts: None,
     };
     [Phase::Mutate, Phase::Validate].map(|phase| engine.evaluate(&request(phase)).is_ok()) == [true; 2]
 }

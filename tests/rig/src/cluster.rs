@@ -20,6 +20,7 @@ pub struct Cluster {
     pub apiserver: Process,
     apiserver_command: Command,
     pub etcd: Process,
+    etcd_address: SocketAddr,
     pub address: SocketAddr,
     dir: TempDir,
 }
@@ -87,7 +88,8 @@ impl Cluster {
                 .args(without_node)
                 .args(apiserver_flags),
         );
-        let mut cluster = Self { apiserver, apiserver_command, etcd, address, dir };
+        let etcd_address = client["http://".len()..].parse().unwrap();
+        let mut cluster = Self { apiserver, apiserver_command, etcd, etcd_address, address, dir };
         cluster.wait_until_ready().await;
         cluster
     }
@@ -264,6 +266,27 @@ impl Cluster {
         let reply = self.try_create(object).await;
         assert_eq!(reply.status, 201, "{}", reply.text());
         reply.json()
+    }
+
+    /// Writes a cluster-scoped object straight to etcd, so that kube-apiserver uses it without having validated it.
+    pub async fn store(&self, object: &Value) {
+        let location = Self::location(object);
+        let key = format!("/registry/{}", location.splitn(5, '/').last().unwrap());
+        let [key, value] = [key, object.to_string()].map(|text| base64::engine::general_purpose::STANDARD.encode(text));
+        let mut client = Client::plain(self.etcd_address).await.unwrap();
+        let reply = client.post("/v3/kv/put", json!({"key": key, "value": value}).to_string()).await.unwrap();
+        assert_eq!(reply.status, 200, "{}", reply.text());
+    }
+
+    /// Creates a CustomResourceDefinition, and waits until it is served and its schema published.
+    pub async fn define(&self, definition: &Value) {
+        self.create(definition).await;
+        let (spec, text) = (&definition["spec"], |value: &Value| value.as_str().unwrap().to_owned());
+        let path = format!("/openapi/v3/apis/{}/{}", text(&spec["group"]), text(&spec["versions"][0]["name"]));
+        eventually("the kind is published", async || {
+            self.get(&path).await.text().contains(&spec["names"]["kind"].to_string())
+        })
+        .await;
     }
 
     /// Gives `site` certificates that this apiserver will accept from a webhook.

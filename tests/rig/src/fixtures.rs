@@ -158,3 +158,24 @@ pub fn endless(name: &str, metadata: Value, spec: Value) -> Vec<Value> {
 pub fn sent_by(user: &str, review: Value) -> Value {
     with(review, json!({"request": {"userInfo": {"username": user}}}))
 }
+
+/// A CustomResourceDefinition of `example.com`. The first version is the one stored.
+pub fn definition(kind: &str, versions: &[&str], spec_schema: Value) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec_schema}}});
+    let versions = versions
+        .iter()
+        .enumerate()
+        .map(|(i, name)| json!({"name": name, "served": true, "storage": i == 0, "schema": schema}));
+    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.example.com")},
+        "spec": {"group": "example.com", "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions.collect::<Value>()}})
+}
+
+/// An object of a [`definition`].
+pub fn custom(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "example.com/v1", "kind": kind, "metadata": {"name": name, "namespace": "default"}, "spec": spec})
+}
+
+pub fn apply_configuration(expression: &str) -> Value {
+    json!({"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}})
+}

@@ -1,14 +1,16 @@
 //! Scalar, list, map and struct literals.
 
+use cel::IdedExpr;
 use cel::common::ast::{EntryExpr, IdedEntryExpr, ListExpr, LiteralValue};
 
 use super::{Compiled, Compiler, Problem, all_constant, constant, undeclared};
 use crate::error::{Eval, NO_OVERLOAD};
 use crate::node::Node;
+use crate::types::Type;
 use crate::{Frame, Map, Struct, Value};
 
-pub(super) fn scalar(literal: &LiteralValue) -> Node {
-    constant(match literal {
+pub(super) fn scalar(literal: &LiteralValue) -> Value<'_> {
+    match literal {
         LiteralValue::Null => Value::Null,
         LiteralValue::Boolean(flag) => Value::Bool(**flag),
         LiteralValue::Int(n) => Value::Int(**n),
@@ -16,7 +18,7 @@ pub(super) fn scalar(literal: &LiteralValue) -> Node {
         LiteralValue::Double(n) => Value::Double(**n),
         LiteralValue::String(text) => Value::String(text),
         LiteralValue::Bytes(bytes) => Value::Bytes(bytes),
-    })
+    }
 }
 
 /// A list item or a map value. One that is marked with `?` is left out when it has no value.
@@ -36,11 +38,25 @@ impl Member {
 }
 
 impl<'a> Compiler<'a> {
-    pub(super) fn list(&mut self, list: &'a ListExpr) -> Compiled {
-        let nodes = self.expressions(&list.elements)?;
-        let is_constant = all_constant(&nodes);
-        let mut members: Vec<_> = nodes.into_iter().map(|node| Member { node, optional: false }).collect();
-        list.optional_indices.iter().for_each(|i| members[*i].optional = true);
+    fn member(&mut self, tree: &'a IdedExpr, optional: bool, wanted: Type) -> Compiled<(Member, Type)> {
+        let node = self.operand(tree, &if optional { Type::optional(wanted) } else { wanted })?;
+        let known = match (optional, self.type_of(tree)) {
+            (false, known) => known,
+            (true, Type::Optional(known)) => *known,
+            (true, _) => Type::Dyn,
+        };
+        Ok((Member { node, optional }, known))
+    }
+
+    pub(super) fn list(&mut self, id: u64, list: &'a ListExpr) -> Compiled {
+        let members = list
+            .elements
+            .iter()
+            .enumerate()
+            .map(|(i, tree)| self.member(tree, list.optional_indices.contains(&i), Type::Dyn));
+        let (members, types): (Vec<_>, Vec<_>) = members.collect::<Compiled<_>>()?;
+        let is_constant = all_constant(members.iter().map(|member| &member.node));
+        self.types.insert(id, Type::list(Type::common(types)));
         let node = Node::value(members, |members, frame| {
             let mut items = frame.buffer(members.len())?;
             for member in members {
@@ -53,25 +69,31 @@ impl<'a> Compiler<'a> {
 
     /// A map, or a struct if it has a type name.
     pub(super) fn entries(&mut self, id: u64, type_name: Option<&str>, written: &'a [IdedEntryExpr]) -> Compiled {
-        if let Some(name) =
-            type_name.filter(|name| !matches!(*name, "JSONPatch" | "Object") && !name.starts_with("Object."))
-        {
-            return Err(Problem(id, undeclared(name)));
-        }
-        let mut entries = Vec::new();
+        let type_name = type_name.map(|name| name.trim_start_matches('.'));
+        let known = match type_name {
+            None => Type::Dyn,
+            Some("JSONPatch") => Type::parse("JSONPatch"),
+            Some(name) if name.split('.').next() == Some("Object") => Type::Object,
+            Some(name) => return Err(Problem(id, undeclared(name))),
+        };
+        let (mut entries, mut keys, mut values) = (Vec::new(), Vec::new(), Vec::new());
         for entry in written {
-            let (key, value, optional) = match &entry.expr {
-                EntryExpr::MapEntry(entry) => (self.expression(&entry.key)?, &entry.value, entry.optional),
+            let (key, (member, value)) = match &entry.expr {
+                EntryExpr::MapEntry(entry) => {
+                    let key = self.expression(&entry.key)?;
+                    keys.push(self.type_of(&entry.key));
+                    (key, self.member(&entry.value, entry.optional, Type::Dyn)?)
+                }
                 EntryExpr::StructField(field) => {
-                    let name = field.field.as_str();
-                    if type_name == Some("JSONPatch") && !matches!(name, "op" | "path" | "from" | "value") {
-                        return Err(Problem(entry.id, format!("undefined field '{name}'")));
-                    }
-                    (constant(Value::String(name)), &field.value, field.optional)
+                    let wanted = known.field(&field.field).map_err(|message| Problem(entry.id, message))?;
+                    (constant(Value::String(&field.field)), self.member(&field.value, field.optional, wanted)?)
                 }
             };
-            entries.push((key, Member { node: self.expression(value)?, optional }));
+            entries.push((key, member));
+            values.push(value);
         }
+        self.types
+            .insert(id, if type_name.is_some() { known } else { Type::map(Type::common(keys), Type::common(values)) });
         let is_constant = all_constant(entries.iter().flat_map(|(key, member)| [key, &member.node]));
         let node = Node::value((type_name.map(str::to_owned), entries), |(type_name, entries), frame| {
             let mut built = frame.buffer(entries.len())?;

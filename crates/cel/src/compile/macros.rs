@@ -8,9 +8,11 @@ use cel::common::ast::{CallExpr, Expr};
 use super::operators::Undecided;
 use super::{Compiled, Compiler, Problem};
 use crate::error::{Eval, NO_OVERLOAD};
+use crate::go::{self, Plain};
 use crate::library::lists;
 use crate::node::Node;
-use crate::{Frame, Map, Value, operators};
+use crate::types::{self, BOOL, INT, Type};
+use crate::{Frame, Map, Opaque, Value, operators};
 
 /// What every comprehension has.
 struct Loop {
@@ -37,7 +39,12 @@ impl Loop {
         let length = match range {
             Value::List(items) => items.len(),
             Value::Map(map) => map.entries().len(),
-            other => return Err(frame.error(format_args!("got '{}', expected iterable type", other.type_name()))),
+            other if self.two_variables => {
+                return Err(
+                    frame.error(format_args!("unsupported comprehension range type: {}", go::type_name(&other)))
+                );
+            }
+            other => return Err(frame.error(format_args!("got '{}', expected iterable type", go::type_name(&other)))),
         };
         for i in 0..length {
             let (first, second) = match range {
@@ -84,33 +91,74 @@ const NEXT: ControlFlow<()> = ControlFlow::Continue(());
 
 impl<'a> Compiler<'a> {
     /// `None` if the call is not a macro.
-    pub(super) fn expand(&mut self, call: &'a CallExpr) -> Compiled<Option<Node>> {
+    pub(super) fn expand(&mut self, id: u64, call: &'a CallExpr) -> Compiled<Option<Node>> {
         let (name, args) = (call.func_name.as_str(), call.args.as_slice());
         let Some(target) = call.target.as_deref() else {
-            return if let ("has", [selection]) = (name, args) { self.has(selection).map(Some) } else { Ok(None) };
+            let ("has", [selection]) = (name, args) else { return Ok(None) };
+            return self.has(selection).map(|node| Some(self.typed(id, BOOL, node)));
         };
-        let (variables, build): (usize, fn(Loop) -> Node) = match (name, args.len()) {
-            ("all", n @ (2 | 3)) => (n - 1, quantifier::<false>),
-            ("exists", n @ (2 | 3)) => (n - 1, quantifier::<true>),
-            ("exists_one" | "existsOne", n @ (2 | 3)) => (n - 1, exists_one),
-            ("filter", 2) => (1, filter),
-            ("map", 2 | 3) => (1, transform_list),
-            ("sortBy", 2) => (1, sort_by),
-            ("transformList", 3 | 4) => (2, transform_list),
-            ("transformMap", 3 | 4) => (2, transform_map),
-            ("transformMapEntry", 3 | 4) => (2, transform_map_entry),
-            ("optMap" | "optFlatMap", 2) => return self.opt_map(target, args, name == "optMap").map(Some),
-            ("or" | "orValue", 1) => return self.or(target, &args[0], name == "orValue").map(Some),
+        // The body's type, and the result's in terms of the first variable's and the body's.
+        let (variables, build, signature): (usize, fn(Loop) -> Node, _) = match (name, args.len()) {
+            ("all", n @ (2 | 3)) => (n - 1, quantifier::<false>, "K, bool -> bool"),
+            ("exists", n @ (2 | 3)) => (n - 1, quantifier::<true>, "K, bool -> bool"),
+            ("exists_one" | "existsOne", n @ (2 | 3)) => (n - 1, exists_one, "K, bool -> bool"),
+            ("filter", 2) => (1, filter, "K, bool -> list(K)"),
+            ("map", 2 | 3) => (1, transform_list, "K, T -> list(T)"),
+            ("sortBy", 2) => (1, sort_by, "K, T -> dyn"),
+            ("transformList", 3 | 4) => (2, transform_list, "K, T -> list(T)"),
+            ("transformMap", 3 | 4) => (2, transform_map, "K, T -> map(K, T)"),
+            ("transformMapEntry", 3 | 4) => (2, transform_map_entry, "dyn, map(K, T) -> map(K, T)"),
+            ("optMap" | "optFlatMap", 2) => return self.opt_map(id, target, args, name == "optMap").map(Some),
+            ("or" | "orValue", 1) => return self.or(id, name, target, &args[0]).map(Some),
+            ("bind", 3) if self.free_name(target).as_deref() == Some("cel") => return self.bind(id, args).map(Some),
             _ => return Ok(None),
         };
         let range = self.expression(target)?;
-        let (names, steps) = args.split_at(variables);
-        self.binding(names, |compiler, slot| {
+        let types = match (self.type_of(target), variables) {
+            (Type::List(item), 1) => [*item, Type::Dyn],
+            (Type::List(item), _) => [INT, *item],
+            (Type::Map(pair), _) => *pair,
+            (Type::Dyn | Type::Record(_), _) => [Type::Dyn, Type::Dyn],
+            (other, _) => {
+                let message = format!(
+                    "expression of type '{other}' cannot be range of a comprehension (must be list, map, or dynamic)"
+                );
+                return Err(Problem(target.id, message));
+            }
+        };
+        let ((names, steps), last) = (args.split_at(variables), &args[args.len() - 1]);
+        self.binding(names, &types, false, |compiler, slot| {
             let before = compiler.size;
-            let filter = if let [filter, _] = steps { Some(compiler.expression(filter)?) } else { None };
-            let body = compiler.expression(&args[args.len() - 1])?;
+            let filter = if let [filter, _] = steps { Some(compiler.operand(filter, &BOOL)?) } else { None };
+            let (body, found) = (compiler.expression(last)?, compiler.type_of(last));
+            let known =
+                types::result(types::overloads(signature), &[types[0].clone(), found.clone()]).ok_or_else(|| {
+                    let wanted = if signature.contains("bool") { "bool" } else { "map" };
+                    Problem(last.id, format!("expected type '{wanted}' but found '{found}'"))
+                })?;
             let size = compiler.size - before;
-            Ok(Some(build(Loop { range, slot, two_variables: variables == 2, filter, body, size })))
+            Ok(Some(compiler.typed(
+                id,
+                known,
+                build(Loop { range, slot, two_variables: variables == 2, filter, body, size }),
+            )))
+        })
+    }
+
+    /// `cel.bind(name, value, body)`. An error of `value` counts only where `name` is used.
+    fn bind(&mut self, id: u64, args: &'a [IdedExpr]) -> Compiled {
+        let value = self.expression(&args[1])?;
+        self.binding(&args[..1], &[self.type_of(&args[1])], true, |compiler, slot| {
+            let node = Node::value((value, compiler.expression(&args[2])?), move |(value, body), frame| {
+                frame.slots[slot] = match value.eval(frame) {
+                    Err(error) if error.halt().is_none() => {
+                        frame.opaque(Opaque::Failure, &[Value::String(frame.print(format_args!("{error}")))])
+                    }
+                    result => result?,
+                };
+                body.eval(frame)
+            });
+            Ok(compiler.typed(id, compiler.type_of(&args[2]), node))
         })
     }
 
@@ -118,32 +166,39 @@ impl<'a> Compiler<'a> {
         let Expr::Select(select) = &selection.expr else {
             return Err(Problem(selection.id, "invalid argument to has() macro".into()));
         };
-        if let Some(variable) = self.variable(&select.operand, &select.field)? {
+        if let Some((variable, _)) = self.variable(&select.operand, &select.field)? {
             return Ok(Node::predicate(variable, |variable, frame| variable.eval(frame).map(|_| true)));
         }
         let state = (self.expression(&select.operand)?.into_path(), select.field.clone());
+        self.type_of(&select.operand).field(&select.field).map_err(|message| Problem(selection.id, message))?;
         Ok(Node::predicate(state, |(path, field), frame| match path.eval(frame)? {
             Value::Map(map) => Ok(map.field(field).is_some()),
             other => Ok(operators::lookup(frame, other, Value::String(field))?.is_some()),
         }))
     }
 
-    fn opt_map(&mut self, target: &'a IdedExpr, args: &'a [IdedExpr], wrap: bool) -> Compiled {
-        let target = self.expression(target)?;
-        self.binding(&args[..1], |compiler, slot| {
-            Ok(Node::value((target, compiler.expression(&args[1])?), move |(target, body), frame| {
+    fn opt_map(&mut self, id: u64, tree: &'a IdedExpr, args: &'a [IdedExpr], wrap: bool) -> Compiled {
+        let target = self.operand(tree, &Type::optional(Type::Dyn))?;
+        let held = if let Type::Optional(held) = self.type_of(tree) { *held } else { Type::Dyn };
+        self.binding(&args[..1], &[held], false, |compiler, slot| {
+            let body = compiler.operand(&args[1], &if wrap { Type::Dyn } else { Type::optional(Type::Dyn) })?;
+            let node = Node::value((target, body), move |(target, body), frame| {
                 match target.eval(frame)? {
                     Value::Optional(Some(value)) => frame.slots[slot] = *value,
                     none @ Value::Optional(None) => return Ok(none),
-                    _ => return Err(NO_OVERLOAD),
+                    other => return Err(frame.error(format_args!("no such overload: hasValue({})", other.type_name()))),
                 }
                 body.eval(frame).map(|result| if wrap { frame.some(result) } else { result })
-            }))
+            });
+            let known = compiler.type_of(&args[1]);
+            Ok(compiler.typed(id, if wrap { Type::optional(known) } else { known }, node))
         })
     }
 
-    fn or(&mut self, target: &'a IdedExpr, fallback: &'a IdedExpr, unwrap: bool) -> Compiled {
-        let operands = (self.expression(target)?, self.expression(fallback)?);
+    fn or(&mut self, id: u64, name: &str, target: &'a IdedExpr, fallback: &'a IdedExpr) -> Compiled {
+        let (operands, unwrap) = ((self.expression(target)?, self.expression(fallback)?), name == "orValue");
+        let signature = if unwrap { "optional(T), T -> T" } else { "optional(T), optional(T) -> optional(T)" };
+        self.check_call(id, name, types::overloads(signature), &[target, fallback], 1)?;
         Ok(Node::value(operands, move |(target, fallback), frame| match target.eval(frame)? {
             Value::Optional(Some(value)) if unwrap => Ok(*value),
             Value::Optional(None) => fallback.eval(frame),
@@ -195,10 +250,13 @@ fn transform_map_entry(each: Loop) -> Node {
             let Value::Map(map) = each.body.eval(frame)? else { return Err(NO_OVERLOAD) };
             map.entries().iter().try_for_each(|entry| frame.push(&mut entries, *entry)).map(|()| NEXT)
         })?;
-        let written = entries.len();
+        let written: &[_] = frame.arena.alloc_slice_copy(&entries);
         let map = Map::distinct(entries.into_bump_slice_mut());
-        if map.entries().len() < written {
-            return Err(frame.error(format_args!("insert failed: key already exists")));
+        if map.entries().len() < written.len() {
+            let mut seen = std::collections::HashSet::new();
+            let repeated = written.iter().find(|(key, _)| !seen.insert(map.get(key).map(std::ptr::from_ref)));
+            let key = Plain(repeated.map_or(Value::Null, |(key, _)| *key));
+            return Err(frame.error(format_args!("insert failed: key {key} already exists")));
         }
         Ok(Value::Map(map))
     })

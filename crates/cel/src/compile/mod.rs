@@ -1,18 +1,21 @@
-//! From source text to a [`Program`]: parsing, names and limits.
+//! From source text to a [`Program`]: parsing, the walk over the tree, and limits.
 
 mod calls;
+mod diagnostic;
 mod fold;
 mod literals;
 mod macros;
+mod names;
 mod operators;
 
 use std::cell::Cell;
-use std::fmt;
 
 use cel::IdedExpr;
-use cel::common::ast::{Expr, SelectExpr};
+use cel::common::ast::Expr;
 
-use crate::node::{Node, Root};
+pub use self::diagnostic::CompileError;
+use crate::node::Node;
+use crate::types::{self, Type};
 use crate::{Document, Value};
 
 /// kube-apiserver's limits on one expression.
@@ -25,6 +28,7 @@ const MAX_DEPTH: usize = 1_000;
 pub struct Environment {
     inputs: Vec<&'static str>,
     variables: Vec<Variable>,
+    collections: Vec<String>,
     /// Inputs and the loops of variables have slots of their own, since a variable is first evaluated in the middle of
     /// another expression. Other expressions never overlap, and share the rest.
     reserved_slots: usize,
@@ -44,10 +48,12 @@ pub struct Program {
     pub(crate) size: usize,
     depth: usize,
     inputs: u64,
+    result: Type,
 }
 
 impl Program {
-    /// Whether the expression, or a variable that it names, mentions the input at this position.
+    /// Whether the expression, or a variable that it names, mentions the input at this position. `authorizer` counts
+    /// as `request`.
     pub fn reads(&self, input: usize) -> bool {
         self.inputs & (1 << input) != 0
     }
@@ -61,38 +67,8 @@ pub enum Expect {
     String,
     StringOrNull,
     List,
-}
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub struct CompileError {
-    pub message: String,
-    /// Both count from 1.
-    pub line: usize,
-    pub column: usize,
-    excerpt: String,
-    caret: usize,
-}
-
-impl CompileError {
-    fn new(source: &str, line: usize, column: usize, message: String) -> Self {
-        let (line, column) = (line.max(1), column.max(1));
-        let skipped = column.saturating_sub(80);
-        let excerpt = source.lines().nth(line - 1).unwrap_or_default().chars().skip(skipped).take(160).collect();
-        Self { message, line, column, excerpt, caret: column - skipped }
-    }
-
-    fn at_offset(source: &str, offset: usize, message: String) -> Self {
-        let before = &source[..source.floor_char_boundary(offset)];
-        let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
-        Self::new(source, before.matches('\n').count() + 1, column, message)
-    }
-}
-
-impl fmt::Display for CompileError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { message, line, column, excerpt, caret } = self;
-        write!(f, "ERROR: <input>:{line}:{column}: {message}\n | {excerpt}\n | {:.>caret$}", "^")
-    }
+    /// `Object{...}`.
+    Object,
 }
 
 /// Runs `job` on a stack that is large enough for the parser. Compiling does so by itself; wrapping a batch of
@@ -118,10 +94,16 @@ impl Environment {
         Self {
             inputs: inputs.to_vec(),
             variables: Vec::new(),
+            collections: Vec::new(),
             reserved_slots: inputs.len(),
             slots: inputs.len(),
             kept_bytes: 0,
         }
+    }
+
+    /// Declares `cluster.<name>`. The [`Host`](crate::Host) knows it by the order of these calls.
+    pub fn add_collection(&mut self, name: &str) {
+        self.collections.push(name.to_owned());
     }
 
     /// Declares `variables.<name>` for what is compiled afterwards. It is evaluated at first use.
@@ -139,22 +121,17 @@ impl Environment {
             return Err(at_start(format!("the expression is longer than {MAX_CHARACTERS} characters")));
         }
         let program = with_parser_stack(|| self.translate(source))?;
-        let found = match &program.root {
-            Node::Constant(constant) => constant.value().type_name(),
-            Node::Test(_) => "bool",
-            _ => return Ok(program),
+        let (fits, wanted) = match (expect, &program.result) {
+            (Expect::Any, _) | (_, Type::Dyn) => return Ok(program),
+            (Expect::Bool, found) => (*found == types::BOOL, "bool"),
+            (Expect::String, found) => (*found == types::STRING, "string"),
+            (Expect::StringOrNull, found) => ([types::STRING, types::NULL].contains(found), "one of [string null]"),
+            (Expect::List, found) => {
+                (matches!(found, Type::List(item) if matches!(**item, Type::Dyn | Type::Record(_))), "list(JSONPatch)")
+            }
+            (Expect::Object, found) => (*found == Type::Object, "Object"),
         };
-        let wanted: &[_] = match expect {
-            Expect::Any => &[found],
-            Expect::Bool => &["bool"],
-            Expect::String => &["string"],
-            Expect::StringOrNull => &["string", "null_type"],
-            Expect::List => &["list"],
-        };
-        if !wanted.contains(&found) {
-            return Err(at_start(format!("must evaluate to {} but got {found}", wanted.join(" or "))));
-        }
-        Ok(program)
+        if fits { Ok(program) } else { Err(at_start(format!("must evaluate to {wanted} but got {}", program.result))) }
     }
 
     fn translate(&mut self, source: &str) -> Result<Program, CompileError> {
@@ -172,6 +149,7 @@ impl Environment {
         let mut compiler = Compiler {
             environment: self,
             locals: Vec::new(),
+            types: Default::default(),
             slots: 0,
             size: 0,
             depth: 0,
@@ -182,9 +160,10 @@ impl Environment {
         let root = compiler.expression(&tree).map_err(|Problem(id, message)| {
             CompileError::at_offset(source, offsets.offset_for(id).map_or(0, |(start, _)| start as usize), message)
         })?;
+        let result = compiler.type_of(&tree);
         let Compiler { slots, size, deepest, inputs, kept_bytes, .. } = compiler;
         (self.slots, self.kept_bytes) = (self.slots.max(slots), kept_bytes);
-        Ok(Program { root, size, depth: deepest, inputs })
+        Ok(Program { root, size, depth: deepest, inputs, result })
     }
 
     pub(crate) fn slots(&self) -> usize {
@@ -204,7 +183,9 @@ type Compiled<T = Node> = Result<T, Problem>;
 struct Compiler<'a> {
     environment: &'a Environment,
     /// The loop variables in scope, outermost first.
-    locals: Vec<&'a str>,
+    locals: Vec<names::Local<'a>>,
+    /// Of the nodes that have been compiled, by id. Any other is `Dyn`.
+    types: foldhash::HashMap<u64, Type>,
     slots: usize,
     size: usize,
     depth: usize,
@@ -222,8 +203,11 @@ impl<'a> Compiler<'a> {
             Expr::Ident(name) => self.name(tree.id, name),
             Expr::Select(select) => self.select(tree, select),
             Expr::Call(call) => self.call(tree.id, call),
-            Expr::Literal(literal) => Ok(literals::scalar(literal)),
-            Expr::List(list) => self.list(list),
+            Expr::Literal(literal) => {
+                let value = literals::scalar(literal);
+                Ok(self.typed(tree.id, Type::of_literal(&value), constant(value)))
+            }
+            Expr::List(list) => self.list(tree.id, list),
             Expr::Map(map) => self.entries(tree.id, None, &map.entries),
             Expr::Struct(value) => self.entries(tree.id, Some(&value.type_name), &value.entries),
             Expr::Comprehension(_) | Expr::Unspecified => Err(Problem(tree.id, "unsupported syntax".into())),
@@ -240,82 +224,47 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
-    fn name(&mut self, id: u64, written: &str) -> Compiled {
-        if let Some(position) = self.locals.iter().rposition(|local| *local == written) {
-            return Ok(Node::at(Root::Slot(self.environment.reserved_slots + position)));
-        }
-        let name = written.trim_start_matches('.');
-        if let Some(position) = self.environment.inputs.iter().position(|input| *input == name) {
-            self.inputs |= 1 << position;
-            return Ok(Node::at(Root::Slot(position)));
-        }
-        let message = match name {
-            "bool" | "bytes" | "double" | "int" | "list" | "map" | "null_type" | "optional_type" | "string"
-            | "type" | "uint" => return Ok(constant(Value::Type(name))),
-            "variables" => "`variables` must be followed by the name of one".into(),
-            "authorizer" => "`authorizer` is not supported".into(),
-            _ => undeclared(name),
-        };
-        Err(Problem(id, message))
+    fn typed(&mut self, id: u64, known: Type, node: Node) -> Node {
+        self.types.insert(id, known);
+        node
     }
 
-    /// The dotted name that `tree` spells, unless it starts with a loop variable or an input.
-    fn free_name(&self, tree: &IdedExpr) -> Option<String> {
-        match &tree.expr {
-            Expr::Ident(name) if self.locals.contains(&name.as_str()) => None,
-            Expr::Ident(name) if self.environment.inputs.contains(&name.as_str()) => None,
-            Expr::Ident(name) => Some(name.trim_start_matches('.').to_owned()),
-            Expr::Select(select) => Some(format!("{}.{}", self.free_name(&select.operand)?, select.field)),
-            _ => None,
+    fn type_of(&self, tree: &IdedExpr) -> Type {
+        self.types.get(&tree.id).cloned().unwrap_or(Type::Dyn)
+    }
+
+    /// Compiles an operand that must be of one type.
+    fn operand(&mut self, tree: &'a IdedExpr, wanted: &Type) -> Compiled {
+        let (node, found) = (self.expression(tree)?, self.type_of(tree));
+        if wanted.accepts(&found) {
+            Ok(node)
+        } else {
+            Err(Problem(tree.id, format!("expected type '{wanted}' but found '{found}'")))
         }
     }
 
-    /// `variables.<name>`, if `operand` is `variables`.
-    fn variable(&mut self, operand: &IdedExpr, name: &str) -> Compiled<Option<Node>> {
-        if !matches!(operand.expr, Expr::Ident(_)) || self.free_name(operand).as_deref() != Some("variables") {
-            return Ok(None);
-        }
-        let variables = &self.environment.variables;
-        let index = variables.iter().position(|variable| variable.name == name);
-        let index = index.ok_or_else(|| Problem(operand.id, format!("undefined field '{name}'")))?;
-        self.inputs |= variables[index].program.inputs;
-        self.reach(operand.id, self.depth + variables[index].program.depth)?;
-        Ok(Some(Node::at(Root::Variable(index))))
-    }
-
-    fn select(&mut self, tree: &'a IdedExpr, select: &'a SelectExpr) -> Compiled {
-        if let Some(variable) = self.variable(&select.operand, &select.field)? {
-            return Ok(variable);
-        }
-        if matches!(select.field.as_str(), "Duration" | "Timestamp" | "Quantity")
-            && let Some(name @ ("google.protobuf.Duration" | "google.protobuf.Timestamp" | "kubernetes.Quantity")) =
-                self.free_name(tree).as_deref()
-        {
-            return Ok(constant(Value::Type(name)));
-        }
-        let mut path = self.expression(&select.operand)?.into_path();
-        path.fields.push(select.field.as_str().into());
-        Ok(Node::Path(path))
+    /// Notes the type of a call whose operands have been compiled. `receivers` is how many are written before its name.
+    fn check_call(
+        &mut self,
+        id: u64,
+        name: &str,
+        overloads: impl Iterator<Item = (Vec<Type>, Type)>,
+        operands: &[&IdedExpr],
+        receivers: usize,
+    ) -> Compiled<()> {
+        let given: Vec<_> = operands.iter().map(|tree| self.type_of(tree)).collect();
+        let result = types::result(overloads, &given).ok_or_else(|| {
+            let (receiver, arguments) = given.split_at(receivers);
+            let receiver = receiver.first().map(|it| format!("{it}.")).unwrap_or_default();
+            let arguments = arguments.iter().map(Type::to_string).collect::<Vec<_>>().join(", ");
+            Problem(id, format!("found no matching overload for '{name}' applied to '{receiver}({arguments})'"))
+        })?;
+        self.types.insert(id, result);
+        Ok(())
     }
 
     fn expressions(&mut self, trees: impl IntoIterator<Item = &'a IdedExpr>) -> Compiled<Vec<Node>> {
         trees.into_iter().map(|tree| self.expression(tree)).collect()
-    }
-
-    /// Brings loop variables into scope for `body`, which is given the slot of the first.
-    fn binding<T>(&mut self, names: &'a [IdedExpr], body: impl FnOnce(&mut Self, usize) -> Compiled<T>) -> Compiled<T> {
-        let outer = self.locals.len();
-        for tree in names {
-            match &tree.expr {
-                Expr::Ident(name) if !self.locals[outer..].contains(&name.as_str()) => self.locals.push(name),
-                Expr::Ident(name) => return Err(Problem(tree.id, format!("duplicate variable name: {name}"))),
-                _ => return Err(Problem(tree.id, "argument must be a simple name".into())),
-            }
-        }
-        self.slots = self.slots.max(self.environment.reserved_slots + self.locals.len());
-        let result = body(self, self.environment.reserved_slots + outer);
-        self.locals.truncate(outer);
-        result
     }
 }
 

@@ -5,25 +5,29 @@ use std::cmp::Ordering;
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, Expr, LiteralValue, operators as op};
 
-use super::{Compiled, Compiler, all_constant};
+use super::{Compiled, Compiler, Problem, all_constant};
 use crate::error::Eval;
 use crate::node::Node;
+use crate::types::{self, BOOL, Type};
 use crate::{Error, Frame, Value, operators};
 
 impl<'a> Compiler<'a> {
     /// `None` if the call is not an operator.
-    pub(super) fn operator(&mut self, call: &'a CallExpr) -> Compiled<Option<Node>> {
+    pub(super) fn operator(&mut self, id: u64, call: &'a CallExpr) -> Compiled<Option<Node>> {
         let name = call.func_name.as_str();
         let node = match (name, call.args.as_slice()) {
-            (op::LOGICAL_AND, _) => logic::<false>(self.expressions(chain(call))?),
-            (op::LOGICAL_OR, _) => logic::<true>(self.expressions(chain(call))?),
+            (op::LOGICAL_AND | op::LOGICAL_OR, _) => {
+                let operands =
+                    chain(call).into_iter().map(|tree| self.operand(tree, &BOOL)).collect::<Compiled<_>>()?;
+                let node = if name == op::LOGICAL_OR { logic::<true>(operands) } else { logic::<false>(operands) };
+                return Ok(Some(self.typed(id, BOOL, node)));
+            }
             (op::LOGICAL_NOT, [operand]) => Node::predicate(self.expression(operand)?, |a, frame| Ok(!a.test(frame)?)),
             (op::NEGATE, [operand]) => {
                 let operand = self.expression(operand)?;
-                self.fold_if(
-                    all_constant([&operand]),
-                    Node::value(operand, |a, frame| operators::negate(a.eval(frame)?)),
-                )
+                let is_constant = all_constant([&operand]);
+                let node = Node::value(operand, |a, frame| a.eval(frame).and_then(|a| operators::negate(frame, a)));
+                self.fold_if(is_constant, node)
             }
             (op::CONDITIONAL, [condition, yes, no]) => {
                 let branches = (self.expression(condition)?, self.expression(yes)?, self.expression(no)?);
@@ -31,18 +35,80 @@ impl<'a> Compiler<'a> {
                     if condition.test(frame)? { yes } else { no }.eval(frame)
                 })
             }
-            (op::OPT_SELECT, [operand, IdedExpr { expr: Expr::Literal(LiteralValue::String(field)), .. }])
-                if let Some(variable) = self.variable(operand, field)? =>
-            {
-                Node::value(variable, |variable, frame| variable.eval(frame).map(|value| frame.some(value)))
+            (op::OPT_SELECT, [operand, key @ IdedExpr { expr: Expr::Literal(LiteralValue::String(field)), .. }]) => {
+                return self.optional_field(id, operand, key, field).map(Some);
             }
             (_, [a, b]) if let Some(build) = binary(name) => {
                 let operands = [self.expression(a)?, self.expression(b)?];
-                self.fold_if(all_constant(&operands), build(operands))
+                match (name, operands[1].constant()) {
+                    // kube-apiserver does not evaluate the item then, so its error does not count.
+                    (op::IN, Some(Value::List([]))) if matches!(&b.expr, Expr::List(list) if list.elements.is_empty()) => {
+                        Node::predicate((), |(), _| Ok(false))
+                    }
+                    _ => self.fold_if(all_constant(&operands), build(operands)),
+                }
             }
             _ => return Ok(None),
         };
+        self.check_call(
+            id,
+            name,
+            signatures(name).iter().flat_map(|it| types::overloads(it)),
+            &Vec::from_iter(&call.args),
+            0,
+        )?;
         Ok(Some(node))
+    }
+
+    /// `operand.?field`.
+    fn optional_field(&mut self, id: u64, operand: &'a IdedExpr, key: &'a IdedExpr, field: &str) -> Compiled {
+        if let Some((variable, known)) = self.variable(operand, field)? {
+            let node = Node::value(variable, |variable, frame| variable.eval(frame).map(|value| frame.some(value)));
+            return Ok(self.typed(id, Type::optional(known), node));
+        }
+        let operands = [self.expression(operand)?, self.expression(key)?];
+        let container = match self.type_of(operand) {
+            Type::Optional(inner) => *inner,
+            other => other,
+        };
+        let known = container.field(field).map_err(|message| Problem(id, message))?;
+        let node = self.fold_if(all_constant(&operands), optional_index(operands));
+        Ok(self.typed(id, Type::optional(known), node))
+    }
+}
+
+fn signatures(operator: &str) -> &'static [&'static str] {
+    const WHOLE: &str = "int, int -> int; uint, uint -> uint";
+    const REAL: &str = "double, double -> double";
+    const SHIFTS: &str = "Duration, Duration -> Duration; Timestamp, Duration -> Timestamp";
+    match operator {
+        op::LOGICAL_NOT => &["bool -> bool"],
+        op::NEGATE => &["int -> int; double -> double"],
+        op::CONDITIONAL => &["bool, T, T -> T"],
+        op::EQUALS | op::NOT_EQUALS => &["T, T -> bool"],
+        op::IN => &["T, list(T) -> bool; K, map(K, T) -> bool"],
+        op::ADD => &[
+            WHOLE,
+            REAL,
+            SHIFTS,
+            "Duration, Timestamp -> Timestamp; string, string -> string; bytes, bytes -> bytes; list(T), list(T) -> list(T)",
+        ],
+        op::SUBSTRACT => &[WHOLE, REAL, SHIFTS, "Timestamp, Timestamp -> Duration"],
+        op::MULTIPLY | op::DIVIDE => &[WHOLE, REAL],
+        op::MODULO => &[WHOLE],
+        op::INDEX => &[
+            "list(T), int -> T; map(K, T), K -> T; optional(list(T)), int -> optional(T); optional(map(K, T)), K -> dyn",
+        ],
+        op::OPT_INDEX => &[
+            "list(T), int -> optional(T); map(K, T), K -> optional(T); optional(list(T)), int -> optional(T)",
+            "optional(map(K, T)), K -> dyn",
+        ],
+        _ => &[
+            "bool, bool -> bool; string, string -> bool; bytes, bytes -> bool",
+            "Duration, Duration -> bool; Timestamp, Timestamp -> bool",
+            "int, int -> bool; int, uint -> bool; int, double -> bool; uint, int -> bool; uint, uint -> bool",
+            "uint, double -> bool; double, int -> bool; double, uint -> bool; double, double -> bool",
+        ],
     }
 }
 
@@ -96,12 +162,12 @@ fn logic<const DECISIVE: bool>(operands: Vec<Node>) -> Node {
 
 fn binary(name: &str) -> Option<fn([Node; 2]) -> Node> {
     Some(match name {
-        op::EQUALS => |operands| relation(operands, operators::equal),
+        op::EQUALS => |operands| relation(operands, operators::strictly_equal),
         op::NOT_EQUALS => |operands| relation(operands, |frame, a, b| Ok(!operators::equal(frame, a, b)?)),
-        op::LESS => |operands| ordering(operands, Ordering::is_lt),
-        op::LESS_EQUALS => |operands| ordering(operands, Ordering::is_le),
-        op::GREATER => |operands| ordering(operands, Ordering::is_gt),
-        op::GREATER_EQUALS => |operands| ordering(operands, Ordering::is_ge),
+        op::LESS => |operands| ordering(op::LESS, operands, Ordering::is_lt),
+        op::LESS_EQUALS => |operands| ordering(op::LESS_EQUALS, operands, Ordering::is_le),
+        op::GREATER => |operands| ordering(op::GREATER, operands, Ordering::is_gt),
+        op::GREATER_EQUALS => |operands| ordering(op::GREATER_EQUALS, operands, Ordering::is_ge),
         op::IN => |operands| relation(operands, operators::contains),
         op::ADD => |operands| arithmetic(operands, operators::add),
         op::SUBSTRACT => |operands| arithmetic(operands, operators::subtract),
@@ -109,11 +175,13 @@ fn binary(name: &str) -> Option<fn([Node; 2]) -> Node> {
         op::DIVIDE => |operands| arithmetic(operands, operators::divide),
         op::MODULO => |operands| arithmetic(operands, operators::remainder),
         op::INDEX => |operands| arithmetic(operands, |frame, a, b| operators::index(frame, *a, *b)),
-        op::OPT_INDEX | op::OPT_SELECT => {
-            |operands| arithmetic(operands, |frame, a, b| operators::lookup(frame, *a, *b).map(Value::Optional))
-        }
+        op::OPT_INDEX => optional_index,
         _ => return None,
     })
+}
+
+fn optional_index(operands: [Node; 2]) -> Node {
+    arithmetic(operands, |frame, a, b| operators::lookup(frame, *a, *b).map(Value::Optional))
 }
 
 fn relation(
@@ -126,8 +194,8 @@ fn relation(
     })
 }
 
-fn ordering(operands: [Node; 2], holds: impl Fn(Ordering) -> bool + Send + Sync + 'static) -> Node {
-    relation(operands, move |frame, a, b| operators::compare(frame, a, b).map(&holds))
+fn ordering(name: &'static str, operands: [Node; 2], holds: impl Fn(Ordering) -> bool + Send + Sync + 'static) -> Node {
+    relation(operands, move |frame, a, b| operators::compare(frame, name, a, b).map(&holds))
 }
 
 fn arithmetic(

@@ -17,14 +17,19 @@ const SIZE: Native = overloads! { frame =>
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    global("size", 1..=1, SIZE),
-    method("size", 1..=1, SIZE),
-    global("dyn", 1..=1, overloads! { _ => [value] => Ok(value) }),
-    global("type", 1..=1, overloads! { _ => [value] => Ok(Type(value.type_name())) }),
-    global("string", 1..=1, overloads! { frame => [value] => string(frame, value).map(String) }),
+    global("size", "string -> int; bytes -> int; list -> int; map -> int", SIZE),
+    method("size", "string -> int; bytes -> int; list -> int; map -> int", SIZE),
+    global("dyn", "dyn -> dyn", overloads! { _ => [value] => Ok(value) }),
+    global("type", "dyn -> type", overloads! { _ => [value] => Ok(Type(value.type_name())) }),
+    global(
+        "string",
+        "string -> string; bytes -> string; bool -> string; int -> string; uint -> string; double -> string; \
+         Duration -> string; Timestamp -> string; IP -> string; CIDR -> string",
+        overloads! { frame => [value] => string(frame, value).map(String) },
+    ),
     global(
         "bytes",
-        1..=1,
+        "bytes -> bytes; string -> bytes",
         overloads! { _ =>
             [Bytes(bytes)] => Ok(Bytes(bytes)),
             [String(text)] => Ok(Bytes(text.as_bytes())),
@@ -32,7 +37,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
     global(
         "bool",
-        1..=1,
+        "bool -> bool; string -> bool",
         overloads! { frame =>
             [Bool(flag)] => Ok(Bool(flag)),
             [String("1" | "t" | "T" | "true" | "True" | "TRUE")] => Ok(Bool(true)),
@@ -42,7 +47,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
     global(
         "int",
-        1..=1,
+        "int -> int; uint -> int; double -> int; string -> int; Duration -> int; Timestamp -> int",
         overloads! { frame =>
             [Int(n) | Duration(n)] => Ok(Int(n)),
             [Uint(n)] => n.try_into().map(Int).or(Err(OVERFLOW)),
@@ -53,7 +58,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
     global(
         "uint",
-        1..=1,
+        "uint -> uint; int -> uint; double -> uint; string -> uint",
         overloads! { frame =>
             [Uint(n)] => Ok(Uint(n)),
             [Int(n)] => n.try_into().map(Uint).or(Err(UNSIGNED_OVERFLOW)),
@@ -64,15 +69,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
     global(
         "double",
-        1..=1,
+        "double -> double; int -> double; uint -> double; string -> double",
         overloads! { frame =>
             [Double(n)] => Ok(Double(n)),
             [Int(n)] => Ok(Double(n as f64)),
             [Uint(n)] => Ok(Double(n as f64)),
-            [String(text)] => match parse::<f64>(frame, text, "double")? {
-                n if n.is_infinite() && text.contains(|c: char| c.is_ascii_digit()) => Err(unconvertible(frame, "double")),
-                n => Ok(Double(n)),
-            },
+            [String(text)] => frame.work(text.len() / 8).and_then(|()| double(text).map(Double).ok_or_else(|| unconvertible(frame, "double"))),
         },
     ),
 ];
@@ -80,6 +82,24 @@ pub(super) const FUNCTIONS: &[Function] = &[
 fn parse<'a, T: std::str::FromStr>(frame: &mut Frame<'a>, text: &str, target: &str) -> Eval<'a, T> {
     frame.work(text.len() / 8)?;
     text.parse().map_err(|_| unconvertible(frame, target))
+}
+
+/// As Go reads it: also in hexadecimal, never beyond the largest double, and NaN without a sign.
+fn double(text: &str) -> Option<f64> {
+    let magnitude = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let n = match magnitude.strip_prefix("0x").or(magnitude.strip_prefix("0X")) {
+        Some(hexadecimal) => {
+            let (digits, power) = hexadecimal.split_once(['p', 'P'])?;
+            let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+            let digits = format!("{whole}{fraction}");
+            let n = u128::from_str_radix(&digits, 16).ok().filter(|_| !digits.starts_with('+'))? as f64;
+            let power = power.parse::<i32>().ok()?.saturating_sub(4 * i32::try_from(fraction.len()).ok()?);
+            n * 2f64.powi(power / 2) * 2f64.powi(power - power / 2) * if text.starts_with('-') { -1.0 } else { 1.0 }
+        }
+        None => text.parse().ok()?,
+    };
+    let is_spelt_out = !text.contains(|c: char| c.is_ascii_digit());
+    Some(n).filter(|n| n.is_finite() || (is_spelt_out && (n.is_infinite() || magnitude == text)))
 }
 
 pub(super) fn unconvertible<'a>(frame: &Frame<'a>, target: &str) -> Error<'a> {
@@ -99,16 +119,20 @@ pub(super) fn string<'a>(frame: &mut Frame<'a>, value: Value<'a>) -> Eval<'a, &'
         Double(n) => frame.print(format_args!("{}", DoubleText(n))),
         Duration(nanos) => frame.print(format_args!("{}", DurationText(nanos))),
         Timestamp(at) => frame.print(format_args!("{}", Rfc3339(at))),
-        _ => return Err(NO_OVERLOAD),
+        _ => return super::network::string(frame, value).ok_or(NO_OVERLOAD),
     })
 }
 
 /// A double as Go's `%g` prints it.
-struct DoubleText(f64);
+pub(crate) struct DoubleText(pub f64);
 
 impl fmt::Display for DoubleText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scientific = format!("{:e}", self.0);
+        let shortest = format!("{:e}", self.0);
+        // Of two forms that are equally short and near, Go takes the even one.
+        let places = shortest.split(['.', 'e']).nth(1).filter(|_| shortest.contains('.')).map_or(0, str::len);
+        let even = format!("{:.places$e}", self.0);
+        let scientific = if even.parse() == Ok(self.0) { even } else { shortest };
         match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
             Some((_, -4..6)) => write!(f, "{}", self.0),
             Some((digits, power)) => write!(f, "{digits}e{power:+03}"),

@@ -1,13 +1,14 @@
 //! `string.format`, as version 2 of cel-go's strings library prints in the en-US locale.
 
-use super::{Function, convert, method, overloads, strings};
-use crate::Frame;
-use crate::error::{Eval, fixed};
+use super::{Function, convert, method, overloads};
+use crate::error::Eval;
+use crate::types;
 use crate::value::Value::{self, *};
+use crate::{Frame, Quoted};
 
 pub(super) const FUNCTIONS: &[Function] = &[method(
     "format",
-    2..=2,
+    "string, list -> string",
     overloads! { frame => [String(template), List(values)] => format(frame, template, values) },
 )];
 
@@ -19,27 +20,104 @@ struct Printer<'f, 'a> {
     pieces: bumpalo::collections::Vec<'a, &'a str>,
 }
 
-fn format<'a>(frame: &mut Frame<'a>, mut template: &'a str, values: &[Value<'a>]) -> Eval<'a> {
-    let mut printer = Printer { pieces: frame.buffer(8)?, frame };
-    let mut values = values.iter().enumerate();
+enum Piece<'a> {
+    Text(&'a str),
+    /// A verb and a precision.
+    Clause(char, usize),
+}
+
+/// Takes the next piece off a template, if it has a `%`. `missing` is the position that a clause would print, if there
+/// is no such value.
+fn take<'a>(template: &mut &'a str, missing: Option<usize>) -> Result<Option<Piece<'a>>, std::string::String> {
+    let clause = match template.find('%') {
+        None => return Ok(None),
+        Some(0) if template.starts_with("%%") => {
+            *template = &template[2..];
+            return Ok(Some(Piece::Text("%")));
+        }
+        Some(0) => &template[1..],
+        Some(start) => {
+            let text;
+            (text, *template) = template.split_at(start);
+            return Ok(Some(Piece::Text(text)));
+        }
+    };
+    if let Some(position) = missing {
+        return Err(format!("index {position} out of range"));
+    }
+    let unparsed = |problem: &str| format!("could not parse formatting clause: {problem}");
+    let (precision, rest) = match clause.strip_prefix('.') {
+        None => (6, clause),
+        Some(rest) => {
+            let bad = |problem| unparsed(&format!("error while parsing precision: {problem}"));
+            let end = rest
+                .find(|c: char| !c.is_ascii_digit())
+                .ok_or_else(|| bad("could not find end of precision specifier"))?;
+            let precision = rest[..end].parse::<usize>().map_err(|_| {
+                bad("error while converting precision to integer: strconv.Atoi: parsing \"\": invalid syntax")
+            })?;
+            (precision.min(MAX_PRECISION), &rest[end..])
+        }
+    };
+    let verb = rest.chars().next().ok_or("unexpected end of string")?;
+    *template = &rest[verb.len_utf8()..];
+    if "sdfebxXo".contains(verb) {
+        Ok(Some(Piece::Clause(verb, precision)))
+    } else {
+        Err(unparsed(&format!("unrecognized formatting clause \"{verb}\"")))
+    }
+}
+
+/// The types that a verb prints, with none for `%s`, and what is said of any other.
+fn limits(verb: char) -> (&'static [&'static str], &'static str) {
+    match verb {
+        'd' => (&["int", "uint"], "decimal clause can only be used on integers"),
+        'o' => (&["int", "uint"], "octal clause can only be used on integers"),
+        'b' => (&["int", "uint", "bool"], "only integers and bools can be formatted as binary"),
+        'f' => (&["double", "string"], "fixed-point clause can only be used on doubles"),
+        'e' => (&["double", "string"], "scientific clause can only be used on doubles"),
+        'x' | 'X' => {
+            (&["int", "uint", "string", "bytes"], "only integers, byte buffers, and strings can be formatted as hex")
+        }
+        _ => (
+            &[],
+            "string clause can only be used on strings, bools, bytes, ints, doubles, maps, lists, types, durations, and timestamps",
+        ),
+    }
+}
+
+/// Finds what is wrong with a template for values of these types, and the position of the value at fault.
+pub(crate) fn check(mut template: &str, values: &[types::Type]) -> Result<(), (usize, std::string::String)> {
     let mut used = 0;
-    while let Some((text, clause)) = template.split_once('%') {
-        printer.push(text)?;
-        let digits = clause.strip_prefix('.').map(|rest| &rest[..rest.bytes().take_while(u8::is_ascii_digit).count()]);
-        let precision = digits.map(|digits| digits.parse().ok().filter(|n| *n <= MAX_PRECISION));
-        let precision =
-            precision.unwrap_or(Some(6)).ok_or(fixed!("could not parse formatting clause: bad precision"))?;
-        let mut rest = clause[digits.map_or(0, |digits| 1 + digits.len())..].chars();
-        match rest.next().ok_or(fixed!("unexpected end of string"))? {
-            '%' if digits.is_none() => printer.push("%")?,
-            verb => {
-                let missing = || printer.frame.error(format_args!("index {used} out of range"));
-                let (i, value) = values.next().ok_or_else(missing)?;
-                printer.clause(verb, precision, *value)?;
-                used = i + 1;
+    while let Some(piece) =
+        take(&mut template, (used == values.len()).then_some(used)).map_err(|cause| (usize::MAX, cause))?
+    {
+        let Piece::Clause(verb, _) = piece else { continue };
+        let ((printed, complaint), given) = (limits(verb), &values[used]);
+        if !printed.is_empty() && !printed.iter().any(|name| types::Type::Named(name).accepts(given)) {
+            return Err((used, format!("error during formatting: {complaint}, was given {given}")));
+        }
+        used += 1;
+    }
+    if used < values.len() {
+        return Err((
+            used,
+            format!("too many arguments supplied to string.format (expected {used}, got {})", values.len()),
+        ));
+    }
+    Ok(())
+}
+
+fn format<'a>(frame: &mut Frame<'a>, mut template: &'a str, values: &[Value<'a>]) -> Eval<'a> {
+    let (mut printer, mut used) = (Printer { pieces: frame.buffer(8)?, frame }, 0);
+    while let Some(piece) = printer.frame.or_error(take(&mut template, (used == values.len()).then_some(used)))? {
+        match piece {
+            Piece::Text(text) => printer.push(text)?,
+            Piece::Clause(verb, precision) => {
+                printer.clause(verb, precision, values[used])?;
+                used += 1;
             }
         }
-        template = rest.as_str();
     }
     printer.push(template)?;
     let mut joined = printer.frame.text(printer.pieces.iter().map(|piece| piece.len()).sum())?;
@@ -59,7 +137,9 @@ impl<'a> Printer<'_, 'a> {
     fn clause(&mut self, verb: char, precision: usize, value: Value<'a>) -> Eval<'a, ()> {
         let (sign, magnitude) = value.as_whole().map_or(("", 0), |n| (if n < 0 { "-" } else { "" }, n.unsigned_abs()));
         match (verb, value) {
-            ('s', _) => self.value(value, false),
+            ('s', _) if !matches!(value, Struct(_) | Optional(_) | Quantity(..) | Opaque(..)) => {
+                self.value(value, false)
+            }
             ('d', Int(_) | Uint(_)) => self.print(format_args!("{sign}{magnitude}")),
             ('b', Int(_) | Uint(_)) => self.print(format_args!("{sign}{magnitude:b}")),
             ('b', Bool(flag)) => self.push(if flag { "1" } else { "0" }),
@@ -69,15 +149,32 @@ impl<'a> Printer<'_, 'a> {
             ('x' | 'X', String(text)) => self.clause(verb, precision, Bytes(text.as_bytes())),
             ('x', Bytes(bytes)) => bytes.iter().try_for_each(|byte| self.print(format_args!("{byte:02x}"))),
             ('X', Bytes(bytes)) => bytes.iter().try_for_each(|byte| self.print(format_args!("{byte:02X}"))),
-            ('f' | 'e', String("NaN")) => self.push("NaN"),
-            ('f' | 'e', String("Infinity") | Double(f64::INFINITY)) => self.push("\u{221e}"),
-            ('f' | 'e', String("-Infinity") | Double(f64::NEG_INFINITY)) => self.push("-\u{221e}"),
-            ('f', Double(n)) => self.print(format_args!("{}", group_thousands(&format!("{n:.precision$}")))),
-            ('e', Double(n)) => self.print(format_args!("{:>precision$}", scientific(n))),
-            _ => Err(self
-                .frame
-                .error(format_args!("error during formatting: %{verb} cannot print a {}", value.type_name()))),
+            ('f' | 'e', String("NaN")) => self.clause(verb, precision, Double(f64::NAN)),
+            ('f' | 'e', String("Infinity")) => self.clause(verb, precision, Double(f64::INFINITY)),
+            ('f' | 'e', String("-Infinity")) => self.clause(verb, precision, Double(f64::NEG_INFINITY)),
+            ('f' | 'e', Double(n)) => {
+                // A negative zero has no sign.
+                let n = n + 0.0;
+                let text = match n {
+                    f64::INFINITY => "\u{221e}".into(),
+                    f64::NEG_INFINITY => "-\u{221e}".into(),
+                    _ if verb == 'f' => group_thousands(&format!("{n:.precision$}")),
+                    _ => scientific(n),
+                };
+                // cel-go passes the precision of `%e` as a width.
+                self.print(format_args!("{text:>0$}", if verb == 'e' { precision } else { 0 }))
+            }
+            _ => Err(self.frame.error(format_args!(
+                "error during formatting: {}, was given {}",
+                limits(verb).1,
+                value.type_name()
+            ))),
         }
+    }
+
+    fn quoted(&mut self, text: &str) -> Eval<'a, &'a str> {
+        self.frame.reserve(6 * text.len())?;
+        Ok(self.frame.print(format_args!("{}", Quoted(text))))
     }
 
     /// Inside a list or a map, values are printed as CEL literals.
@@ -90,8 +187,14 @@ impl<'a> Printer<'_, 'a> {
                 let mut entries = self.frame.buffer(map.entries().len())?;
                 for (key, value) in map.entries() {
                     let key = match key {
-                        String(key) => strings::quote(self.frame, key)?,
-                        other => convert::string(self.frame, *other)?,
+                        String(key) => self.quoted(key)?,
+                        Bool(_) | Int(_) | Uint(_) => convert::string(self.frame, *key)?,
+                        _ => {
+                            return Err(self.frame.error(format_args!(
+                                "error during formatting: no formatting function for map key of type {}",
+                                key.type_name()
+                            )));
+                        }
                     };
                     entries.push((key, *value));
                 }
@@ -111,8 +214,11 @@ impl<'a> Printer<'_, 'a> {
                     _ => ("", ""),
                 };
                 let text = convert::string(self.frame, value)?;
-                [open, strings::quote(self.frame, text)?, close].into_iter().try_for_each(|piece| self.push(piece))
+                [open, self.quoted(text)?, close].into_iter().try_for_each(|piece| self.push(piece))
             }
+            Struct(_) | Optional(_) | Quantity(..) | Opaque(..) => Err(self
+                .frame
+                .error(format_args!("error during formatting: no formatting function for {}", value.type_name()))),
             _ => convert::string(self.frame, value).and_then(|text| self.push(text)),
         }
     }

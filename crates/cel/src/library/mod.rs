@@ -1,20 +1,27 @@
 //! The functions that expressions can call, one library a file.
 //!
-//! A function gets its receiver and arguments as one slice and picks its overload by matching on it.
+//! A function gets its receiver and arguments as one slice and picks its overload by matching on it. Its
+//! signatures, such as `string, int -> string; list(T) -> T`, are for the compiler.
 
+pub(crate) mod authorizer;
+mod collection;
 pub(crate) mod convert;
-mod format;
+mod encoders;
+pub(crate) mod format;
 pub(crate) mod lists;
+mod math;
+mod named_formats;
+mod network;
 mod optional;
 mod quantity;
 pub(crate) mod regex;
+mod semver;
 mod strings;
 pub(crate) mod time;
+mod url;
 
-use std::ops::RangeInclusive;
-
-use crate::error::Eval;
-use crate::{Frame, Value};
+use crate::error::{Eval, fixed};
+use crate::{Error, Frame, Value};
 
 pub(crate) const MAX_OPERANDS: usize = 4;
 
@@ -23,6 +30,8 @@ pub(crate) type Native = for<'a> fn(&mut Frame<'a>, &[Value<'a>]) -> Eval<'a>;
 #[derive(Clone, Copy)]
 pub(crate) enum Body {
     Value(Native),
+    /// It takes any number of operands, each of which fits a signature.
+    Variadic(Native),
     /// The second operand is a pattern, which is compiled ahead if it is a literal.
     Regex(regex::Native),
 }
@@ -33,21 +42,24 @@ pub(crate) enum Style {
     Method,
 }
 
-struct Function {
-    name: &'static str,
+pub(crate) struct Function {
+    pub name: &'static str,
     style: Style,
-    /// A method's receiver counts.
-    operands: RangeInclusive<usize>,
-    body: Body,
+    /// A method's receiver comes first.
+    pub signatures: &'static str,
+    pub body: Body,
 }
 
-const fn global(name: &'static str, operands: RangeInclusive<usize>, body: Native) -> Function {
-    Function { name, style: Style::Global, operands, body: Body::Value(body) }
+const fn global(name: &'static str, signatures: &'static str, body: Native) -> Function {
+    Function { name, style: Style::Global, signatures, body: Body::Value(body) }
 }
 
-const fn method(name: &'static str, operands: RangeInclusive<usize>, body: Native) -> Function {
-    Function { name, style: Style::Method, operands, body: Body::Value(body) }
+const fn method(name: &'static str, signatures: &'static str, body: Native) -> Function {
+    Function { name, style: Style::Method, signatures, body: Body::Value(body) }
 }
+
+/// An overload's error that is only `no such overload`, and is not to name the function.
+const BARE_NO_OVERLOAD: Error<'static> = fixed!("no such overload");
 
 /// A function body: its overloads, as patterns over the operands.
 macro_rules! overloads {
@@ -62,14 +74,22 @@ use overloads;
 
 fn all() -> impl Iterator<Item = &'static Function> {
     [
+        authorizer::FUNCTIONS,
+        collection::FUNCTIONS,
         convert::FUNCTIONS,
+        encoders::FUNCTIONS,
         format::FUNCTIONS,
         lists::FUNCTIONS,
+        math::FUNCTIONS,
+        named_formats::FUNCTIONS,
+        network::FUNCTIONS,
         optional::FUNCTIONS,
         quantity::FUNCTIONS,
         regex::FUNCTIONS,
+        semver::FUNCTIONS,
         strings::FUNCTIONS,
         time::FUNCTIONS,
+        url::FUNCTIONS,
     ]
     .into_iter()
     .flatten()
@@ -79,8 +99,8 @@ pub(crate) fn has(name: &str) -> bool {
     all().any(|function| function.name == name)
 }
 
-pub(crate) fn find(name: &str, style: Style, operands: usize) -> Option<Body> {
-    all().find(|f| f.name == name && f.style == style && f.operands.contains(&operands)).map(|function| function.body)
+pub(crate) fn find(name: &str, style: Style) -> Option<&'static Function> {
+    all().find(|function| function.name == name && function.style == style)
 }
 
 #[cfg(test)]
@@ -90,9 +110,21 @@ mod tests {
     #[test]
     fn no_function_hides_another_or_takes_too_many_operands() {
         for (i, function) in all().enumerate() {
-            assert!(*function.operands.end() <= MAX_OPERANDS, "{}", function.name);
+            assert!(
+                crate::types::overloads(function.signatures).all(|(it, _)| it.len() <= MAX_OPERANDS),
+                "{}",
+                function.name
+            );
             let twin = all().take(i).any(|other| other.name == function.name && other.style == function.style);
             assert!(!twin, "{} is registered twice", function.name);
         }
+    }
+
+    #[test]
+    fn every_function_is_in_the_reference() {
+        let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/cel.md")).unwrap();
+        let words: Vec<_> = page.split(|c: char| !c.is_ascii_alphanumeric()).collect();
+        let missing = all().map(|it| it.name).filter(|name| !words.contains(&name.rsplit('.').next().unwrap()));
+        assert_eq!(missing.collect::<Vec<_>>(), [""; 0]);
     }
 }

@@ -16,27 +16,27 @@ const UNWRAP: Native = overloads! { frame =>
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    global("optional.none", 0..=0, overloads! { _ => [] => Ok(Optional(None)) }),
-    global("optional.of", 1..=1, overloads! { frame => [value] => Ok(frame.some(value)) }),
+    global("optional.none", "-> optional", overloads! { _ => [] => Ok(Optional(None)) }),
+    global("optional.of", "T -> optional(T)", overloads! { frame => [value] => Ok(frame.some(value)) }),
     global(
         "optional.ofNonZeroValue",
-        1..=1,
+        "T -> optional(T)",
         overloads! { frame =>
             [value] => Ok(if is_zero(value) { Optional(None) } else { frame.some(value) }),
         },
     ),
-    global("optional.unwrap", 1..=1, UNWRAP),
-    method("unwrapOpt", 1..=1, UNWRAP),
-    method("hasValue", 1..=1, overloads! { _ => [Optional(value)] => Ok(Bool(value.is_some())) }),
+    global("optional.unwrap", "list(optional(T)) -> list(T)", UNWRAP),
+    method("unwrapOpt", "list(optional(T)) -> list(T)", UNWRAP),
+    method("hasValue", "optional -> bool", overloads! { _ => [Optional(value)] => Ok(Bool(value.is_some())) }),
     method(
         "value",
-        1..=1,
+        "optional(T) -> T",
         overloads! { _ =>
             [Optional(value)] => value.copied().ok_or(fixed!("optional.none() dereference")),
         },
     ),
-    method("first", 1..=1, overloads! { _ => [List(items)] => Ok(Optional(items.first())) }),
-    method("last", 1..=1, overloads! { _ => [List(items)] => Ok(Optional(items.last())) }),
+    method("first", "list(T) -> optional(T)", overloads! { _ => [List(items)] => Ok(Optional(items.first())) }),
+    method("last", "list(T) -> optional(T)", overloads! { _ => [List(items)] => Ok(Optional(items.last())) }),
 ];
 
 fn is_zero(value: Value<'_>) -> bool {

@@ -1,50 +1,51 @@
 //! Strings. Positions count characters, not bytes.
 
 use super::{Function, global, method, overloads};
-use crate::error::{Eval, fixed};
+use crate::error::{Eval, NO_OVERLOAD};
+use crate::go::Plain;
 use crate::value::Value::{self, *};
 use crate::{Error, Frame, operators};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     method(
         "contains",
-        2..=2,
+        "string, string -> bool",
         overloads! { frame =>
             [String(text), String(part)] => frame.scan(text.len() * usize::from(!part.is_empty())).map(|()| Bool(text.contains(part))),
         },
     ),
     method(
         "startsWith",
-        2..=2,
+        "string, string -> bool",
         overloads! { frame =>
             [String(text), String(part)] => frame.work(part.len() / 64).map(|()| Bool(text.starts_with(part))),
         },
     ),
     method(
         "endsWith",
-        2..=2,
+        "string, string -> bool",
         overloads! { frame =>
             [String(text), String(part)] => frame.work(part.len() / 64).map(|()| Bool(text.ends_with(part))),
         },
     ),
     method(
         "trim",
-        1..=1,
+        "string -> string",
         overloads! { frame => [String(text)] => frame.scan(text.len()).map(|()| String(text.trim())) },
     ),
     method(
         "lowerAscii",
-        1..=1,
+        "string -> string",
         overloads! { frame => [String(text)] => recase(frame, text, str::make_ascii_lowercase) },
     ),
     method(
         "upperAscii",
-        1..=1,
+        "string -> string",
         overloads! { frame => [String(text)] => recase(frame, text, str::make_ascii_uppercase) },
     ),
     method(
         "charAt",
-        2..=2,
+        "string, int -> string",
         overloads! { frame =>
             [String(text), Int(at)] => {
                 let rest = &text[offset(frame, text, at)?..];
@@ -54,7 +55,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
     method(
         "substring",
-        2..=3,
+        "string, int -> string; string, int, int -> string",
         overloads! { frame =>
             [String(text), Int(start)] => Ok(String(&text[offset(frame, text, start)?..])),
             [String(_), Int(start), Int(end)] if start > end => {
@@ -65,7 +66,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
     method(
         "indexOf",
-        2..=3,
+        "string, string -> int; string, string, int -> int; list(T), T -> int",
         overloads! { frame =>
             [String(text), String(part)] => index_of(frame, text, part, 0, false),
             [String(text), String(part), Int(from)] => index_of(frame, text, part, from, false),
@@ -74,7 +75,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
     method(
         "lastIndexOf",
-        2..=3,
+        "string, string -> int; string, string, int -> int; list(T), T -> int",
         overloads! { frame =>
             [String(text), String(part)] => frame.scan(text.len()).map(|()| characters_before(text, text.rfind(part))),
             [String(text), String(part), Int(from)] => index_of(frame, text, part, from, true),
@@ -86,7 +87,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
     method(
         "replace",
-        3..=4,
+        "string, string, string -> string; string, string, string, int -> string",
         overloads! { frame =>
             [String(text), String(old), String(new)] => replace(frame, text, old, new, -1),
             [String(text), String(old), String(new), Int(limit)] => replace(frame, text, old, new, limit),
@@ -94,7 +95,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
     method(
         "split",
-        2..=3,
+        "string, string -> list(string); string, string, int -> list(string)",
         overloads! { frame =>
             [String(text), String(separator)] => split(frame, text, separator, -1),
             [String(text), String(separator), Int(limit)] => split(frame, text, separator, limit),
@@ -102,16 +103,20 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
     method(
         "join",
-        1..=2,
+        "list(string) -> string; list(string), string -> string",
         overloads! { frame =>
             [List(items)] => join(frame, items, ""),
             [List(items), String(separator)] => join(frame, items, separator),
         },
     ),
-    global("strings.quote", 1..=1, overloads! { frame => [String(text)] => quote(frame, text).map(String) }),
+    global(
+        "strings.quote",
+        "string -> string",
+        overloads! { frame => [String(text)] => quote(frame, text).map(String) },
+    ),
     global(
         "jsonpatch.escapeKey",
-        1..=1,
+        "string -> string",
         overloads! { frame =>
             [String(key)] => match replace(frame, key, "~", "~0", -1)? {
                 String(key) => replace(frame, key, "/", "~1", -1),
@@ -195,8 +200,12 @@ fn split<'a>(frame: &mut Frame<'a>, text: &'a str, separator: &str, limit: i64) 
 
 fn join<'a>(frame: &mut Frame<'a>, items: &[Value<'a>], separator: &str) -> Eval<'a> {
     frame.work(items.len())?;
-    let lengths = items.iter().map(|item| item.as_str().map(|text| text.len() + separator.len()));
-    let length = lengths.sum::<Option<usize>>().ok_or(fixed!("join: invalid input: not a string"))?;
+    match items.iter().position(|item| item.as_str().is_none()) {
+        Some(0) => return Err(NO_OVERLOAD),
+        Some(i) => return Err(frame.error(format_args!("join: invalid input: {}", Plain(items[i])))),
+        None => {}
+    }
+    let length = items.iter().filter_map(Value::as_str).map(|text| text.len() + separator.len()).sum();
     let mut joined = frame.text(length)?;
     for (i, text) in items.iter().filter_map(Value::as_str).enumerate() {
         joined.push_str(if i == 0 { "" } else { separator });
@@ -205,7 +214,7 @@ fn join<'a>(frame: &mut Frame<'a>, items: &[Value<'a>], separator: &str) -> Eval
     Ok(String(joined.into_bump_str()))
 }
 
-pub(super) fn quote<'a>(frame: &mut Frame<'a>, text: &str) -> Eval<'a, &'a str> {
+fn quote<'a>(frame: &mut Frame<'a>, text: &str) -> Eval<'a, &'a str> {
     let mut quoted = frame.text(2 * text.len() + 2)?;
     quoted.push('"');
     for c in text.chars() {

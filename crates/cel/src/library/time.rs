@@ -11,18 +11,20 @@ use super::convert::unconvertible;
 use super::{Function, global, method, overloads};
 use crate::error::{Eval, NO_OVERLOAD, fixed};
 use crate::value::Value::{self, Duration, Int, String};
-use crate::{Error, Frame, Timestamp};
+use crate::{Error, Frame, Quoted, Timestamp};
 
 /// The seconds of the years 1 to 9999.
 pub(super) const RANGE: RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
 const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 const SECOND: i64 = 1_000_000_000;
 const OUT_OF_RANGE: Error<'static> = fixed!("timestamp overflow");
+const DATE_PART: &str = "Timestamp -> int; Timestamp, string -> int";
+const TIME_PART: &str = "Timestamp -> int; Timestamp, string -> int; Duration -> int";
 
 pub(super) const FUNCTIONS: &[Function] = &[
     global(
         "duration",
-        1..=1,
+        "Duration -> Duration; string -> Duration",
         overloads! { frame =>
             [Duration(nanos)] => Ok(Duration(nanos)),
             [String(text)] => {
@@ -34,7 +36,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
     global(
         "timestamp",
-        1..=1,
+        "Timestamp -> Timestamp; string -> Timestamp; int -> Timestamp",
         overloads! { frame =>
             [at @ Value::Timestamp(_)] => Ok(at),
             [Int(seconds)] => shift(Timestamp { seconds, nanos: 0, offset: 0 }, 0),
@@ -44,18 +46,22 @@ pub(super) const FUNCTIONS: &[Function] = &[
             },
         },
     ),
-    method("getFullYear", 1..=2, |frame, operands| part(frame, operands, None, |at| at.year().into())),
-    method("getMonth", 1..=2, |frame, operands| part(frame, operands, None, |at| i64::from(at.month()) - 1)),
-    method("getDate", 1..=2, |frame, operands| part(frame, operands, None, |at| at.day().into())),
-    method("getDayOfMonth", 1..=2, |frame, operands| part(frame, operands, None, |at| i64::from(at.day()) - 1)),
-    method("getDayOfYear", 1..=2, |frame, operands| part(frame, operands, None, |at| i64::from(at.day_of_year()) - 1)),
-    method("getDayOfWeek", 1..=2, |frame, operands| {
+    method("getFullYear", DATE_PART, |frame, operands| part(frame, operands, None, |at| at.year().into())),
+    method("getMonth", DATE_PART, |frame, operands| part(frame, operands, None, |at| i64::from(at.month()) - 1)),
+    method("getDate", DATE_PART, |frame, operands| part(frame, operands, None, |at| at.day().into())),
+    method("getDayOfMonth", DATE_PART, |frame, operands| part(frame, operands, None, |at| i64::from(at.day()) - 1)),
+    method("getDayOfYear", DATE_PART, |frame, operands| {
+        part(frame, operands, None, |at| i64::from(at.day_of_year()) - 1)
+    }),
+    method("getDayOfWeek", DATE_PART, |frame, operands| {
         part(frame, operands, None, |at| at.weekday().to_sunday_zero_offset().into())
     }),
-    method("getHours", 1..=2, |frame, operands| part(frame, operands, Some(3600 * SECOND), |at| at.hour().into())),
-    method("getMinutes", 1..=2, |frame, operands| part(frame, operands, Some(60 * SECOND), |at| at.minute().into())),
-    method("getSeconds", 1..=2, |frame, operands| part(frame, operands, Some(SECOND), |at| at.second().into())),
-    method("getMilliseconds", 1..=2, |frame, operands| {
+    method("getHours", TIME_PART, |frame, operands| part(frame, operands, Some(3600 * SECOND), |at| at.hour().into())),
+    method("getMinutes", TIME_PART, |frame, operands| {
+        part(frame, operands, Some(60 * SECOND), |at| at.minute().into())
+    }),
+    method("getSeconds", TIME_PART, |frame, operands| part(frame, operands, Some(SECOND), |at| at.second().into())),
+    method("getMilliseconds", TIME_PART, |frame, operands| {
         part(frame, operands, Some(SECOND / 1000), |at| at.millisecond().into())
     }),
 ];
@@ -82,7 +88,7 @@ fn part<'a>(frame: &mut Frame<'a>, operands: &[Value<'a>], unit: Option<i64>, fi
         ([Value::Timestamp(at)], _) => (*at, 0),
         ([Value::Timestamp(at), String(zone)], _) => {
             frame.work(64)?;
-            (*at, zone_offset(zone, *at).ok_or_else(|| frame.error(format_args!("unknown time zone {zone:.64}")))?)
+            (*at, frame.or_error(zone_offset(zone, *at))?)
         }
         _ => return Err(NO_OVERLOAD),
     };
@@ -90,21 +96,38 @@ fn part<'a>(frame: &mut Frame<'a>, operands: &[Value<'a>], unit: Option<i64>, fi
 }
 
 /// `zone` is an IANA name, or an offset such as `-08:00`.
-fn zone_offset(zone: &str, at: Timestamp) -> Option<i32> {
+fn zone_offset(zone: &str, at: Timestamp) -> Result<i32, std::string::String> {
     if let Some((hours, minutes)) = zone.split_once(':') {
-        let seconds = i32::from(hours.parse::<i8>().ok()?).abs() * 3600 + i32::from(minutes.parse::<i8>().ok()?) * 60;
-        return Some(if zone.starts_with('-') { -seconds } else { seconds });
+        let number = |text: &str| {
+            text.parse::<i16>()
+                .map(i32::from)
+                .map_err(|_| format!("strconv.Atoi: parsing {}: invalid syntax", Quoted(text)))
+        };
+        let (hours, minutes) = (number(hours)?, number(minutes)?);
+        return Ok(60 * (60 * hours + if zone.starts_with('-') { -minutes } else { minutes }));
     }
+    if matches!(zone, "" | "Local") {
+        return Ok(0);
+    }
+    // The database finds names in any case, and Go only as they are spelt.
+    let found = TimeZone::get(zone).ok().filter(|found| found.iana_name() == Some(zone));
     let instant = jiff::Timestamp::from_second(at.seconds).unwrap_or(jiff::Timestamp::MAX);
-    Some(TimeZone::get(if zone.is_empty() { "UTC" } else { zone }).ok()?.to_offset(instant).seconds())
+    Ok(found.ok_or_else(|| format!("unknown time zone {zone}"))?.to_offset(instant).seconds())
 }
 
-/// RFC 3339, and none of the other forms of ISO 8601.
+/// Whether `text` is `shape`, with any digit for each `0`.
+pub(super) fn fits(text: &str, shape: &str) -> bool {
+    text.len() == shape.len()
+        && text.bytes().zip(shape.bytes()).all(|(b, s)| b == s || (s == b'0' && b.is_ascii_digit()))
+}
+
+/// RFC 3339, and none of the other forms of ISO 8601 but an hour of one digit, which Go takes.
 fn parse(text: &str) -> Option<Timestamp> {
-    let fits = |text: &str, shape: &str| {
-        text.len() == shape.len()
-            && text.bytes().zip(shape.bytes()).all(|(b, s)| b == s || (s == b'0' && b.is_ascii_digit()))
-    };
+    if text.as_bytes().get(12) == Some(&b':') {
+        let (date, time) =
+            text.split_at_checked(11).filter(|(_, time)| time.starts_with(|c: char| c.is_ascii_digit()))?;
+        return parse(&format!("{date}0{time}"));
+    }
     let (clock, rest) = text.split_at_checked(19).filter(|(clock, _)| fits(clock, "0000-00-00T00:00:00"))?;
     let (fraction, zone) = match rest.strip_prefix(['.', ',']) {
         Some(rest) => {
@@ -116,7 +139,9 @@ fn parse(text: &str) -> Option<Timestamp> {
     let zero = Timestamp { seconds: 0, nanos, offset: 0 };
     let offset = match zone {
         "Z" => 0,
-        _ if fits(zone, "+00:00") || fits(zone, "-00:00") => zone_offset(zone, zero)?,
+        _ if fits(zone, "+00:00") || fits(zone, "-00:00") => {
+            zone_offset(zone, zero).ok().filter(|_| &zone[1..3] <= "24" && &zone[4..] <= "60")?
+        }
         _ => return None,
     };
     let clock: DateTime = clock.parse().ok().filter(|_| !clock.ends_with("60"))?;

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tollgate_cluster::quota::Reconciler;
-use tollgate_engine::{Engine, Finding, Request, Wanted};
+use tollgate_engine::{Engine, Fact, Facts, Finding, Request, Want, Wanted};
 use tollgate_ledger::{Amount, Charge, Claim, Ledger, Standing};
 use tollgate_policy::Phase;
 use tollgate_rig::fixtures::review;
@@ -155,6 +155,8 @@ impl History {
         )
         .to_string();
         let namespace = Arc::new(self.world.get(&(String::new(), new.namespace.clone())).unwrap().document());
+        let mut facts = Facts::default();
+        facts.add(Want::Namespace(new.namespace.clone()), Fact::Namespace(namespace));
         let deadline = std::time::Instant::now() + Duration::from_secs(60);
         let request = Request {
             phase: Phase::Validate,
@@ -165,7 +167,7 @@ impl History {
             reinvocation: false,
             deadline,
             cancelled: None,
-            namespace: Some(&namespace),
+            facts: Some(&facts),
         };
         let reports = self.engine.evaluate(&request).unwrap().reports.into_iter();
         let claims = reports

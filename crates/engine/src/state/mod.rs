@@ -1,24 +1,33 @@
-//! The cluster state that policies read: Namespaces and params.
+//! The cluster state that policies read: Namespaces, params, the kinds that they declare, and schemas.
 
+mod facts;
 mod table;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde_json::Value as Json;
 use tollgate_cel::{Document, Value};
 use tollgate_policy::matching::Resource;
 use tollgate_policy::selector::NAMESPACE_NAME_LABEL;
 use tollgate_policy::{ParamKind, ParamRef, built_in};
 
-pub use table::Table;
+pub use self::facts::{Decisions, Fact, Facts, Reader, Want};
+pub use self::table::Table;
+use crate::Schemas;
 
 /// What the watches on a cluster have delivered. It outlives any one policy set.
 #[derive(Default)]
 pub struct Live {
     pub namespaces: RwLock<Table>,
+    /// Params, and what policies declare that they read.
     pub params: RwLock<HashMap<ParamKind, Result<Table, Unavailable>>>,
+    /// By `apiVersion`. Those that could not be read are empty.
+    pub schemas: RwLock<HashMap<String, Arc<Schemas>>>,
+    /// The served versions, by `resource.group`; `None` if they could not be read.
+    pub versions: RwLock<HashMap<String, Option<Arc<[String]>>>>,
+    pub decisions: Mutex<Decisions>,
 }
 
 pub enum Unavailable {
@@ -33,6 +42,8 @@ pub(crate) struct State {
     tables: foldhash::HashMap<String, foldhash::HashMap<String, Table>>,
     /// The served versions of custom resources, by API group, then resource.
     versions: foldhash::HashMap<String, foldhash::HashMap<String, Vec<String>>>,
+    /// Of the definitions in files.
+    pub schemas: Schemas,
     pub live: Option<Arc<Live>>,
 }
 
@@ -62,6 +73,7 @@ impl State {
                 ("apiextensions.k8s.io", "CustomResourceDefinition") => {
                     let text = |value: &Json| value.as_str().unwrap_or_default().to_owned();
                     let spec = &json["spec"];
+                    state.schemas.add_definition(spec);
                     let table = state.table_mut(text(&spec["group"]), text(&spec["names"]["kind"]));
                     table.namespaced = Some(spec["scope"] == "Namespaced");
                     if let Some(versions) = spec["versions"].as_array() {
@@ -102,8 +114,8 @@ impl State {
         self.versions.get(resource.group)?.get(resource.resource).map(Vec::as_slice)
     }
 
-    /// Whether the kind exists and its objects are known, even if there are none.
-    pub fn check(&self, kind: &ParamKind) -> Result<(), String> {
+    /// Whether the kind exists and its objects are known, even if there are none. `field` is where the policy names it.
+    pub fn check(&self, kind: &ParamKind, field: &str) -> Result<(), String> {
         let (group, version) = kind.group_version();
         let in_files = self.table(group, &kind.kind).is_some();
         let live = self.live.as_ref().map(|live| live.params.read());
@@ -115,7 +127,32 @@ impl State {
             Some(Some(Err(Unavailable::Unreadable(cause)))) => format!(": {cause}"),
             Some(None) => ": it has not been read yet".into(),
         };
-        Err(format!("failed to find resource referenced by paramKind: '{group}/{version}, Kind={}'{cause}", kind.kind))
+        Err(format!("failed to find resource referenced by {field}: '{group}/{version}, Kind={}'{cause}", kind.kind))
+    }
+
+    /// The cluster's objects of a kind, and those only in files. `None` stands for any namespace or name.
+    pub fn objects(
+        &self,
+        kind: &ParamKind,
+        namespace: Option<&str>,
+        name: Option<&str>,
+    ) -> Result<Vec<Arc<Document>>, String> {
+        let in_files =
+            self.table(kind.group_version().0, &kind.kind).into_iter().flat_map(|it| it.find(namespace, name));
+        let in_files: Vec<_> = in_files.cloned().collect();
+        if let Some(live) = &self.live
+            && let Some(Ok(table)) = live.params.read().get(kind)
+        {
+            return Ok(table
+                .find(namespace, name)
+                .chain(in_files.iter().filter(|it| !table.has(it)))
+                .cloned()
+                .collect());
+        }
+        self.check(kind, "reads")?;
+        // The watch may have delivered the kind just now.
+        let is_live = self.live.as_ref().is_some_and(|live| live.params.read().get(kind).is_some_and(Result::is_ok));
+        if is_live { self.objects(kind, namespace, name) } else { Ok(in_files) }
     }
 
     /// The params that `reference` selects for a request in `namespace`: the cluster's, and those only in files.
@@ -135,7 +172,7 @@ impl State {
                 return Ok(found);
             }
             // The kind can have gone since the policy was matched.
-            self.check(kind)?;
+            self.check(kind, "paramKind")?;
         }
         let mut none = Table::default();
         none.namespaced = built_in::is_namespaced(group, &kind.kind);

@@ -1,6 +1,7 @@
 //! The objects of one kind, and which of them a `paramRef` selects.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
 use tollgate_cel::Document;
@@ -35,6 +36,17 @@ impl Table {
 
     pub(super) fn cluster_scoped(&self, name: &str) -> Option<Arc<Document>> {
         self.objects.get("")?.get(name).cloned()
+    }
+
+    /// `None` stands for any. Only what is found is visited.
+    pub(super) fn find<'a>(
+        &'a self,
+        namespace: Option<&'a str>,
+        name: Option<&'a str>,
+    ) -> impl Iterator<Item = &'a Arc<Document>> {
+        let bounds = |key: Option<_>| key.map_or((Unbounded, Unbounded), |key| (Included(key), Included(key)));
+        let places = self.objects.range::<str, _>(bounds(namespace));
+        places.flat_map(move |(_, objects)| objects.range::<str, _>(bounds(name))).map(|(_, object)| object)
     }
 
     pub(super) fn has(&self, object: &Document) -> bool {

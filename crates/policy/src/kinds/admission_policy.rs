@@ -7,7 +7,7 @@ use super::{Lowered, check, decode};
 use crate::matching::MatchResources;
 use crate::{
     Action, AuditAnnotation, Binding, Document, Error, FailurePolicy, Kind, Mutation, NamedExpression, ParamKind,
-    ParamRef, Policy, ReinvocationPolicy, Spec, Validation,
+    ParamRef, Policy, Read, ReinvocationPolicy, Spec, Validation,
 };
 
 /// Validates or mutates requests: a native policy's spec and its binding's, in one object.
@@ -24,6 +24,8 @@ pub(super) struct AdmissionPolicySpec {
     param_kind: Option<ParamKind>,
     /// Which objects of paramKind to use.
     param_ref: Option<ParamRef>,
+    /// Kinds whose objects expressions can look up. Workers watch them.
+    reads: Vec<Read>,
     /// Expressions that others can use as `variables.<name>`.
     variables: Vec<NamedExpression>,
     /// What must hold for the request to pass.
@@ -59,6 +61,7 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
     let spec = Spec {
         constraints: written.match_constraints,
         param_kind: written.param_kind,
+        reads: written.reads,
         conditions: written.match_conditions,
         variables: written.variables,
         validations: written.validations,

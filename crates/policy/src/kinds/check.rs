@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::matching::MatchResources;
-use crate::{Action, Binding, DEFAULT_POOL, Document, Error, Kind, PatchType, Phase, Spec};
+use crate::{Action, Binding, DEFAULT_POOL, Document, Error, Kind, PatchType, Phase, Read, Spec};
 
 pub(super) fn name(document: &Document, field: &str, name: &str) -> Result<(), Error> {
     let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
@@ -48,6 +48,17 @@ pub(super) fn spec(document: &Document, kind: Kind, spec: &Spec) -> Result<(), E
         return Err(document.error("spec", needed));
     }
     unique(document, "matchConditions", "name", spec.conditions.iter().map(|condition| &condition.name))?;
+    unique(document, "reads", "name", spec.reads.iter().map(|read| &read.name))?;
+    for (i, Read { name, api_version, kind }) in spec.reads.iter().enumerate() {
+        if name.starts_with(|c: char| c.is_ascii_digit())
+            || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        {
+            return Err(document.error(&format!("spec.reads[{i}].name"), format!("{name:?} is not a CEL identifier")));
+        }
+        if api_version.is_empty() || kind.is_empty() {
+            return Err(document.error(&format!("spec.reads[{i}]"), "needs an apiVersion and a kind"));
+        }
+    }
     unique(document, "variables", "name", spec.variables.iter().map(|variable| &variable.name))?;
     unique(document, "auditAnnotations", "key", spec.audit_annotations.iter().map(|annotation| &annotation.key))?;
     for (i, mutation) in spec.mutations.iter().enumerate() {

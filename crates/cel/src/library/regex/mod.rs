@@ -20,17 +20,22 @@ pub(crate) type Native = for<'a> fn(&mut Frame<'a>, &'a str, &Pattern, &[Value<'
 const MATCHES: Body = Body::Regex(|frame, text, pattern, _| pattern.is_match(frame, text).map(Bool));
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function { name: "matches", style: Style::Global, operands: 2..=2, body: MATCHES },
-    Function { name: "matches", style: Style::Method, operands: 2..=2, body: MATCHES },
+    Function { name: "matches", style: Style::Global, signatures: "string, string -> bool", body: MATCHES },
+    Function { name: "matches", style: Style::Method, signatures: "string, string -> bool", body: MATCHES },
     Function {
         name: "find",
         style: Style::Method,
-        operands: 2..=2,
+        signatures: "string, string -> string",
         body: Body::Regex(|frame, text, pattern, _| {
             Ok(Value::String(pattern.find(frame, text, 0)?.map_or("", |found| &text[found])))
         }),
     },
-    Function { name: "findAll", style: Style::Method, operands: 2..=3, body: Body::Regex(find_all) },
+    Function {
+        name: "findAll",
+        style: Style::Method,
+        signatures: "string, string -> list(string); string, string, int -> list(string)",
+        body: Body::Regex(find_all),
+    },
 ];
 
 /// Patterns that each thread keeps compiled, of those that come from params or objects.
@@ -63,6 +68,7 @@ fn find_all<'a>(frame: &mut Frame<'a>, text: &'a str, regex: &Pattern, rest: &[V
 
 pub(crate) fn call<'a>(
     frame: &mut Frame<'a>,
+    name: &str,
     literal: Option<&Pattern>,
     operands: &[Value<'a>],
     body: Native,
@@ -71,7 +77,12 @@ pub(crate) fn call<'a>(
     frame.charge((text.len() / 40).saturating_mul(pattern.len().div_ceil(16)), 8 + text.len() / 4)?;
     match literal {
         Some(regex) => body(frame, text, regex, rest),
-        None => cached(frame, pattern).and_then(|regex| body(frame, text, &regex, rest)),
+        None => match cached(frame, pattern) {
+            Err(error) if name != "matches" && error.halt().is_none() => {
+                Err(frame.error(format_args!("Illegal regex: {error}")))
+            }
+            regex => body(frame, text, &*regex?, rest),
+        },
     }
 }
 

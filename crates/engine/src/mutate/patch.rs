@@ -6,7 +6,7 @@
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation};
 use serde_json::{Value as Json, json};
-use tollgate_cel::{Value, json::write};
+use tollgate_cel::{Struct, Value, json::write};
 use tollgate_policy::MAX_DEPTH;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,6 +58,9 @@ pub(crate) fn read(result: Value<'_>, budget: &mut usize) -> Result<Vec<Operatio
             return Err(format!("JSON Patch: {name} operation failed to decode from"));
         }
         let value = write(item.get("value"), budget).map_err(|error| error.to_string())?;
+        if let object @ Value::Struct(Struct { name, .. }) = item.get("value") {
+            super::apply::check_type_names(object, name)?;
+        }
         Ok(Operation { name, verb, path: pointer(path)?, from: pointer(from)?, value })
     };
     items.iter().map(read_one).collect()

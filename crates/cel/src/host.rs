@@ -1,0 +1,46 @@
+//! What expressions can ask of the world outside their inputs.
+
+use std::sync::Arc;
+
+use crate::Document;
+
+pub trait Host {
+    /// The resource that the request is about.
+    fn request_target(&self) -> Target<'_>;
+
+    /// An error means that there is no answer, and becomes the expression's.
+    fn authorize(&self, access: &Access<'_>) -> Result<Decision, String>;
+
+    /// The objects of the collection that was declared at `position`, by namespace and name. `None` stands for any.
+    fn objects(&self, position: usize, namespace: Option<&str>, name: Option<&str>)
+    -> Result<&[Arc<Document>], String>;
+}
+
+/// Whether someone may do something.
+pub struct Access<'a> {
+    /// Its namespace and name. Without one, the user who sent the request.
+    pub service_account: Option<[&'a str; 2]>,
+    pub verb: &'a str,
+    pub target: Target<'a>,
+}
+
+pub enum Target<'a> {
+    Path(&'a str),
+    Resource {
+        group: &'a str,
+        resource: &'a str,
+        subresource: &'a str,
+        namespace: &'a str,
+        name: &'a str,
+        field_selector: &'a str,
+        label_selector: &'a str,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Decision {
+    pub allowed: bool,
+    pub reason: String,
+    /// What went wrong in kube-apiserver's authorizers, if anything did.
+    pub error: String,
+}

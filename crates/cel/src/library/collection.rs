@@ -1,0 +1,37 @@
+//! `cluster.<name>`: the objects of a kind that the policy has declared that it reads.
+
+use super::{Function, method, overloads};
+use crate::error::{Eval, NO_OVERLOAD};
+use crate::value::Value::{self, *};
+use crate::{Frame, Opaque as Kind};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    method(
+        "get",
+        "Collection, string -> optional; Collection, string, string -> optional",
+        overloads! { frame =>
+            [of, String(name)] => objects(frame, of, Some(""), Some(name)).map(|found| Optional(found.items().first())),
+            [of, String(namespace), String(name)] => {
+                objects(frame, of, Some(namespace), Some(name)).map(|found| Optional(found.items().first()))
+            },
+        },
+    ),
+    method(
+        "list",
+        "Collection -> list; Collection, string -> list",
+        overloads! { frame =>
+            [of] => objects(frame, of, None, None),
+            [of, String(namespace)] => objects(frame, of, Some(namespace), None),
+        },
+    ),
+];
+
+fn objects<'a>(frame: &mut Frame<'a>, of: Value<'a>, namespace: Option<&str>, name: Option<&str>) -> Eval<'a> {
+    let Opaque(Kind::Collection, [Int(position)]) = of else { return Err(NO_OVERLOAD) };
+    frame.scan(namespace.map_or(0, str::len) + name.map_or(0, str::len))?;
+    let found = frame.or_error(frame.host()?.objects(*position as usize, namespace, name))?;
+    frame.charge(10 + found.len(), 0)?;
+    let mut objects = frame.buffer(found.len())?;
+    objects.extend(found.iter().map(|object| object.value()));
+    Ok(List(objects.into_bump_slice()))
+}

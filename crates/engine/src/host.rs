@@ -1,0 +1,87 @@
+//! Answers what a policy's expressions ask of the cluster.
+
+use std::sync::Arc;
+
+use serde_json::{Value as Json, json};
+use tollgate_cel::{Access, Decision, Document, Host, Target};
+
+use crate::Want;
+use crate::evaluation::Turn;
+
+/// The longest question, with the user's groups and extras.
+const MAX_QUESTION_BYTES: usize = 256 << 10;
+
+impl Host for Turn<'_> {
+    fn request_target(&self) -> Target<'_> {
+        let request = &self.review.attributes;
+        Target::Resource {
+            group: request.requested.group,
+            resource: request.requested.resource,
+            subresource: request.subresource,
+            namespace: request.namespace,
+            name: request.name,
+            field_selector: "",
+            label_selector: "",
+        }
+    }
+
+    fn authorize(&self, access: &Access<'_>) -> Result<Decision, String> {
+        let live = self
+            .review
+            .state
+            .live
+            .as_ref()
+            .ok_or("authorizer needs a cluster to ask: pass --kubeconfig or --in-cluster")?;
+        let question = self.question(access).filter(|question| question.len() <= MAX_QUESTION_BYTES);
+        let question = question.ok_or("the authorization check is too large")?;
+        let known = self.review.facts.and_then(|facts| facts.decision(&question));
+        known.or_else(|| live.decisions.lock().get(&question).map(Ok)).unwrap_or_else(|| {
+            self.review.want(Want::Access(question), self.spec().timeout);
+            Err("the authorization check got no answer in time".into())
+        })
+    }
+
+    fn objects(
+        &self,
+        position: usize,
+        namespace: Option<&str>,
+        name: Option<&str>,
+    ) -> Result<&[Arc<Document>], String> {
+        let (review, kind) = (self.review, self.spec().reads[position].as_kind());
+        let key = (kind, namespace.map(str::to_owned), name.map(str::to_owned));
+        if let Some(found) = review.lookups.get(&key) {
+            return Ok(found);
+        }
+        let found = review.state.objects(&key.0, namespace, name)?;
+        Ok(if found.is_empty() { &[] } else { review.lookups.insert(key, found) })
+    }
+}
+
+impl Turn<'_> {
+    /// The spec of a SubjectAccessReview.
+    fn question(&self, Access { service_account, verb, target }: &Access<'_>) -> Option<String> {
+        let mut spec = match service_account {
+            Some([namespace, name]) => json!({
+                "user": format!("system:serviceaccount:{namespace}:{name}"),
+                "groups": ["system:serviceaccounts", format!("system:serviceaccounts:{namespace}")],
+            }),
+            None => {
+                let user =
+                    tollgate_cel::json::write(self.review.request.get("userInfo"), &mut (16 * MAX_QUESTION_BYTES))
+                        .ok()?;
+                json!({"user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"]})
+            }
+        };
+        let selector = |text: &str| if text.is_empty() { Json::Null } else { json!({"rawSelector": text}) };
+        match *target {
+            Target::Path(path) => spec["nonResourceAttributes"] = json!({"path": path, "verb": verb}),
+            Target::Resource { group, resource, subresource, namespace, name, field_selector, label_selector } => {
+                spec["resourceAttributes"] = json!({
+                    "verb": verb, "group": group, "version": "*", "resource": resource, "subresource": subresource, "namespace": namespace,
+                    "name": name, "fieldSelector": selector(field_selector), "labelSelector": selector(label_selector),
+                })
+            }
+        }
+        Some(spec.to_string())
+    }
+}

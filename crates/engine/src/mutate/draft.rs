@@ -1,0 +1,54 @@
+//! The object as the policies so far have left it.
+
+use serde_json::Value as Json;
+use tollgate_cel::{Arena, Value, json};
+use tollgate_policy::diff::diff;
+
+/// Up to three trees exist at once, and one of many small maps takes a hundred times the bytes of its JSON.
+const MAX_TREE_BYTES: usize = 48 << 20;
+
+pub(crate) struct Draft<'a> {
+    pub sent: Value<'a>,
+    /// The object as it was sent and as it is now. Neither is built until a policy gives a patch.
+    trees: Option<(Json, Json)>,
+    /// Bytes that patches may still add.
+    pub budget: usize,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(sent: Value<'a>) -> Self {
+        Self { sent, trees: None, budget: 32 << 20 }
+    }
+
+    pub fn view<'v>(&'v self, arena: &'v Arena) -> Value<'v> {
+        self.trees.as_ref().map_or(self.sent, |(_, current)| json::borrow(arena, current))
+    }
+
+    pub fn current(&mut self) -> Result<&Json, String> {
+        let (_, current) = match &mut self.trees {
+            Some(trees) => trees,
+            none => {
+                let sent = json::write(self.sent, &mut { MAX_TREE_BYTES })
+                    .or(Err("the object has too many parts to be patched"))?;
+                none.insert((sent.clone(), sent))
+            }
+        };
+        Ok(current)
+    }
+
+    /// Takes on what a mutation made of [`Draft::current`], with the budget that it left. Returns whether that differs.
+    pub fn replace(&mut self, next: Json, budget: usize) -> bool {
+        let Some((_, current)) = self.trees.as_mut().filter(|(_, current)| *current != next) else { return false };
+        (*current, self.budget) = (next, budget);
+        true
+    }
+
+    pub fn is_changed(&self) -> bool {
+        self.trees.as_ref().is_some_and(|(sent, current)| sent != current)
+    }
+
+    pub fn into_patch(self) -> Option<Vec<u8>> {
+        let (sent, current) = self.trees?;
+        Some(diff(&sent, &current)).filter(|patch| !patch.is_empty()).map(|patch| patch.to_string().into_bytes())
+    }
+}

@@ -1,0 +1,190 @@
+//! Mutating policies, run one after another over a working copy of the object.
+
+mod apply;
+mod conformity;
+mod draft;
+mod patch;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+use tollgate_cel::{Arena, Document, Quoted};
+use tollgate_policy::matching::Match;
+use tollgate_policy::{Binding, Kind, PatchType, Reason};
+
+use self::apply::Merger;
+pub(crate) use self::draft::Draft;
+use crate::compile::NAMESPACE_OBJECT;
+use crate::evaluation::{BUDGET, Failure, Turn, contain, recycle};
+use crate::matching::{self, Params};
+use crate::outcome::{Cause, Finding, Report, Verdict};
+use crate::schema::{BUILT_IN, Schemas, Shape};
+
+/// What a mutation's expression gave.
+enum Change {
+    Patch(Vec<patch::Operation>),
+    Configuration(Json),
+}
+
+/// A binding and a param with which a policy's match conditions held.
+pub(crate) type Invocation = (usize, Option<Arc<Document>>);
+
+/// Runs a policy, and returns what it was invoked with; `None` if it did not apply to the review. With `only`, it is a
+/// second run, for those invocations alone.
+pub(crate) fn mutate(
+    turn: &Turn<'_>,
+    arena: &mut Arena,
+    draft: &mut Draft<'_>,
+    report: &mut Report,
+    only: Option<&[Invocation]>,
+) -> Option<Vec<Invocation>> {
+    let policy = &turn.compiled.policy;
+    recycle(arena);
+    // kube-apiserver applies native policies' selectors before it runs any of them.
+    let selected = if policy.kind == Kind::AdmissionPolicy || only.is_some() { draft.view(arena) } else { draft.sent };
+    let found = match matching::policy_applies(policy, turn.review, selected) {
+        Ok(Match::No) => return None,
+        Ok(found) => found,
+        Err(message) => {
+            fail(turn, None, report, Reason::Forbidden, message.into());
+            return Some(Vec::new());
+        }
+    };
+    let bound: Vec<Result<(Match, Params), String>> =
+        policy.bindings.iter().map(|binding| matching::bind(&policy.spec, binding, turn.review, selected)).collect();
+    let mut invocations = None;
+    for (position, (binding, params)) in policy.bindings.iter().zip(bound).enumerate() {
+        let (bound, params) = params.unwrap_or_else(|message| {
+            fail(turn, Some(binding), report, Reason::Forbidden, message.into());
+            invocations.get_or_insert_with(Vec::new);
+            (Match::No, Vec::new())
+        });
+        let name = |param: &Option<Arc<Document>>| param.as_ref().map(Arc::as_ptr);
+        for param in params {
+            if only.is_some_and(|only| !only.iter().any(|(b, p)| *b == position && name(p) == name(&param))) {
+                continue;
+            }
+            let invocations = invocations.get_or_insert_with(Vec::new);
+            let named = matching::in_named_version(found.min(bound), turn.review).map_err(Failure::from);
+            match named.and_then(|()| contain(|| invoke(turn, binding, &param, arena, draft, report))) {
+                Ok(true) => invocations.push((position, param)),
+                Ok(false) => {}
+                Err(failure) => fail(turn, Some(binding), report, Reason::Invalid, failure),
+            }
+        }
+    }
+    invocations
+}
+
+/// Returns whether the match conditions held.
+fn invoke(
+    turn: &Turn<'_>,
+    binding: &Binding,
+    param: &Option<Arc<Document>>,
+    arena: &mut Arena,
+    draft: &mut Draft<'_>,
+    report: &mut Report,
+) -> Result<bool, Failure> {
+    turn.check_clock(std::time::Instant::now())?;
+    recycle(arena);
+    let Some(body) = turn.enter(&mut turn.frame(arena, draft.view(arena), param))? else { return Ok(false) };
+    for (program, mutation) in body.mutations.iter().zip(&turn.spec().mutations) {
+        turn.check_clock(std::time::Instant::now())?;
+        recycle(arena);
+        let mut budget = draft.budget;
+        let mut frame = turn.frame(arena, draft.view(arena), param);
+        if program.reads(NAMESPACE_OBJECT) {
+            frame.set_input(NAMESPACE_OBJECT, turn.review.namespace()?);
+        }
+        frame.set_budget(BUDGET);
+        let change = match (frame.eval(program), mutation.patch_type) {
+            (Ok(value), PatchType::JsonPatch) => {
+                patch::read(value, &mut budget).map(Change::Patch).map_err(|it| turn.discreet(it))
+            }
+            (Ok(value), PatchType::ApplyConfiguration) => {
+                apply::read(value, &mut budget).map(Change::Configuration).map_err(|it| turn.discreet(it))
+            }
+            (Err(error), _) => Err(turn.expression_error(mutation.expression(), error)?),
+        };
+        let is_native = turn.compiled.policy.kind.is_native();
+        let next = change.and_then(|change| match change {
+            Change::Patch(operations) if operations.is_empty() => Ok(None),
+            Change::Patch(operations) => patch::apply(draft.current()?.clone(), operations, !is_native, &mut budget)
+                .map_err(|problem| format!("JSON Patch: {}", turn.discreet(problem))),
+            Change::Configuration(configuration) => configure(turn, draft.current()?, configuration).map(Some),
+        });
+        match next {
+            Ok(None) => {}
+            Ok(Some(next)) => {
+                if is_native
+                    && mutation.patch_type == PatchType::JsonPatch
+                    && refuse_unknown_fields(turn, draft.current()?, &next, report)
+                {
+                    break;
+                }
+                report.raise(if draft.replace(next, budget) { Verdict::Mutate } else { Verdict::Allow });
+            }
+            Err(message) => fail(turn, Some(binding), report, Reason::Invalid, message.into()),
+        }
+    }
+    Ok(true)
+}
+
+fn configure(turn: &Turn<'_>, object: &Json, configuration: Json) -> Result<Json, String> {
+    let (api_version, kind) = turn.review.kind();
+    let merged = turn.review.with_schema(|schemas, shape| {
+        Merger { schemas, refuses_duplicates: turn.compiled.policy.kind.is_native() }.apply(
+            shape,
+            object,
+            configuration,
+        )
+    });
+    let merged = merged.ok_or_else(|| {
+        format!("the schema of {api_version} {kind} is not known; give its CustomResourceDefinition with the policies, or wait for the cluster to publish it")
+    })?;
+    merged.map_err(|problem| format!("error applying patch: {}", turn.discreet(problem)))
+}
+
+/// kube-apiserver refuses a native patch that adds a field which a built-in kind lacks, whatever the `failurePolicy`. From
+/// a webhook it would drop the field. Returns whether this one does.
+fn refuse_unknown_fields(turn: &Turn<'_>, before: &Json, after: &Json, report: &mut Report) -> bool {
+    let added = |schemas: &Schemas, shape: &Shape| {
+        let mut unknown = conformity::unknown_fields(schemas, shape, after);
+        if !unknown.is_empty() {
+            let old: HashSet<_> =
+                conformity::unknown_fields(schemas, shape, before).into_iter().map(|(path, _)| path).collect();
+            unknown.retain(|(path, _)| !old.contains(path));
+        }
+        Some(unknown).filter(|unknown| !unknown.is_empty())
+    };
+    // The cluster may know more fields than the table, but is asked only if that matters.
+    let (api_version, kind) = turn.review.kind();
+    let suspects = BUILT_IN.of_kind(&api_version, kind).and_then(|shape| added(&BUILT_IN, shape));
+    let Some(unknown) = suspects.and_then(|_| turn.review.with_schema(added).flatten()) else { return false };
+    let fields: Vec<_> =
+        unknown.iter().take(10).map(|(_, path)| format!("unknown field {}", Quoted(&path[1..]))).collect();
+    let message = format!(
+        "policy '{}': Internal error occurred: strict decoding error: {}",
+        turn.compiled.policy.name,
+        turn.discreet(fields.join(", "))
+    );
+    report.raise(Verdict::Error);
+    report.add(Finding::Denial { message, reason: Reason::InternalError, code: Reason::InternalError.code() });
+    true
+}
+
+fn fail(turn: &Turn<'_>, binding: Option<&Binding>, report: &mut Report, reason: Reason, failure: Failure) {
+    if !turn.fails_closed(report, &failure) {
+        return;
+    }
+    let (reason, code) =
+        if failure.cause == Cause::Overloaded { (Reason::ServiceUnavailable, 503) } else { (reason, 403) };
+    let policy = &turn.compiled.policy;
+    let subject = match (policy.kind, binding.and_then(|binding| binding.name.as_ref())) {
+        (Kind::AdmissionPolicy, _) => format!("{} '{}'", policy.kind, policy.name),
+        (_, Some(binding)) => format!("policy '{}' with binding '{binding}'", policy.name),
+        (_, None) => format!("policy {:?}", policy.name),
+    };
+    report.add(Finding::Denial { message: format!("{subject} denied request: {}", failure.message), reason, code });
+}
