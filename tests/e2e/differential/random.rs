@@ -127,5 +127,5 @@ async fn random_expressions_have_the_same_values_and_fail_alike() {
     );
     println!("Of the others, which kube-apiserver refuses, {} are refused here and {} are not", refused[1], refused[0]);
     assert!(wrong.is_empty(), "{} differ:\n{}", wrong.len(), wrong.join("\n"));
-    assert!(gave > failed && reworded.len() * 8 < failed);
+    assert!(gave > failed && reworded.len() * 12 < failed);
 }

@@ -142,14 +142,14 @@ fn contains<'a>((outer, length): Range, (inner, inner_length): Range) -> Value<'
     Bool(length <= inner_length && masked(outer, length) == masked(inner, length))
 }
 
-/// An address and whether it has a zone. The error is in Go's words for the usual mistakes.
+/// An address and whether it has a zone. The error is in Go's words.
 pub(super) fn parse_address(text: &str) -> Result<(IpAddr, bool), String> {
     let is_v6 = text.find(['.', ':', '%']).map(|at| &text[at..=at]) == Some(":");
     let (bare, zone) = text.split_once('%').filter(|_| is_v6).map_or((text, None), |(bare, zone)| (bare, Some(zone)));
     let problem = match bare.parse() {
         _ if zone == Some("") => "zone must be a non-empty string".into(),
         Ok(ip) => return Ok((ip, zone.is_some())),
-        Err(_) if is_v6 => "invalid IPv6 address".into(),
+        Err(_) if is_v6 => ipv6_problem(bare),
         Err(_) if text.split('%').next().is_some_and(|start| start.contains('.')) => ipv4_problem(text),
         Err(_) if text.contains('%') => "missing IPv6 address".into(),
         Err(_) => "unable to parse IP".into(),
@@ -177,6 +177,39 @@ fn ipv4_problem(text: &str) -> String {
         };
     }
     "IPv4 address too short".into()
+}
+
+fn ipv6_problem(text: &str) -> String {
+    let (mut rest, mut has_gap) = text.strip_prefix("::").map_or((text, false), |rest| (rest, true));
+    let at = |problem: &str, place: &str| format!("{problem} (at {})", Quoted(place));
+    for field in 0..8 {
+        let after = rest.trim_start_matches(|c: char| c.is_ascii_hexdigit());
+        rest = match (rest.len() - after.len(), after.strip_prefix(':')) {
+            (5.., _) => return at("each group must have 4 or less digits", rest),
+            (0, _) => return at("each colon-separated field must have at least one digit", rest),
+            _ if after.starts_with('.') && !has_gap && field != 6 => {
+                return at("embedded IPv4 address must replace the final 2 fields of the address", rest);
+            }
+            _ if after.starts_with('.') && field == 7 => {
+                return at("too many hex fields to fit an embedded IPv4 at the end of the address", rest);
+            }
+            _ if after.starts_with('.') && rest.parse::<std::net::Ipv4Addr>().is_err() => return ipv4_problem(rest),
+            _ if after.is_empty() || after.starts_with('.') => "",
+            (_, None) => return at("unexpected character, want colon", after),
+            (_, Some("")) => return at("colon must be followed by more characters", after),
+            (_, Some(next)) if has_gap && next.starts_with(':') => return at("multiple :: in address", next),
+            (_, Some(next)) => next.strip_prefix(':').inspect(|_| has_gap = true).unwrap_or(next),
+        };
+        if rest.is_empty() {
+            return if has_gap {
+                "the :: must expand to at least one field of zeros"
+            } else {
+                "address string too short"
+            }
+            .into();
+        }
+    }
+    at("trailing garbage after address", rest)
 }
 
 fn unmapped(ip: IpAddr, text: &str) -> Result<IpAddr, String> {

@@ -112,8 +112,15 @@ impl<'a> Translator<'a> {
             let (flags, rest) = self.rest.split_at(self.rest.find(|c| !"imsU-".contains(c)).ok_or(UNSUPPORTED)?);
             self.rest = rest;
             let end = self.next().filter(|end| matches!(end, ':' | ')')).ok_or(UNSUPPORTED)?;
+            // A flag may be repeated, and being cleared wins over being set.
+            let (set, cleared) = flags.split_once('-').unwrap_or((flags, ""));
+            if cleared.contains('-') || flags.ends_with('-') {
+                return Err(UNSUPPORTED);
+            }
+            let set: String = "imsU".chars().filter(|flag| set.contains(*flag) && !cleared.contains(*flag)).collect();
+            let cleared: String = "imsU".chars().filter(|flag| cleared.contains(*flag)).collect();
             if (flags, end) != ("", ')') {
-                let _ = write!(self.out, "(?{flags}{end}");
+                let _ = write!(self.out, "(?{set}{}{cleared}{end}", if cleared.is_empty() { "" } else { "-" });
             }
             return Ok(end == ':');
         }
