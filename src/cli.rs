@@ -36,6 +36,7 @@ pub enum Command {
 Examples:
   tollgate serve --policies ./policies
   tollgate serve --kubeconfig ~/.kube/config --webhook-url https://127.0.0.1:8443
+  tollgate serve --kubeconfig ~/.kube/config --enable-admission-plugins AlwaysPullImages,PodNodeSelector
   tollgate serve --policies a.yaml --policies ./more --listen 0.0.0.0:8443 --tls-dir /etc/tollgate/tls")]
     Serve(Serve),
     /// Take kube-apiserver's webhook calls and pass them to worker pools
@@ -202,6 +203,21 @@ pub struct Sources {
     /// Do not start if a policy in the files does not compile
     #[arg(long, env = "TOLLGATE_STRICT_POLICIES")]
     pub strict_policies: bool,
+    /// Kubernetes' admission plugins to run. None is on by default
+    #[arg(long, env = "TOLLGATE_ENABLE_ADMISSION_PLUGINS", value_name = "A,B", value_delimiter = ',')]
+    pub enable_admission_plugins: Vec<String>,
+    /// Plugins that must stay off
+    #[arg(long, env = "TOLLGATE_DISABLE_ADMISSION_PLUGINS", value_name = "A,B", value_delimiter = ',')]
+    pub disable_admission_plugins: Vec<String>,
+    /// The plugins' AdmissionConfiguration, as kube-apiserver takes it. It is read at start
+    #[arg(long, env = "TOLLGATE_ADMISSION_CONTROL_CONFIG_FILE", value_name = "FILE")]
+    pub admission_control_config_file: Option<PathBuf>,
+    /// For DefaultTolerationSeconds: how long pods stay on a node that is not ready [default: 300]
+    #[arg(long, env = "TOLLGATE_DEFAULT_NOT_READY_TOLERATION_SECONDS", value_name = "SECONDS")]
+    pub default_not_ready_toleration_seconds: Option<i64>,
+    /// For DefaultTolerationSeconds: how long pods stay on a node that is unreachable [default: 300]
+    #[arg(long, env = "TOLLGATE_DEFAULT_UNREACHABLE_TOLERATION_SECONDS", value_name = "SECONDS")]
+    pub default_unreachable_toleration_seconds: Option<i64>,
     /// Attach to the cluster of this file's current context
     #[arg(long, env = "TOLLGATE_KUBECONFIG", value_name = "FILE", conflicts_with = "in_cluster")]
     pub kubeconfig: Option<PathBuf>,

@@ -13,6 +13,7 @@ use tollgate_cluster::{Api, Controller, Counters, Issuing, Publishing, Trust};
 use tollgate_engine::Engines;
 use tollgate_gateway::{DecisionLog, Fleet, Gateway, Settings};
 use tollgate_ledger::{Ledger, Memory, Redis};
+use tollgate_policy::plugins;
 use tollgate_serve::logging::Logs;
 use tollgate_serve::{Drain, ops, tls};
 use tollgate_sources::{Readiness, Sources};
@@ -25,7 +26,7 @@ use crate::hint;
 const COUNTING_PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn serve(flags: &cli::Serve, drain: &Drain, logs: &mut Logs) -> Result<()> {
-    let (api, engines, policies) = load(&flags.sources, true).await?;
+    let (api, engines, policies) = load(&flags.sources, true, webhooks(&flags.leading)).await?;
     let redis = redis(&flags.counters).await?;
     let memory = Arc::new(if api.is_some() { Memory::default() } else { Memory::unattended() });
     let worker = Worker::new(None, engines.clone(), flags.process.budget, None, drain.clone());
@@ -103,7 +104,7 @@ pub async fn gateway(flags: &cli::Gateway, drain: &Drain, logs: &mut Logs) -> Re
 }
 
 pub async fn worker(flags: &cli::Worker, drain: &Drain) -> Result<()> {
-    let (_, engines, policies) = load(&flags.sources, true).await?;
+    let (_, engines, policies) = load(&flags.sources, true, None).await?;
     let worker = Worker::new(Some(flags.pool.clone()), engines, flags.process.budget, flags.cores, drain.clone());
     let tls_dir = tls_dir(&flags.process, None)?;
     let tls = tls::Acceptor::new(&tls_dir, Some(tls::Peers::of(&tls_dir, flags.peer_name.clone())))?;
@@ -113,7 +114,7 @@ pub async fn worker(flags: &cli::Worker, drain: &Drain) -> Result<()> {
 }
 
 pub async fn controller(flags: &cli::Controller, drain: &Drain) -> Result<()> {
-    let (api, engines, policies) = load(&flags.sources, false).await?;
+    let (api, engines, policies) = load(&flags.sources, false, webhooks(&flags.leading)).await?;
     let api = api.context("the controller needs --kubeconfig or --in-cluster")?;
     let counters = redis(&flags.counters).await?.map_or(Counters::None, Counters::Shared);
     let publishing = webhooks(&flags.leading)
@@ -131,16 +132,37 @@ pub async fn controller(flags: &cli::Controller, drain: &Drain) -> Result<()> {
     Ok(())
 }
 
-async fn load(flags: &cli::Sources, with_state: bool) -> Result<(Option<Api>, Engines, Readiness)> {
+async fn load(
+    flags: &cli::Sources,
+    with_state: bool,
+    webhooks: Option<Webhooks>,
+) -> Result<(Option<Api>, Engines, Readiness)> {
+    let plugins = plugins::Flags {
+        enable: flags.enable_admission_plugins.clone(),
+        disable: flags.disable_admission_plugins.clone(),
+        config_file: flags.admission_control_config_file.clone(),
+        not_ready_seconds: flags.default_not_ready_toleration_seconds,
+        unreachable_seconds: flags.default_unreachable_toleration_seconds,
+    };
+    let (plugins, notes) = plugins.load()?;
+    notes.iter().for_each(|note| tracing::info!("{note}"));
+    if let Some(Webhooks { exemptions, .. }) = webhooks {
+        plugins.iter().try_for_each(|plugin| exemptions.check_plugin(plugin)).map_err(anyhow::Error::msg)?;
+    }
     let api = match &flags.kubeconfig {
         Some(path) => Some(Api::from_kubeconfig(path).await),
         None => flags.in_cluster.then(Api::in_cluster),
     };
     let api = api.transpose().map_err(anyhow::Error::msg)?;
-    let (engines, readiness) =
-        Sources { paths: flags.policies.clone(), cluster: api.clone(), with_state, strict: flags.strict_policies }
-            .start()
-            .await?;
+    let (engines, readiness) = Sources {
+        paths: flags.policies.clone(),
+        plugins,
+        cluster: api.clone(),
+        with_state,
+        strict: flags.strict_policies,
+    }
+    .start()
+    .await?;
     Ok((api, engines, readiness))
 }
 

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod load;
+mod plugins;
 mod workload;
 
 use std::path::PathBuf;
@@ -40,6 +41,9 @@ struct Flags {
     /// Another tollgate binary to compare with, on the same policies
     #[arg(long, value_name = "PATH")]
     against: Option<PathBuf>,
+    /// Measure instead what PodSecurity and LimitRanger cost, in the engine alone
+    #[arg(long, conflicts_with_all = ["policies", "against", "connections"])]
+    plugins: bool,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
@@ -57,16 +61,24 @@ struct Subject {
 
 impl Subject {
     fn median(&self, figure: impl Fn(&Sample) -> f64) -> f64 {
-        let mut figures: Vec<_> = self.samples.iter().map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        figures[figures.len() / 2]
+        median(self.samples.iter().map(figure).collect())
     }
+}
+
+fn median(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let flags = Flags::parse();
     let site = Site::new(env!("CARGO_BIN_EXE_tollgate"));
+    let length = Duration::from_secs_f64(flags.seconds);
+    if flags.plugins {
+        plugins::measure(&site, length * flags.rounds.into());
+        return ExitCode::SUCCESS;
+    }
     site.write_documents("trivial.yaml", &[validating("trivial", "object.metadata.name != ''", json!({}))]);
 
     let mut subjects = Vec::new();
@@ -102,7 +114,6 @@ async fn main() -> ExitCode {
         }
     }
 
-    let length = Duration::from_secs_f64(flags.seconds);
     for round in 0..=flags.rounds {
         let mut runs =
             join_all(subjects.iter().map(|it| Run::new(&it.processes, &it.workload, flags.connections))).await;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use serde_json::{Value, json};
-use tollgate_engine::{Engine, Request};
+use tollgate_engine::{Engine, Outcome, Request};
 use tollgate_policy::{DEFAULT_POOL, Phase, Set, files};
 use tollgate_rig::Reply;
 use tollgate_rig::fixtures::create;
@@ -47,19 +47,7 @@ impl Workload {
         let also: Vec<_> = bound().map(|compiled| compiled.id).collect();
         let case = |i| {
             let review = Bytes::from(create(&pod(i)).to_string());
-            let deadline = Instant::now() + Duration::from_secs(60);
-            let request = Request {
-                phase: Phase::Validate,
-                review: &review,
-                pool: "",
-                also: &also,
-                skip: &[],
-                reinvocation: false,
-                deadline,
-                cancelled: None,
-                facts: None,
-            };
-            Case { allowed: engine.evaluate(&request).unwrap().allowed(), review }
+            Case { allowed: evaluate(&engine, &also, Phase::Validate, &review).allowed(), review }
         };
         let pools =
             bound().map(|compiled| compiled.policy.spec.pool.clone()).chain([DEFAULT_POOL.to_owned()]).collect();
@@ -71,12 +59,32 @@ impl Workload {
     }
 }
 
-/// A hardened pod of two containers, as a Deployment would create it. One in eight is careless.
-fn pod(i: usize) -> Value {
+pub fn evaluate(engine: &Engine, policies: &[u64], phase: Phase, review: &[u8]) -> Outcome {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    let request = Request {
+        phase,
+        review,
+        pool: "",
+        also: policies,
+        skip: &[],
+        reinvocation: false,
+        deadline,
+        cancelled: None,
+        facts: None,
+    };
+    engine.evaluate(&request).unwrap()
+}
+
+pub fn is_careless(i: usize) -> bool {
+    i.is_multiple_of(8)
+}
+
+/// A hardened pod of two containers, as a Deployment would create it, unless it is a careless one.
+pub fn pod(i: usize) -> Value {
     let mut pod: Value = serde_json::from_str(include_str!("pod.json")).unwrap();
     pod["metadata"]["name"] = json!(format!("checkout-7d9c6b5f4-{i:05}"));
     pod["spec"]["containers"][0]["image"] = json!(format!("registry.example.com/shop/checkout:1.{i}.0"));
-    if i.is_multiple_of(8) {
+    if is_careless(i) {
         pod["metadata"]["labels"] = json!({"app": "checkout"});
         pod["spec"]["containers"][1]["securityContext"] = json!({"privileged": true});
     }

@@ -9,6 +9,17 @@ image:
 # Policy files, by name: --set-file 'policies.base\.yaml=base.yaml'
 policies: {}
 
+# Kubernetes' admission plugins.
+plugins:
+  # Those to run, such as [AlwaysPullImages, PodNodeSelector].
+  enable: []
+  # By plugin, what its entry in an AdmissionConfiguration would have under `configuration`.
+  configuration: {}
+  # Those that your AdmissionPolicy objects name. They get their permissions, and are not switched on.
+  permit: []
+  # A Secret for workers to have in /etc/tollgate/plugin-secret, such as ImagePolicyWebhook's kubeconfig.
+  secret: ""
+
 # The deadline of a request. kube-apiserver waits 3s.
 budget: 2s
 # What requests should stay under. The latency alerts count against it.

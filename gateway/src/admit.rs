@@ -115,8 +115,14 @@ impl Admission<'_> {
                 if next < queue.len() { now + self.deadline.saturating_duration_since(now) / 2 } else { self.deadline };
             let (result, stages) = match off_the_reactor(self.body.len(), || draft.review()) {
                 Ok(review) => {
+                    let moved = ran.iter().filter(|(pool, _)| *pool != stop.pool).map(|(_, id)| *id);
+                    let other_calls = stops
+                        .iter()
+                        .filter(|other| other.pool == stop.pool && !std::ptr::eq(*other, stop))
+                        .flat_map(|other| &other.routes);
+                    let is_due = |id: &u64| stop.routes.iter().any(|route| route.policy_id == *id);
                     let skip_policy_ids =
-                        ran.iter().filter(|(pool, _)| *pool != stop.pool).map(|(_, id)| *id).collect();
+                        moved.chain(other_calls.map(|route| route.policy_id).filter(|id| !is_due(id))).collect();
                     self.call(
                         stop,
                         ReviewRequest {

@@ -79,8 +79,8 @@ impl Till<'_> {
             return;
         }
         // While a policy moves between pools, both charge for it.
-        rates.sort_by(|a, b| a.policy.cmp(&b.policy));
-        rates.dedup_by(|a, b| a.policy == b.policy);
+        rates.sort_by(|a, b| (&a.policy, &a.key).cmp(&(&b.policy, &b.key)));
+        rates.dedup_by(|a, b| (&a.policy, &a.key) == (&b.policy, &b.key));
         quotas.sort_by(|a, b| a.quota.cmp(&b.quota));
         quotas.dedup_by(|a, b| a.quota == b.quota);
         let mut charge =
@@ -163,17 +163,27 @@ impl Till<'_> {
         answer.retry_after = answer.retry_after.max(RETRY_AFTER);
     }
 
-    fn refuse(&self, answer: &mut Answer, policy: &str, code: u32, reason: &str, message: String) {
-        self.count(policy, Outcome::Refused);
-        answer.denials.push(Denial { policy: policy.to_owned(), message, code, reason: reason.to_owned() });
+    /// A plugin has several buckets or quotas, and tells of the first that refuses.
+    fn refuse(&self, answer: &mut Answer, denial: Denial) {
+        self.count(&denial.policy, Outcome::Refused);
+        if answer.denials.iter().all(|earlier| earlier.policy != denial.policy) {
+            answer.denials.push(denial);
+        }
     }
 
     fn settle_rate(&self, answer: &mut Answer, rate: &RateCharge, wait: Duration) {
         if wait.is_zero() {
             return self.count(&rate.policy, Outcome::Granted);
         }
-        let message = format!("{} denied request: rate limit exceeded ({})", subject(&rate.policy), rate.description);
-        self.refuse(answer, &rate.policy, 429, "TooManyRequests", message);
+        let (policy, whole) = (rate.policy.clone(), !rate.refusal.is_empty());
+        let message = match whole {
+            true => rate.refusal.clone(),
+            false => format!("{} denied request: rate limit exceeded ({})", subject(&policy), rate.description),
+        };
+        self.refuse(
+            answer,
+            Denial { policy, message, code: 429, reason: "TooManyRequests".into(), whole, cause: None },
+        );
         answer.retry_after = answer.retry_after.max(wait);
     }
 
@@ -184,7 +194,11 @@ impl Till<'_> {
                 self.fail(answer, Outcome::Closed, &quota.policy, quota_failure(quota), "not_counted", CLOSED)
             }
             Standing::Exceeds(excesses) => {
-                self.refuse(answer, &quota.policy, 403, "Forbidden", exceeded(quota, &excesses))
+                let (policy, message) = (quota.policy.clone(), exceeded(quota, &excesses));
+                self.refuse(
+                    answer,
+                    Denial { policy, message, code: 403, reason: "Forbidden".into(), ..Denial::default() },
+                )
             }
         }
     }
@@ -235,5 +249,6 @@ fn exceeded(charge: &QuotaCharge, excesses: &[Excess]) -> String {
     let limited = list(&|excess| charge.amounts[excess.position].limit.into());
     let partition =
         if charge.partition.is_empty() { String::new() } else { format!(" (partition {:?})", charge.partition) };
-    format!("exceeded quota: {}, requested: {requested}, used: {used}, limited: {limited}{partition}", charge.quota)
+    let name = charge.quota.rsplit('/').next().unwrap_or_default();
+    format!("exceeded quota: {name}, requested: {requested}, used: {used}, limited: {limited}{partition}")
 }

@@ -12,6 +12,7 @@ pub(crate) struct Route {
     pub policy_id: u64,
     pub on_failure: OnFailure,
     pub spares_finalizer_removal: bool,
+    plugin_order: u32,
     /// Since when the pool's workers have lacked the policy, if they do.
     pub unheld_since: Option<Instant>,
     pool: String,
@@ -57,11 +58,15 @@ impl Routes {
         self.routes.iter().filter(|route| route.spares_finalizer_removal).map(|route| &*route.policy)
     }
 
-    /// The pools that want the request, by name.
+    /// The pools that want the request, by name. To mutate, the plugins' pools come before those, so one may come twice.
     pub fn stops(&self, phase: Phase, request: &Attributes<'_>) -> Vec<Stop<'_>> {
         let mut stops: Vec<Stop<'_>> = Vec::new();
         let candidates = self.index.candidates(request).iter().map(|position| &self.routes[*position]);
-        for route in candidates.filter(|route| route.matches(phase, request)) {
+        let mut wanting: Vec<_> = candidates.filter(|route| route.matches(phase, request)).collect();
+        if phase == Phase::Mutate {
+            wanting.sort_by_key(|route| route.plugin_order.wrapping_sub(1));
+        }
+        for route in wanting {
             match stops.last_mut() {
                 Some(stop) if stop.pool == route.pool => stop.routes.push(route),
                 _ => stops.push(Stop { pool: &route.pool, routes: vec![route] }),
@@ -79,6 +84,7 @@ impl Route {
             policy_id: route.policy_id,
             on_failure: route.on_failure(),
             spares_finalizer_removal: route.spares_finalizer_removal,
+            plugin_order: route.plugin_order,
             pool: route.pool.clone(),
             phase: match route.phase() {
                 proto::Phase::Mutate => Some(Phase::Mutate),

@@ -12,6 +12,7 @@ mod loading;
 mod lookups;
 mod observing;
 mod patches;
+mod plugins;
 mod pools;
 mod registration;
 mod requests;

@@ -3,8 +3,8 @@
 use tollgate_engine::{Compiled, Engine, Finding, Outcome, Reservation, Wanted};
 use tollgate_policy::{Counter, FailurePolicy};
 use tollgate_proto::{
-    Annotation, Denial, FailedOpen, OnFailure, QuotaAmount, QuotaCharge, RateCharge, ReviewResponse, ValidationFailure,
-    Verdict,
+    Annotation, Denial, FailedOpen, OnFailure, QuotaAmount, QuotaCharge, RateCharge, ReviewResponse, StatusCause,
+    ValidationFailure, Verdict,
 };
 
 /// `rest` has the fields that do not come from the findings.
@@ -21,12 +21,17 @@ pub(crate) fn response(engine: &Engine, outcome: Outcome, rest: ReviewResponse) 
         let (policy, name) = (|| compiled.key.clone(), &compiled.policy.name);
         for finding in report.findings {
             match finding {
-                Finding::Denial { message, reason, code } => {
+                Finding::Denial { message, reason, code, is_whole, cause } => {
                     response.denials.push(Denial {
                         policy: policy(),
                         message,
                         code: code.into(),
                         reason: reason.as_str().into(),
+                        whole: is_whole,
+                        cause: cause.map(|cause| {
+                            let [reason, message, field] = *cause;
+                            StatusCause { reason, message, field }
+                        }),
                     });
                 }
                 Finding::Warning(text) => response.warnings.push(text),
@@ -44,7 +49,16 @@ pub(crate) fn response(engine: &Engine, outcome: Outcome, rest: ReviewResponse) 
                     response.audit_annotations.push(Annotation { key: format!("{name}_{key}"), value });
                 }
                 Finding::Token { key } => response.rates.extend(rate(compiled, key)),
-                Finding::Reservation(reservation) => response.quotas.extend(quota(compiled, *reservation)),
+                Finding::Bucket(bucket) => response.rates.push(RateCharge {
+                    policy: policy(),
+                    key: bucket.key.into(),
+                    interval_micros: bucket.interval.as_micros() as u64,
+                    burst: bucket.burst,
+                    description: String::new(),
+                    on_failure: on_failure(compiled),
+                    refusal: bucket.refusal,
+                }),
+                Finding::Reservation(reservation) => response.quotas.extend(quota(engine, compiled, *reservation)),
                 Finding::FailedOpen(cause) => {
                     response.failed_open.push(FailedOpen { policy: policy(), cause: cause.as_str().into() });
                 }
@@ -66,13 +80,15 @@ fn rate(compiled: &Compiled, key: Vec<u8>) -> Option<RateCharge> {
         interval_micros: rate.interval.as_micros() as u64,
         burst: rate.burst,
         description: rate.description.clone(),
+        refusal: String::new(),
         on_failure: on_failure(compiled),
     })
 }
 
-fn quota(compiled: &Compiled, reservation: Reservation) -> Option<QuotaCharge> {
-    let Some(Counter::Quota(quota)) = &compiled.policy.spec.counter else { return None };
-    let Reservation { object, uid, base_version, partition, amounts, refusable } = reservation;
+fn quota(engine: &Engine, compiled: &Compiled, reservation: Reservation) -> Option<QuotaCharge> {
+    let counted = reservation.native.map_or(compiled, |position| &engine.native_quotas()[position]);
+    let Some(Counter::Quota(quota)) = &counted.policy.spec.counter else { return None };
+    let Reservation { object, uid, base_version, partition, amounts, refusable, .. } = reservation;
     let amount = |Wanted { limit, amount, grows }| QuotaAmount {
         name: quota.limits[limit].name.clone(),
         amount,
@@ -81,8 +97,8 @@ fn quota(compiled: &Compiled, reservation: Reservation) -> Option<QuotaCharge> {
     };
     Some(QuotaCharge {
         policy: compiled.key.clone(),
-        quota: compiled.policy.name.clone(),
-        definition: compiled.definition().to_owned(),
+        quota: counted.policy.name.clone(),
+        definition: counted.definition().to_owned(),
         object,
         uid,
         base_version,

@@ -9,7 +9,7 @@ pub(crate) fn routes(engine: &Engine) -> Vec<Route> {
     let mut routes = Vec::new();
     for Compiled { policy, key, id, .. } in engine.policies() {
         for (phase, wire_phase) in [(Phase::Mutate, proto::Phase::Mutate), (Phase::Validate, proto::Phase::Validate)] {
-            routes.extend(policy.bindings.iter().filter(|_| policy.spec.acts_in(phase)).map(|binding| Route {
+            routes.extend(policy.bindings_in(phase).map(|binding| Route {
                 policy: key.clone(),
                 policy_id: *id,
                 pool: policy.spec.pool.clone(),
@@ -17,7 +17,8 @@ pub(crate) fn routes(engine: &Engine) -> Vec<Route> {
                 filters:
                     [&policy.spec.constraints, &binding.resources].into_iter().map(filter).filter(narrows).collect(),
                 on_failure: on_failure(policy, phase, binding).into(),
-                spares_finalizer_removal: policy.kind.counts(),
+                spares_finalizer_removal: policy.counts(),
+                plugin_order: policy.plugin().map_or(0, |entry| entry.order()),
             }));
         }
     }

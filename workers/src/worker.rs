@@ -114,7 +114,7 @@ impl Worker {
             message,
             code: 422,
             reason: "Invalid".into(),
-            policy: String::new(),
+            ..proto::Denial::default()
         });
         Ok(ReviewResponse { verdict, denials: denials.into_iter().collect(), ..ReviewResponse::default() })
     }

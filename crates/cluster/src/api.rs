@@ -66,6 +66,10 @@ pub(crate) async fn within<T>(time: Duration, call: impl Future<Output = Result<
 
 impl Api {
     pub async fn from_kubeconfig(path: &Path) -> Result<Self, String> {
+        Self::from_kubeconfig_with(path, |_| ()).await
+    }
+
+    pub(crate) async fn from_kubeconfig_with(path: &Path, adjust: impl FnOnce(&mut Config)) -> Result<Self, String> {
         let failed = |error: &dyn std::fmt::Display| format!("cannot use the kubeconfig {}: {error}", path.display());
         let file = Kubeconfig::read_from(path).map_err(|error| match error {
             kube::config::KubeconfigError::ReadConfig(cause, _) => failed(&cause),
@@ -73,7 +77,9 @@ impl Api {
             _ => failed(&"it is not a valid kubeconfig"),
         })?;
         let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
-        Self::new(config.map_err(|error| failed(&error))?).map_err(|error| failed(&error))
+        let mut config = config.map_err(|error| failed(&error))?;
+        adjust(&mut config);
+        Self::new(config).map_err(|error| failed(&error))
     }
 
     pub fn in_cluster() -> Result<Self, String> {

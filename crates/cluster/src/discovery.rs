@@ -47,10 +47,6 @@ fn items(list: &Json) -> &[Json] {
 }
 
 impl Served {
-    pub fn namespaces() -> Self {
-        Self { api_version: "v1".into(), kind: "Namespace".into(), plural: "namespaces".into(), namespaced: false }
-    }
-
     /// Over all namespaces.
     pub fn collection(&self) -> String {
         format!("{}/{}", prefix(&self.api_version), self.plural)

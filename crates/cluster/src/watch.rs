@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 use tollgate_cel::{Arena, Document, Map, Value, json};
 
-use crate::api::{CALL_TIMEOUT, JSON, escape, found, within};
+use crate::api::{CALL_TIMEOUT, JSON, escape, within};
 use crate::discovery::Served;
 use crate::{Api, Error, Wanted};
 
@@ -90,9 +90,7 @@ impl Api {
 
     /// Reads a Namespace past every cache.
     pub async fn namespace(&self, name: &str) -> Result<Option<Document>, Error> {
-        let served = Served::namespaces();
-        let body = found(self.read(&served.object("", name), JSON, CALL_TIMEOUT).await)?;
-        body.map(|body| decode(&served, str::from_utf8(&body).or(Err(Error::Malformed))?)).transpose()
+        self.object(&tollgate_policy::plugins::Stored::new("v1", "Namespace", "namespaces"), "", name).await
     }
 }
 
@@ -273,7 +271,13 @@ mod tests {
     use super::*;
 
     fn decoded(text: &str) -> serde_json::Value {
-        json::write(decode(&Served::namespaces(), text).unwrap().value(), &mut { usize::MAX }).unwrap()
+        let served = Served {
+            api_version: "v1".into(),
+            kind: "Namespace".into(),
+            plural: "namespaces".into(),
+            namespaced: false,
+        };
+        json::write(decode(&served, text).unwrap().value(), &mut { usize::MAX }).unwrap()
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 use tollgate_cel::{Arena, Frame, Program, Value, json};
-use tollgate_policy::matching::{Operation, Resource};
+use tollgate_policy::matching::Operation;
 use tollgate_policy::quota::{Amount, PODS, Quota};
 use tollgate_policy::{Counter, Rate, Reason};
 
@@ -62,10 +62,7 @@ fn reserve<'f>(
     key: Option<&'f Program>,
 ) -> Result<Option<Finding>, Failure> {
     let (review, request) = (turn.review, &turn.review.attributes);
-    let resource = match request.resource {
-        Resource { group: "", resource, .. } => resource.to_owned(),
-        Resource { group, resource, .. } => format!("{resource}.{group}"),
-    };
+    let resource = request.resource.to_string();
     let [new, old] = review.usage(&resource);
     let amounts: Vec<_> = new.under(quota, &resource).collect();
     let is_update = request.operation == Operation::Update;
@@ -82,8 +79,9 @@ fn reserve<'f>(
         return Ok(None);
     }
     let refuse = |problem: String| {
-        let message = format!("failed quota: {}: {problem}", turn.compiled.policy.name);
-        Ok(Some(Finding::Denial { message, reason: Reason::Forbidden, code: 403 }))
+        let message =
+            format!("failed quota: {}: {problem}", turn.compiled.policy.name.rsplit('/').next().unwrap_or_default());
+        Ok(Some(Finding::denial(message, Reason::Forbidden, 403)))
     };
     let must_specify = grows && resource == PODS && new.is_in(&quota.scopes);
     if let Some(problem) = must_specify.then(|| usage::unspecified(review.object, quota)).flatten() {
@@ -116,6 +114,7 @@ fn reserve<'f>(
     }
     let (uid, base_version) = if is_update { identity(review.old_object) } else { (identity(review.object).0, 0) };
     Ok(Some(Finding::Reservation(Box::new(Reservation {
+        native: None,
         object: entry_name(request.namespace, &resource, name),
         uid: uid.to_owned(),
         base_version,
@@ -127,7 +126,7 @@ fn reserve<'f>(
 
 impl crate::review::Review<'_> {
     /// Of the object and the old object, worked out once for all quotas.
-    fn usage(&self, resource: &str) -> &[Usage; 2] {
+    pub(crate) fn usage(&self, resource: &str) -> &[Usage; 2] {
         self.usage.get_or_init(|| {
             let now = jiff::Timestamp::now().as_second();
             [self.object, self.old_object]

@@ -8,6 +8,8 @@ use tollgate_cel::{CompileError, Environment, Expect, Program};
 use tollgate_policy::{Counter, NamedExpression, PatchType, Policy, Spec};
 use twox_hash::XxHash3_64;
 
+use crate::plugins::{self, Plugin};
+
 /// The top-level names, in slot order. `params` is declared only for a policy that has a `paramKind`.
 const INPUTS: [&str; 5] = ["object", "oldObject", "request", "namespaceObject", "params"];
 pub(crate) const OBJECT: usize = 0;
@@ -42,6 +44,7 @@ pub(crate) struct Body {
     pub mutations: Vec<Program>,
     /// A quota's `partitionBy`, or a rate limit's `key`.
     pub key: Option<Program>,
+    pub plugin: Option<Box<dyn Plugin>>,
 }
 
 pub(crate) struct Broken {
@@ -104,6 +107,11 @@ impl Compiled {
         self.sees_secrets() || self.code.body.iter().flat_map(|body| &body.mutations).any(|it| it.reads(REQUEST))
     }
 
+    /// The kubeconfig of the backend that it asks about images.
+    pub fn image_backend(&self) -> Option<&std::path::Path> {
+        self.code.body.as_ref().ok()?.plugin.as_ref()?.image_backend()
+    }
+
     /// Names what a quota counts, apart from how much it allows.
     pub fn definition(&self) -> &str {
         &self.code.definition
@@ -157,7 +165,8 @@ fn key(spec: &Spec, environment: &mut Environment) -> Result<Option<Program>, Br
 
 impl Body {
     fn new(spec: &Spec, environment: &mut Environment) -> Result<Self, Broken> {
-        let mut body = Self { key: key(spec, environment)?, ..Self::default() };
+        let plugin = spec.plugin.as_ref().map(plugins::build).transpose()?;
+        let mut body = Self { key: key(spec, environment)?, plugin, ..Self::default() };
         for (i, NamedExpression { name, expression }) in spec.variables.iter().enumerate() {
             environment.add_variable(name, expression).map_err(at("variables", i, "expression"))?;
         }

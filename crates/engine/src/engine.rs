@@ -90,15 +90,16 @@ impl Paused {
 impl Engine {
     /// Compiles `set`. Where a policy does not compile, its version in `previous` stays in force if there is one.
     pub fn new(set: Set, previous: Option<&Engine>) -> Self {
-        let earlier = previous.into_iter().flat_map(|engine| &engine.policies);
+        let earlier = previous.into_iter().flat_map(|engine| engine.policies.iter().chain(&engine.state.quotas));
         let earlier: HashMap<_, _> = earlier.map(|c| ((c.policy.kind, c.policy.name.clone()), c)).collect();
-        let (policies, problems): (Vec<_>, Vec<_>) = tollgate_cel::with_parser_stack(|| {
-            let compile = |policy: tollgate_policy::Policy| {
-                let previous = earlier.get(&(policy.kind, policy.name.clone())).copied();
-                Compiled::new(policy, previous)
-            };
-            set.policies.into_iter().map(compile).unzip()
-        });
+        let compile = |policy: tollgate_policy::Policy| {
+            let previous = earlier.get(&(policy.kind, policy.name.clone())).copied();
+            Compiled::new(policy, previous)
+        };
+        let (policies, problems): (Vec<_>, Vec<_>) =
+            tollgate_cel::with_parser_stack(|| set.policies.into_iter().map(compile).unzip());
+        let mut state = State::new(set.objects);
+        state.quotas = set.quotas.into_iter().map(|quota| compile(quota).0).collect();
         let mut hasher = XxHash3_64::new();
         for Compiled { key, policy, .. } in &policies {
             hasher.write(format!("{key}{:?}{:?}{:?}", policy.spec, policy.bindings, policy.exceptions).as_bytes());
@@ -106,7 +107,7 @@ impl Engine {
         Self {
             index: Index::new(policies.iter().map(|compiled| &compiled.policy.spec.constraints)),
             policies,
-            state: State::new(set.objects),
+            state,
             reader: None,
             others: set.others,
             problems: problems.into_iter().flatten().collect(),
@@ -115,23 +116,37 @@ impl Engine {
     }
 
     /// Takes its state from a cluster.
-    pub fn attach(mut self, live: Arc<Live>, reader: Reader) -> Self {
-        (self.state.live, self.reader) = (Some(live), Some(reader));
+    pub fn attach(mut self, live: Arc<Live>) -> Self {
+        self.state.live = Some(live);
         self
     }
 
-    /// Reads what an outcome wants, if there is a cluster.
+    pub fn with_reader(self, reader: Reader) -> Self {
+        Self { reader: Some(reader), ..self }
+    }
+
+    /// Reads what an outcome wants.
     pub fn reader(&self) -> Option<&Reader> {
         self.reader.as_ref()
     }
 
-    /// The policies in force, by name.
+    /// The policies in force: plugins in their order, and then the others by name.
     pub fn policies(&self) -> &[Compiled] {
         &self.policies
     }
 
     pub fn has_quotas(&self) -> bool {
-        self.policies.iter().any(|compiled| compiled.policy.kind == Kind::ClusterQuota)
+        self.quotas().next().is_some()
+    }
+
+    /// The ResourceQuotas that their plugin enforces, by name.
+    pub fn native_quotas(&self) -> &[Compiled] {
+        &self.state.quotas
+    }
+
+    /// Of both kinds.
+    pub fn quotas(&self) -> impl Iterator<Item = &Compiled> {
+        self.policies.iter().filter(|compiled| compiled.policy.kind == Kind::ClusterQuota).chain(self.native_quotas())
     }
 
     pub fn others(&self) -> &[Other] {
@@ -278,6 +293,10 @@ impl<'a> Run<'a> {
         self.engine.index.candidates(&self.review.attributes).iter().copied().filter(wanted).collect()
     }
 
+    fn is_plugin(&self, position: usize) -> bool {
+        self.engine.policies[position].policy.spec.plugin.is_some()
+    }
+
     /// A policy's turn, and whether running out of time in it is only a pause.
     fn turn(&self, position: usize, start: Instant, pause_at: Option<Instant>) -> (Turn<'a>, bool) {
         let compiled = &self.engine.policies[position];
@@ -300,6 +319,11 @@ impl<'a> Run<'a> {
         let (mut paused, mut now) = (Vec::new(), Instant::now());
         outcome.reports.reserve(policies.len());
         for (i, &position) in policies.iter().enumerate() {
+            // Plugins stop at their first denial.
+            let has_denied = |report: &Report| report.policy < position && !report.allows();
+            if self.is_plugin(position) && outcome.reports.iter().any(has_denied) {
+                continue;
+            }
             let (turn, may_pause) =
                 self.turn(position, now, pause_at(now, &self.engine.policies[position], policies.len() - i));
             let mut report = Report::new(position);
@@ -332,6 +356,11 @@ impl<'a> Run<'a> {
             if only.is_some() && !(outcome.allowed() && draft.is_changed()) {
                 break;
             }
+            // Plugins run again only for what other policies did.
+            let is_foreign_change = |report: &Report| report.verdict > Verdict::Allow && !self.is_plugin(report.policy);
+            if only.is_some() && self.is_plugin(position) && !outcome.reports.iter().any(is_foreign_change) {
+                continue;
+            }
             let now = Instant::now();
             let left = self.request.deadline.saturating_duration_since(now);
             self.deadline = now + if next < queue.len() { left / 2 } else { left };
@@ -353,7 +382,11 @@ impl<'a> Run<'a> {
                 queue.push((position, Some(invocations)));
             }
             report.elapsed = now.elapsed();
+            let ends_the_chain = self.is_plugin(position) && !report.allows();
             outcome.reports.push(report);
+            if ends_the_chain {
+                break;
+            }
         }
         outcome.patch = draft.into_patch().filter(|_| outcome.allowed());
         Some(outcome)

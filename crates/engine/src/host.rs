@@ -26,6 +26,22 @@ impl Host for Turn<'_> {
     }
 
     fn authorize(&self, access: &Access<'_>) -> Result<Decision, String> {
+        self.decide(access, |_| true)
+    }
+
+    fn objects(
+        &self,
+        position: usize,
+        namespace: Option<&str>,
+        name: Option<&str>,
+    ) -> Result<&[Arc<Document>], String> {
+        self.review.objects(self.spec().reads[position].as_kind(), namespace, name)
+    }
+}
+
+impl Turn<'_> {
+    /// A decision from an earlier review counts only if it `may_be_old`.
+    pub(crate) fn decide(&self, access: &Access<'_>, may_be_old: fn(&Decision) -> bool) -> Result<Decision, String> {
         let live = self
             .review
             .state
@@ -35,29 +51,12 @@ impl Host for Turn<'_> {
         let question = self.question(access).filter(|question| question.len() <= MAX_QUESTION_BYTES);
         let question = question.ok_or("the authorization check is too large")?;
         let known = self.review.facts.and_then(|facts| facts.decision(&question));
-        known.or_else(|| live.decisions.lock().get(&question).map(Ok)).unwrap_or_else(|| {
+        known.or_else(|| live.decisions.lock().get(&question).filter(may_be_old).map(Ok)).unwrap_or_else(|| {
             self.review.want(Want::Access(question), self.spec().timeout);
             Err("the authorization check got no answer in time".into())
         })
     }
 
-    fn objects(
-        &self,
-        position: usize,
-        namespace: Option<&str>,
-        name: Option<&str>,
-    ) -> Result<&[Arc<Document>], String> {
-        let (review, kind) = (self.review, self.spec().reads[position].as_kind());
-        let key = (kind, namespace.map(str::to_owned), name.map(str::to_owned));
-        if let Some(found) = review.lookups.get(&key) {
-            return Ok(found);
-        }
-        let found = review.state.objects(&key.0, namespace, name)?;
-        Ok(if found.is_empty() { &[] } else { review.lookups.insert(key, found) })
-    }
-}
-
-impl Turn<'_> {
     /// The spec of a SubjectAccessReview.
     fn question(&self, Access { service_account, verb, target }: &Access<'_>) -> Option<String> {
         let mut spec = match service_account {

@@ -3,7 +3,7 @@
 //! An [`Engine`] is an immutable snapshot; a reload builds a new one beside it. [`Engine::evaluate`] parses a review
 //! once, picks the policies that match, and runs `validate` or `mutate` over them. The [`Outcome`] has one report for
 //! each policy that took part. Quotas and rate limits give charges and no verdict: [`usage`] and [`counting`] work them
-//! out, for the controller too.
+//! out, for the controller too. Kubernetes' admission plugins are in `plugins`.
 
 mod charge;
 mod check;
@@ -15,6 +15,7 @@ mod host;
 mod matching;
 mod mutate;
 mod outcome;
+mod plugins;
 mod review;
 mod schema;
 mod state;
@@ -26,10 +27,10 @@ use std::sync::Arc;
 pub use check::check_definition;
 pub use compile::{Compiled, Problem};
 pub use engine::{Engine, Paused, Progress, Request};
-pub use outcome::{Cause, Finding, Outcome, Report, Reservation, Verdict, Wanted};
+pub use outcome::{Bucket, Cause, Finding, Outcome, Report, Reservation, Verdict, Wanted};
 pub use review::InvalidReview;
 pub use schema::Schemas;
-pub use state::{Decisions, Fact, Facts, Live, Reader, Table, Unavailable, Want};
+pub use state::{Decisions, Fact, Facts, Found, Live, Reader, Table, Unavailable, Want};
 
 /// The engine in force, and each that follows it. There is none until the policies are known.
 pub type Engines = tokio::sync::watch::Receiver<Option<Arc<Engine>>>;

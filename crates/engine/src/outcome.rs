@@ -30,7 +30,7 @@ impl Outcome {
     }
 
     pub fn allowed(&self) -> bool {
-        !self.findings().any(|finding| matches!(finding, Finding::Denial { .. }))
+        self.reports.iter().all(Report::allows)
     }
 }
 
@@ -94,6 +94,10 @@ pub enum Finding {
         message: String,
         reason: Reason,
         code: u16,
+        /// `message` is all that kube-apiserver would say, with the resource and the name.
+        is_whole: bool,
+        /// The reason, message and field of a cause that clients look for.
+        cause: Option<Box<[String; 3]>>,
     },
     Warning(String),
     /// A failed validation under the `Audit` action.
@@ -114,12 +118,32 @@ pub enum Finding {
     Token {
         key: Vec<u8>,
     },
+    /// A plugin wants a token.
+    Bucket(Box<Bucket>),
     Reservation(Box<Reservation>),
+}
+
+impl Finding {
+    pub(crate) fn denial(message: String, reason: Reason, code: u16) -> Self {
+        Self::Denial { message, reason, code, is_whole: false, cause: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bucket {
+    pub key: Vec<u8>,
+    /// The time in which one token comes back.
+    pub interval: Duration,
+    pub burst: u32,
+    /// What the client is told if it is empty.
+    pub refusal: String,
 }
 
 /// What an object will use of a quota once the request is stored.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reservation {
+    /// A position in [`Engine::native_quotas`](crate::Engine::native_quotas), unless the policy is itself the quota.
+    pub native: Option<usize>,
     /// Its name in the ledger.
     pub object: String,
     pub uid: String,
@@ -145,13 +169,18 @@ impl Report {
         Self { policy, verdict: Verdict::Allow, elapsed: Duration::ZERO, findings: Vec::new() }
     }
 
+    pub(crate) fn allows(&self) -> bool {
+        !self.findings.iter().any(|finding| matches!(finding, Finding::Denial { .. }))
+    }
+
     pub(crate) fn raise(&mut self, verdict: Verdict) {
         self.verdict = self.verdict.max(verdict);
     }
 
     pub(crate) fn add(&mut self, finding: Finding) {
         let alike = self.findings.iter().filter(|other| discriminant(*other) == discriminant(&finding)).count();
-        if alike < MAX_FINDINGS && !self.findings.contains(&finding) {
+        let is_charge = matches!(finding, Finding::Bucket(_) | Finding::Reservation(_));
+        if (is_charge || alike < MAX_FINDINGS) && !self.findings.contains(&finding) {
             self.findings.push(finding);
         }
     }

@@ -35,7 +35,7 @@ pub(crate) struct Review<'a> {
     pub usage: OnceCell<[Usage; 2]>,
     pub facts: Option<&'a Facts>,
     /// What policies have looked up, which stays as it was found until the review ends.
-    pub lookups: FrozenMap<Lookup, Vec<Arc<Document>>>,
+    lookups: FrozenMap<Lookup, Vec<Arc<Document>>>,
     wanted: RefCell<Vec<(Want, Duration)>>,
     bytes: &'a [u8],
     namespace: OnceCell<Option<Arc<Document>>>,
@@ -100,6 +100,21 @@ impl<'a> Review<'a> {
                 Err(format!("namespaces {name:?} not found"))
             }
         }
+    }
+
+    /// `None` stands for any namespace or name.
+    pub fn objects(
+        &self,
+        kind: ParamKind,
+        namespace: Option<&str>,
+        name: Option<&str>,
+    ) -> Result<&[Arc<Document>], String> {
+        let key = (kind, namespace.map(str::to_owned), name.map(str::to_owned));
+        if let Some(found) = self.lookups.get(&key) {
+            return Ok(found);
+        }
+        let found = self.state.objects(&key.0, namespace, name)?;
+        Ok(if found.is_empty() { &[] } else { self.lookups.insert(key, found) })
     }
 
     /// Notes what is missing, and how long the policy that misses it would wait.

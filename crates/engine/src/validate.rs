@@ -6,13 +6,13 @@ use std::time::Instant;
 use tollgate_cel::{Arena, Frame, Halt, Value};
 use tollgate_policy::matching::Match;
 use tollgate_policy::text::truncate;
-use tollgate_policy::{Action, Binding, Reason, Validation};
+use tollgate_policy::{Action, Binding, Phase, Reason, Validation};
 
 use crate::charge::charge;
 use crate::compile::{Body, NAMESPACE_OBJECT};
 use crate::evaluation::{BUDGET, Failure, Turn, contain, recycle};
-use crate::matching;
 use crate::outcome::{Cause, Finding, Report, Verdict};
+use crate::{matching, plugins};
 
 const MAX_MESSAGE: usize = 5 << 10;
 const MAX_ANNOTATION: usize = 10 << 10;
@@ -20,8 +20,12 @@ const MAX_ANNOTATION: usize = 10 << 10;
 /// Returns whether the policy applied to the review.
 pub(crate) fn validate(turn: &Turn<'_>, arena: &mut Arena, report: &mut Report) -> bool {
     let (spec, review) = (turn.spec(), turn.review);
-    if turn.compiled.policy.kind.counts() && review.only_removes_finalizers() {
+    if turn.compiled.policy.counts() && review.only_removes_finalizers() {
         return false;
+    }
+    if spec.plugin.is_some() {
+        recycle(arena);
+        return plugins::run(turn, Phase::Validate, arena, review.object, report).is_some();
     }
     let mut judge = Judge { turn, binding: None, report };
     let found = match matching::policy_applies(&turn.compiled.policy, review, review.object) {
@@ -157,7 +161,7 @@ impl<'a> Judge<'a, '_> {
     fn deny(&mut self, reason: Reason, message: &str) {
         let message = format!("{self} denied request: {message}");
         self.report.raise(Verdict::Deny);
-        self.report.add(Finding::Denial { message, reason, code: reason.code() });
+        self.report.add(Finding::denial(message, reason, reason.code()));
     }
 
     /// An evaluation error follows the binding's actions.

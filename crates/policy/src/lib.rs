@@ -13,6 +13,7 @@ pub mod finalizers;
 mod kinds;
 pub mod matching;
 mod model;
+pub mod plugins;
 pub mod quantity;
 pub mod quota;
 pub mod selector;
@@ -26,7 +27,7 @@ pub use model::{
     NamedExpression, NotFoundAction, ParamKind, ParamRef, PatchType, Phase, Policy, Rate, Read, Reason,
     ReinvocationPolicy, Spec, Validation,
 };
-pub use set::{Other, Set};
+pub use set::{Beside, Other, Set};
 
 /// How deep arrays and objects may nest in a review.
 pub const MAX_DEPTH: usize = 500;

@@ -41,6 +41,13 @@ pub struct Resource<'a> {
     pub resource: &'a str,
 }
 
+/// `resource`, or `resource.group`.
+impl std::fmt::Display for Resource<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}{}", self.resource, if self.group.is_empty() { "" } else { "." }, self.group)
+    }
+}
+
 /// The parts of a review that rules look at.
 #[derive(Clone, Copy, Debug)]
 pub struct Attributes<'a> {

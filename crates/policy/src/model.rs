@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::matching::MatchResources;
+use crate::plugins::Plugin;
 use crate::quota::Quota;
 use crate::selector::Selector;
 use crate::{Document, Origin};
@@ -34,7 +35,11 @@ pub enum Kind {
     AdmissionPolicy,
     ClusterQuota,
     MutatingAdmissionPolicy,
+    /// A plugin that a flag has switched on.
+    Plugin,
     RateLimit,
+    /// A native one, named `namespace/name`, for the plugin of that name to enforce.
+    ResourceQuota,
     ValidatingAdmissionPolicy,
 }
 
@@ -73,7 +78,16 @@ impl Policy {
     /// `Fail` those follow the binding's actions: a policy that only warns does not start to deny when tollgate is down.
     pub fn fails_closed(&self, phase: Phase, binding: &Binding) -> bool {
         self.spec.failure_policy == FailurePolicy::Fail
-            && (phase == Phase::Mutate || binding.actions.contains(&Action::Deny))
+            && ((phase == Phase::Mutate && self.spec.plugin.is_none()) || binding.actions.contains(&Action::Deny))
+    }
+
+    pub fn bindings_in(&self, phase: Phase) -> impl Iterator<Item = &Binding> {
+        self.bindings.iter().filter(move |binding| binding.phase.map_or(self.spec.acts_in(phase), |own| own == phase))
+    }
+
+    /// Whether it charges the ledger.
+    pub fn counts(&self) -> bool {
+        self.kind.counts() || self.plugin().is_some_and(|entry| entry.counts)
     }
 
     pub(crate) fn new(kind: Kind, document: &Document, spec: Spec, bindings: Vec<Binding>) -> Self {
@@ -123,6 +137,7 @@ pub struct Spec {
     /// Without one, the policy has until the request's deadline.
     pub timeout: Option<Duration>,
     pub counter: Option<Counter>,
+    pub plugin: Option<Plugin>,
     /// Why an object in the cluster is no valid policy. It then fails whatever its constraints match.
     pub invalid: Option<String>,
 }
@@ -135,6 +150,7 @@ impl Spec {
 
     pub fn acts_in(&self, phase: Phase) -> bool {
         match phase {
+            _ if let Some(plugin) = &self.plugin => plugin.entry.acts_in(phase),
             Phase::Mutate => !self.mutations.is_empty(),
             Phase::Validate => {
                 !self.validations.is_empty()
@@ -150,6 +166,8 @@ impl Spec {
 pub struct Binding {
     /// `None` for the binding that tollgate's own kinds have built in.
     pub name: Option<String>,
+    /// A plugin wants other requests in each phase.
+    pub phase: Option<Phase>,
     pub resources: MatchResources,
     pub param_ref: Option<ParamRef>,
     pub actions: Vec<Action>,
@@ -158,7 +176,13 @@ pub struct Binding {
 impl Binding {
     /// Denies, and narrows nothing.
     pub(crate) fn built_in() -> Self {
-        Self { name: None, resources: MatchResources::default(), param_ref: None, actions: vec![Action::Deny] }
+        Self {
+            name: None,
+            phase: None,
+            resources: MatchResources::default(),
+            param_ref: None,
+            actions: vec![Action::Deny],
+        }
     }
 }
 
@@ -205,6 +229,8 @@ pub enum Reason {
     #[serde(skip)]
     InternalError,
     #[serde(skip)]
+    NotFound,
+    #[serde(skip)]
     ServiceUnavailable,
 }
 
@@ -216,6 +242,7 @@ impl Reason {
             Self::Unauthorized => "Unauthorized",
             Self::RequestEntityTooLarge => "RequestEntityTooLarge",
             Self::InternalError => "InternalError",
+            Self::NotFound => "NotFound",
             Self::ServiceUnavailable => "ServiceUnavailable",
         }
     }
@@ -227,6 +254,7 @@ impl Reason {
             Self::Unauthorized => 401,
             Self::RequestEntityTooLarge => 413,
             Self::InternalError => 500,
+            Self::NotFound => 404,
             Self::ServiceUnavailable => 503,
         }
     }

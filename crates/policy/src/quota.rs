@@ -67,7 +67,7 @@ impl ScopeName {
 }
 
 /// The resource and the measure that a name in `hard` stands for. `None` if nothing would ever count towards it.
-pub(crate) fn classify(name: &str) -> Option<(&str, Option<String>)> {
+pub fn classify(name: &str) -> Option<(&str, Option<String>)> {
     let is_compute = |name| matches!(name, "cpu" | "memory" | "ephemeral-storage");
     let is_huge_pages =
         |name: &str| name.strip_prefix("hugepages-").is_some_and(|size| size.parse::<Quantity>().is_ok());
@@ -129,7 +129,7 @@ impl Amount {
         (millis / 1000).try_into().map_or(Self::Beyond, |units| Self::Millis(units, (millis % 1000) as u16))
     }
 
-    fn millis(self) -> Result<u128, &'static str> {
+    pub fn millis(self) -> Result<u128, &'static str> {
         match self {
             Self::Millis(units, millis) => Ok(u128::from(units) * 1000 + u128::from(millis)),
             Self::Beyond => Err(BEYOND),

@@ -4,19 +4,32 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::time::SystemTime;
 
-use crate::kinds::{self, Lowered};
+use crate::kinds::{self, Lowered, resource_quota};
+use crate::plugins::{self, RESOURCE_QUOTA};
 use crate::{Document, Error, Kind, Policy};
 
 #[derive(Clone, Debug, Default)]
 pub struct Set {
-    /// Sorted by name, then kind.
+    /// Plugins in their order, and then the others by name and kind.
     pub policies: Vec<Policy>,
+    /// The native ResourceQuotas, by name, if their plugin is on.
+    pub quotas: Vec<Policy>,
     /// The documents that stand in for cluster state: Namespaces, params and so on.
     pub objects: Vec<Document>,
     /// Legal input that does nothing, such as a policy without a binding.
     pub warnings: Vec<String>,
     /// The objects in the cluster that are not among `policies`.
     pub others: Vec<Other>,
+}
+
+/// What a set is made of besides files.
+#[derive(Default)]
+pub struct Beside<'a> {
+    pub plugins: &'a [Policy],
+    /// Objects of tollgate's own kinds, and ResourceQuotas.
+    pub cluster: &'a [Document],
+    /// There is a cluster, and its ResourceQuotas have not been read.
+    pub lacks_quotas: bool,
 }
 
 /// An exception, or an object that does nothing.
@@ -37,15 +50,15 @@ fn stored(document: &Document) -> (String, i64) {
 
 impl Set {
     pub fn from_documents(documents: Vec<Document>) -> Result<Self, Error> {
-        Self::merge(documents, &[])
+        Self::merge(documents, &Beside::default())
     }
 
     /// Only `files` can be in error. Nobody is there to mend an invalid object in the cluster, so it is kept as a
     /// broken policy. Of two objects with one name, the file's counts.
-    pub fn merge(files: Vec<Document>, cluster: &[Document]) -> Result<Self, Error> {
+    pub fn merge(files: Vec<Document>, beside: &Beside<'_>) -> Result<Self, Error> {
         let (mut set, files) = (Self::default(), distinct(files)?);
-        let mut lowered = Vec::new();
-        for document in cluster {
+        let (mut lowered, Beside { plugins, cluster, .. }) = (Vec::new(), beside);
+        for document in cluster.iter().filter(|document| !resource_quota::is_one(document)) {
             let is_twin = |it: &&Document| {
                 (it.api_version(), it.kind(), it.name()) == (document.api_version(), document.kind(), document.name())
             };
@@ -77,7 +90,8 @@ impl Set {
                         policies.iter().any(|name| name == other.name())
                             && (other.kind().ends_with("AdmissionPolicy") || other.kind() == "RateLimit")
                     };
-                    let problem = (!files.iter().chain(cluster).any(is_named))
+                    let names_a_plugin = plugins.iter().any(|plugin| policies.contains(&plugin.name));
+                    let problem = (!names_a_plugin && !files.iter().chain(*cluster).any(is_named))
                         .then(|| ("NoSuchPolicy", "it names no policy or rate limit that exists".to_owned()));
                     set.note(document, problem, exception.expires_at);
                 }
@@ -91,13 +105,42 @@ impl Set {
                 None => set.objects.push(state(document)?),
             }
         }
-        set.link(lowered);
+        set.link(lowered, plugins);
+        set.policies.sort_by_key(|policy| policy.plugin().map_or(u32::MAX, plugins::Entry::order));
+        set.add_quotas(beside)?;
         Ok(set)
     }
 
+    fn add_quotas(&mut self, beside: &Beside<'_>) -> Result<(), Error> {
+        let enforces = |policy: &Policy| policy.plugin().is_some_and(|entry| entry.name == RESOURCE_QUOTA);
+        if !self.policies.iter().any(enforces) {
+            return Ok(());
+        }
+        let mut quotas = BTreeMap::new();
+        for document in beside.cluster.iter().filter(|document| resource_quota::is_one(document)) {
+            match resource_quota::lower(document) {
+                Ok(quota) => drop(quotas.insert(quota.name.clone(), quota)),
+                Err(error) => {
+                    self.warnings.push(format!("{error}; this quota of {} is not enforced", document.namespace()))
+                }
+            }
+        }
+        for document in self.objects.iter().filter(|document| resource_quota::is_one(document)) {
+            resource_quota::lower(document).map(|quota| quotas.insert(quota.name.clone(), quota))?;
+        }
+        self.quotas = quotas.into_values().filter(|quota| !quota.spec.constraints.resource_rules.is_empty()).collect();
+        for policy in self.policies.iter_mut().filter(|policy| enforces(policy)) {
+            resource_quota::widen(policy, &self.quotas);
+            policy.spec.invalid =
+                beside.lacks_quotas.then(|| "plugin: the cluster's ResourceQuotas cannot be read".into());
+        }
+        Ok(())
+    }
+
     /// Gives the policies their bindings and exceptions.
-    fn link(&mut self, mut lowered: Vec<(Lowered, Document)>) {
-        let mut policies = BTreeMap::new();
+    fn link(&mut self, mut lowered: Vec<(Lowered, Document)>, plugins: &[Policy]) {
+        let mut policies: BTreeMap<_, _> =
+            plugins.iter().map(|plugin| ((plugin.name.clone(), plugin.kind), plugin.clone())).collect();
         lowered.sort_by_key(|(found, _)| !matches!(found, Lowered::Policy(_)));
         for (found, document) in lowered {
             match found {

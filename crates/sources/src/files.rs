@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use tokio::sync::watch;
-use tollgate_policy::{Document, Error, Set, files};
+use tollgate_policy::{Beside, Document, Error, Policy, Set, files};
 
 /// Polling sees through symlink swaps, bind mounts and network filesystems alike.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -21,20 +21,25 @@ pub(crate) struct Loaded {
 
 pub(crate) struct Files {
     paths: Vec<PathBuf>,
+    plugins: Vec<Policy>,
     /// Of what was last read, well or not.
     fingerprint: u64,
 }
 
 impl Files {
-    pub fn load(paths: Vec<PathBuf>) -> Result<(Self, Loaded), Error> {
-        let files = Self { fingerprint: files::fingerprint(&paths), paths };
+    pub fn load(paths: Vec<PathBuf>, plugins: Vec<Policy>) -> Result<(Self, Loaded), Error> {
+        let files = Self { fingerprint: files::fingerprint(&paths), paths, plugins };
         files.read().map(|loaded| (files, loaded))
     }
 
     fn read(&self) -> Result<Loaded, Error> {
         let mut warnings = Vec::new();
         let documents = files::read_noting(&self.paths, &mut warnings)?;
-        Set::from_documents(documents.clone()).map(|_| Loaded { documents, warnings, reloads: 0 })
+        Set::merge(documents.clone(), &Beside { plugins: &self.plugins, ..Beside::default() }).map(|_| Loaded {
+            documents,
+            warnings,
+            reloads: 0,
+        })
     }
 
     /// Keeps `latest` current, on a thread of its own, for the life of the process.

@@ -2,6 +2,7 @@
 //! two are merged and compiled into the next engine. Workers and the controller follow the same [`Engines`].
 
 mod files;
+mod images;
 mod mirror;
 mod reader;
 
@@ -12,9 +13,10 @@ use std::time::Duration;
 
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use tokio::sync::watch;
-use tollgate_cluster::Api;
-use tollgate_engine::{Engine, Engines};
-use tollgate_policy::{Document, Set};
+use tollgate_cluster::{Api, ImageBackend};
+use tollgate_engine::{Compiled, Engine, Engines, Reader};
+use tollgate_policy::plugins::RESOURCE_QUOTA;
+use tollgate_policy::{Beside, Document, Policy, Set};
 use tollgate_serve::metrics::Scoped;
 
 use self::files::{Files, Loaded};
@@ -35,10 +37,12 @@ pub enum Error {
 
 pub struct Sources {
     pub paths: Vec<PathBuf>,
+    /// Those that flags have switched on.
+    pub plugins: Vec<Policy>,
     pub cluster: Option<Api>,
     /// Reviews will be evaluated, so Namespaces and params are watched too.
     pub with_state: bool,
-    /// A policy in the files that does not compile is an error at start.
+    /// A policy in the files that does not compile is an error at start. A plugin's bad configuration always is.
     pub strict: bool,
 }
 
@@ -58,29 +62,43 @@ impl Readiness {
 impl Sources {
     /// Without a cluster, the first engine is there on return.
     pub async fn start(self) -> Result<(Engines, Readiness), Error> {
-        let needs_kinds = self.paths.is_empty();
-        let (files, loaded) = Files::load(self.paths)?;
-        if self.strict {
-            let engine = Engine::new(Set::from_documents(loaded.documents.clone())?, None);
-            engine.problems().first().map_or(Ok(()), |problem| Err(Error::Broken(problem.to_string())))?;
-        }
+        let needs_kinds = self.paths.is_empty() && self.plugins.is_empty();
+        let (files, loaded) = Files::load(self.paths.clone(), self.plugins.clone())?;
+        self.check(&loaded).await?;
         let (latest, loaded) = watch::channel(loaded);
         files.watch(latest)?;
         let (waiting, waiting_for) = watch::channel("reading the cluster".to_owned());
         let mirror = self.cluster.map(|api| Mirror::start(api, self.with_state, needs_kinds, waiting));
         let (sender, engines) = watch::channel(None);
-        let mut merger = Merger { loaded, mirror, engines: sender, warned: BTreeSet::new(), version: None };
+        let (plugins, reader) = (self.plugins.into(), reader::with_backends(mirror.as_ref().and_then(Mirror::reader)));
+        let mut merger =
+            Merger { loaded, mirror, plugins, reader, engines: sender, warned: BTreeSet::new(), version: None };
         if merger.mirror.is_none() {
             merger.compile().await;
         }
         tokio::spawn(merger.run());
         Ok((engines.clone(), Readiness { engines, waiting_for }))
     }
+
+    async fn check(&self, loaded: &Loaded) -> Result<(), Error> {
+        let mut set = Set::merge(loaded.documents.clone(), &Beside { plugins: &self.plugins, ..Beside::default() })?;
+        set.policies.retain(|policy| self.strict || policy.plugin().is_some());
+        let engine = Engine::new(set, None);
+        engine.problems().first().map_or(Ok(()), |problem| Err(Error::Broken(problem.to_string())))?;
+        for kubeconfig in engine.policies().iter().filter(|_| self.with_state).filter_map(Compiled::image_backend) {
+            ImageBackend::from_kubeconfig(kubeconfig)
+                .await
+                .map_err(|error| Error::Broken(format!("imagePolicy.kubeConfigFile: {error}")))?;
+        }
+        Ok(())
+    }
 }
 
 struct Merger {
     loaded: watch::Receiver<Loaded>,
     mirror: Option<Mirror>,
+    plugins: Arc<[Policy]>,
+    reader: Reader,
     engines: watch::Sender<Option<Arc<Engine>>>,
     warned: BTreeSet<String>,
     /// The series that names the policies in force.
@@ -107,10 +125,22 @@ impl Merger {
     async fn compile(&mut self) {
         let loaded = self.loaded.borrow_and_update().clone();
         let reloads = loaded.reloads;
-        let stored = self.mirror.as_mut().map(Mirror::documents).unwrap_or_default();
+        let (mut stored, mut lacks_quotas) = (Vec::new(), false);
+        if let Some(mirror) = &mut self.mirror {
+            let enables = |document: &Document| document.json["spec"]["plugin"]["name"] == RESOURCE_QUOTA;
+            stored = mirror.documents();
+            let is_on = self.plugins.iter().any(|plugin| plugin.name == RESOURCE_QUOTA)
+                || loaded.documents.iter().chain(&stored).any(enables);
+            lacks_quotas = !mirror.follow_quotas(is_on).await;
+            if is_on && !lacks_quotas {
+                stored = mirror.documents();
+            }
+        }
         let previous = self.engines.borrow().clone();
-        let earlier = previous.clone();
-        let built = tokio::task::spawn_blocking(move || build(loaded, &stored, earlier.as_deref())).await;
+        let (earlier, plugins) = (previous.clone(), self.plugins.clone());
+        let build =
+            move || build(loaded, &Beside { plugins: &plugins, cluster: &stored, lacks_quotas }, earlier.as_deref());
+        let built = tokio::task::spawn_blocking(build).await;
         let (mut engine, warnings) = match built.map_err(|error| error.to_string()).flatten() {
             Ok(built) => built,
             Err(error) => {
@@ -132,14 +162,15 @@ impl Merger {
                 gauge!("tollgate_policy_set_info", "version" => engine.version().to_owned()).set(1);
             }));
         }
-        self.engines.send_replace(Some(Arc::new(engine)));
+        self.engines.send_replace(Some(Arc::new(engine.with_reader(self.reader.clone()))));
         counter!("tollgate_policy_file_reloads_total", "result" => "success").absolute(reloads);
     }
 }
 
-fn build(loaded: Loaded, stored: &[Document], previous: Option<&Engine>) -> Result<(Engine, BTreeSet<String>), String> {
-    let mut set = Set::merge(loaded.documents, stored).map_err(|error| error.to_string())?;
-    let warnings = set.warnings.drain(..).chain(loaded.warnings).collect();
+fn build(loaded: Loaded, beside: &Beside<'_>, previous: Option<&Engine>) -> Result<(Engine, BTreeSet<String>), String> {
+    let mut set = Set::merge(loaded.documents, beside).map_err(|error| error.to_string())?;
+    let cautions = set.policies.iter().filter_map(|policy| policy.plugin()?.caution()).map(str::to_owned);
+    let warnings = set.warnings.drain(..).chain(loaded.warnings).chain(cautions).collect();
     Ok((Engine::new(set, previous), warnings))
 }
 

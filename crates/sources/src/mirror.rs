@@ -16,17 +16,21 @@ use tollgate_cel::json;
 use tollgate_cluster::{Api, Event, Wanted};
 use tollgate_engine::{Engine, Live, Reader, Table, Unavailable};
 use tollgate_policy::definitions::API_VERSION;
+use tollgate_policy::plugins::RESOURCE_QUOTA;
 use tollgate_policy::{Document, OWN_KINDS, Origin, ParamKind};
 
 /// How long a new policy set waits for its params, before their policies fail for want of them.
 const PARAMS_PATIENCE: Duration = Duration::from_secs(3);
 
-/// Objects by kind and name. A kind is absent until it has been listed.
+/// Objects by kind, and then namespace and name. A kind is absent until it has been listed.
 type Own = BTreeMap<&'static str, BTreeMap<String, Json>>;
 
 pub(crate) struct Mirror {
     api: Api,
     own: watch::Receiver<Own>,
+    sender: watch::Sender<Own>,
+    /// The watch on ResourceQuotas.
+    quotas: Option<AbortHandle>,
     state: Option<ClusterState>,
     heard: Heard,
 }
@@ -117,7 +121,27 @@ impl Mirror {
                 params: HashMap::new(),
             }
         });
-        Self { api, own, state, heard }
+        Self { api, own, sender, quotas: None, state, heard }
+    }
+
+    pub fn reader(&self) -> Option<Reader> {
+        self.state.as_ref().map(|state| state.reader.clone())
+    }
+
+    /// Starts or ends the watch on ResourceQuotas, and tells whether they are known.
+    pub async fn follow_quotas(&mut self, is_wanted: bool) -> bool {
+        let kind = Wanted::Kind { api_version: "v1".into(), kind: RESOURCE_QUOTA.into() };
+        if is_wanted && self.quotas.is_none() {
+            let follow = follow_own(RESOURCE_QUOTA, self.heard.watch(&self.api, kind), self.sender.clone());
+            self.quotas = Some(tokio::spawn(follow).abort_handle());
+            let _ =
+                tokio::time::timeout(PARAMS_PATIENCE, self.own.wait_for(|own| own.contains_key(RESOURCE_QUOTA))).await;
+        } else if let Some(task) = self.quotas.take_if(|_| !is_wanted) {
+            task.abort();
+            self.sender.send_modify(|own| drop(own.remove(RESOURCE_QUOTA)));
+            self.heard.times.lock().remove(&kind.to_string());
+        }
+        self.own.borrow().contains_key(RESOURCE_QUOTA)
     }
 
     pub async fn synced(&mut self) {
@@ -142,7 +166,7 @@ impl Mirror {
 
     /// Watches the kinds that the policies of `engine` name. Those of `previous`, which is still judging, stay until the next change.
     pub async fn attach(&mut self, engine: Engine, previous: Option<&Engine>) -> Engine {
-        let Some(ClusterState { live, reader, params, .. }) = &mut self.state else { return engine };
+        let Some(ClusterState { live, params, .. }) = &mut self.state else { return engine };
         let policies = engine.policies().iter().chain(previous.into_iter().flat_map(Engine::policies));
         let bound = policies.filter(|compiled| !compiled.policy.bindings.is_empty());
         let kinds: BTreeSet<_> = bound.flat_map(|compiled| compiled.policy.spec.kinds()).collect();
@@ -161,18 +185,17 @@ impl Mirror {
         self.heard.waiting_for.send_replace("reading params".into());
         let patience = if previous.is_some() { PARAMS_PATIENCE } else { 10 * PARAMS_PATIENCE };
         let _ = timeout_at(Instant::now() + patience, futures_util::future::join_all(attempts)).await;
-        engine.attach(live.clone(), reader.clone())
+        engine.attach(live.clone())
     }
 }
 
 /// Only what a policy is made from is kept, so that a status that is written changes nothing.
 fn essentials(object: &tollgate_cel::Document) -> (String, Json) {
     let (object, write) = (object.value(), |value| json::write(value, &mut { usize::MAX }).unwrap_or_default());
-    let metadata: Json = ["name", "uid", "generation"]
-        .into_iter()
-        .map(|field| (field, write(object.get("metadata").get(field))))
-        .collect();
-    let name = metadata["name"].as_str().unwrap_or_default().to_owned();
+    let metadata =
+        ["namespace", "name", "uid", "generation"].map(|field| (field, write(object.get("metadata").get(field))));
+    let name = format!("{}/{}", metadata[0].1.as_str().unwrap_or_default(), metadata[1].1.as_str().unwrap_or_default());
+    let metadata: Json = metadata.into_iter().collect();
     let fields = ["apiVersion", "kind", "spec"].map(|field| (field, write(object.get(field))));
     (name, fields.into_iter().chain([("metadata", metadata)]).collect())
 }

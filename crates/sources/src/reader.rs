@@ -1,4 +1,4 @@
-//! Reads from the cluster what reviews turn out to need. Schemas and served versions are then kept current.
+//! Reads what reviews turn out to need. Schemas and served versions are then kept current.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -6,10 +6,15 @@ use std::time::{Duration, Instant};
 
 use metrics::{Counter, counter, describe_counter};
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::sync::{Semaphore, watch};
+use tollgate_cel::Document;
 use tollgate_cluster::{Api, Error};
-use tollgate_engine::{Fact, Live, Reader, Schemas, Want};
+use tollgate_engine::{Fact, Found, Live, Reader, Schemas, Want};
+use tollgate_policy::plugins::SERVICE_ACCOUNTS;
 use tollgate_serve::logging::Throttle;
+
+use crate::images::Backends;
 
 const MAX_READS: usize = 64;
 /// Of `apiVersion`s and resources together.
@@ -17,7 +22,19 @@ const MAX_FOLLOWED: usize = 1024;
 /// As often as kube-apiserver looks at its own schemas.
 const REFRESH: Duration = Duration::from_secs(5);
 
+/// As many as kube-apiserver checks against a namespace's new Pod Security level.
+const MAX_PODS: usize = 3000;
+/// How long the resource of a kind is remembered.
+const MAPPING_LIFETIME: Duration = Duration::from_secs(30);
+
+/// With when it was read.
+type Mapping = (Arc<Document>, Instant);
+
 struct Shared {
+    /// By `apiVersion` and kind.
+    mappings: Mutex<HashMap<[String; 2], Mapping>>,
+    /// A list of pods takes much memory.
+    listing: Semaphore,
     api: Api,
     live: Arc<Live>,
     places: Semaphore,
@@ -27,6 +44,36 @@ struct Shared {
     access_reviews: [Counter; 2],
 }
 
+fn found(result: Result<Option<Document>, impl ToString>) -> Fact {
+    Fact::Objects(
+        result
+            .map(|object| Found { objects: object.map(Arc::new).into_iter().collect(), more: 0 })
+            .map_err(|error| error.to_string()),
+    )
+}
+
+/// Asks image backends itself, and leaves all else to `cluster`.
+pub(crate) fn with_backends(cluster: Option<Reader>) -> Reader {
+    let shared = Arc::new((Backends::default(), Semaphore::new(MAX_READS)));
+    Arc::new(move |want| match (want, &cluster) {
+        (Want::Images { kubeconfig, backoff, review }, _) => {
+            let shared = shared.clone();
+            Box::pin(async move {
+                let _place = shared.1.acquire().await.ok()?;
+                Some(found(
+                    shared
+                        .0
+                        .review(&kubeconfig, backoff, &review)
+                        .await
+                        .map(|status| Some(Document::from_json(&status))),
+                ))
+            })
+        }
+        (want, Some(read)) => read(want),
+        (_, None) => Box::pin(std::future::ready(None)),
+    })
+}
+
 pub(crate) fn reader(api: Api, live: Arc<Live>) -> Reader {
     describe_counter!(
         "tollgate_access_reviews_total",
@@ -34,19 +81,59 @@ pub(crate) fn reader(api: Api, live: Arc<Live>) -> Reader {
     );
     let access_reviews =
         ["success", "failure"].map(|result| counter!("tollgate_access_reviews_total", "result" => result));
-    let shared =
-        Arc::new(Shared { api, live, places: Semaphore::new(MAX_READS), followed: Mutex::default(), access_reviews });
+    let shared = Arc::new(Shared {
+        api,
+        live,
+        mappings: Mutex::default(),
+        listing: Semaphore::new(2),
+        places: Semaphore::new(MAX_READS),
+        followed: Mutex::default(),
+        access_reviews,
+    });
     Arc::new(move |want| Box::pin(shared.clone().read(want)))
 }
 
 impl Shared {
     async fn read(self: Arc<Self>, want: Want) -> Option<Fact> {
         match want {
-            // It is not cached: the watch is about to.
-            Want::Namespace(name) => {
+            // Neither is cached: a watch is about to.
+            Want::Namespace(ref name) | Want::Provision(ref name) => {
                 let _place = self.places.acquire().await.ok()?;
-                Some(Fact::Namespace(Arc::new(self.api.namespace(&name).await.ok()??)))
+                let created =
+                    if matches!(want, Want::Provision(_)) { self.api.create_namespace(name).await } else { Ok(()) };
+                Some(
+                    match async {
+                        created?;
+                        self.api.namespace(name).await
+                    }
+                    .await
+                    {
+                        Ok(Some(namespace)) => Fact::Namespace(Arc::new(namespace)),
+                        other => found(other),
+                    },
+                )
             }
+            Want::Object { kind, namespace, name } => {
+                // A new namespace gets its default account a moment later.
+                for _ in 0..if kind == SERVICE_ACCOUNTS && name == "default" { 5 } else { 1 } {
+                    let place = self.places.acquire().await.ok()?;
+                    match self.api.object(kind, &namespace, &name).await {
+                        Ok(None) if name == "default" => drop(place),
+                        result => return Some(found(result)),
+                    }
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+                Some(found(Ok::<_, Error>(None)))
+            }
+            Want::Pods(namespace) => {
+                let _place = self.listing.acquire().await.ok()?;
+                let listed = self.api.pods(&namespace, MAX_PODS).await.map_err(|error| error.to_string());
+                Some(Fact::Objects(
+                    listed.map(|(pods, more)| Found { objects: pods.into_iter().map(Arc::new).collect(), more }),
+                ))
+            }
+            Want::Mapping(kind) => self.mapping(kind).await,
+            Want::Images { .. } => None,
             Want::Access(question) => {
                 let _place = self.places.acquire().await.ok()?;
                 let (asked, result) = (Instant::now(), self.api.review_access(&question).await);
@@ -60,6 +147,28 @@ impl Shared {
                 self.follow(want)?.wait_for(|tried| *tried).await.ok().map(|_| Fact::Stored)
             }
         }
+    }
+
+    async fn mapping(&self, kind: [String; 2]) -> Option<Fact> {
+        let fact = |mapping| Some(Fact::Objects(Ok(Found { objects: vec![mapping], more: 0 })));
+        if let Some((known, _)) =
+            self.mappings.lock().get(&kind).filter(|(_, since)| since.elapsed() < MAPPING_LIFETIME)
+        {
+            return fact(known.clone());
+        }
+        let _place = self.places.acquire().await.ok()?;
+        let mapping = match self.api.resource_of(&kind[0], &kind[1]).await {
+            Ok(Some((resource, namespaced))) => {
+                Arc::new(Document::from_json(&json!({"resource": resource, "namespaced": namespaced})))
+            }
+            other => return Some(found(other.map(|_| None))),
+        };
+        let mut mappings = self.mappings.lock();
+        if mappings.len() >= MAX_FOLLOWED {
+            mappings.clear();
+        }
+        mappings.insert(kind, (mapping.clone(), Instant::now()));
+        fact(mapping)
     }
 
     fn follow(self: &Arc<Self>, want: Want) -> Option<watch::Receiver<bool>> {
@@ -106,7 +215,7 @@ async fn keep_current(shared: Weak<Shared>, want: Want, tried: watch::Sender<boo
                 // Discovery lags behind a new definition, and the request shows that some version is served.
                 (name, result.map(|served| *known = (!served.is_empty()).then(|| served.into())))
             }
-            Want::Namespace(_) | Want::Access(_) => return,
+            _ => return,
         };
         if let Some(error) = result.err().filter(|_| THROTTLE.allows()) {
             tracing::warn!(of = name, %error, "cannot read schemas or versions; the last known ones stay");

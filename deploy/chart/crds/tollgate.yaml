@@ -75,7 +75,9 @@ spec:
                   type: object
                 type: array
               matchConstraints:
-                description: The requests that the policy is about. It needs a resource rule.
+                description: >-
+                  The requests that the policy is about. It needs a resource rule, unless it
+                  narrows a plugin's.
                 properties:
                   excludeResourceRules:
                     description: A request must match none of these.
@@ -504,6 +506,19 @@ spec:
                         description: Labels that must have these values.
                         type: object
                     type: object
+                type: object
+              plugin:
+                description: One of Kubernetes' admission plugins, in place of validations and mutations.
+                properties:
+                  config:
+                    description: As the plugin's entry in an AdmissionConfiguration has it.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  name:
+                    description: As kube-apiserver's --enable-admission-plugins has it, such as `PodSecurity`.
+                    type: string
+                required:
+                - name
                 type: object
               pool:
                 description: The workers that run it. `default` by default.

@@ -126,6 +126,7 @@ spec:
 - --policies=/etc/tollgate/policies
 - --strict-policies
 {{- end }}
+{{- include "tollgate.plugins.args" . }}
 {{- end }}
 
 {{- define "tollgate.redis.passwordSecret" -}}
@@ -154,6 +155,9 @@ spec:
 {{- end }}
 {{- if and .policies .root.Values.policies }}
 {{- $_ := set $volumes "policies" (dict "configMap" (dict "name" (include "tollgate.policies.name" .root))) }}
+{{- end }}
+{{- if and .policies .root.Values.plugins.configuration }}
+{{- $_ := set $volumes "plugins" (dict "configMap" (dict "name" (include "tollgate.plugins.name" .root))) }}
 {{- end }}
 {{- if $volumes }}
           volumeMounts:

@@ -17,6 +17,9 @@ rules:
   {{- range $readable }}
   - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get, list, watch]}
   {{- end }}
+  {{- with include "tollgate.plugins.rules" $part | trim }}
+  {{- nindent 2 . }}
+  {{- end }}
   {{- if eq $role "worker" }}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- else }}

@@ -2,6 +2,9 @@
 {{- $settings := mergeOverwrite (deepCopy $.Values.workers) $own }}
 {{- $part := dict "root" $ "role" "worker" "pool" $pool "settings" $settings "delay" $settings.shutdownDelaySeconds }}
 {{- $volumes := dict "tls" (dict "secret" (dict "secretName" (printf "%s-worker-tls" $.Release.Name))) }}
+{{- with $.Values.plugins.secret }}
+{{- $_ := set $volumes "plugin-secret" (dict "secret" (dict "secretName" .)) }}
+{{- end }}
 {{- $scales := gt (int $settings.maxReplicas) (int $settings.minReplicas) }}
 ---
 apiVersion: apps/v1

@@ -137,6 +137,7 @@ impl Answer {
                 message,
                 code: 503,
                 reason: "ServiceUnavailable".into(),
+                ..Denial::default()
             });
         }
     }
@@ -147,8 +148,9 @@ impl Answer {
             self.patched_paths.clear();
         }
         // A verdict comes before an outage or a 429: trying again would not help, so the code must not suggest it.
-        let rank =
-            |denial: &Denial| (denial.code == 429, denial.code >= 500, denial.policy.starts_with("ClusterQuota/"));
+        let rank = |denial: &Denial| {
+            (denial.code == 429, denial.code >= 500, denial.policy.starts_with("ClusterQuota/"), !denial.whole)
+        };
         self.denials.sort_by(|a, b| (rank(a), &a.policy).cmp(&(rank(b), &b.policy)));
         self.denials.dedup();
         let response = Response {
@@ -207,15 +209,19 @@ fn status<'a>(
     let first = denials.first()?;
     let (name, resource) = (envelope.display_name(), envelope.attributes().requested);
     let mut message = match (phase, resource.group) {
+        _ if first.whole => String::new(),
         (Phase::Mutate, _) => String::new(),
         (Phase::Validate, "") => format!("{} {name:?} is forbidden: ", resource.resource),
         (Phase::Validate, group) => format!("{}.{group} {name:?} is forbidden: ", resource.resource),
     };
-    let causes =
-        denials.iter().take(MAX_DENIALS).map(|denial| Cause { message: truncate(&denial.message, MAX_MESSAGE_BYTES) });
-    let causes: Vec<_> = causes.collect();
-    for (i, cause) in causes.iter().enumerate() {
-        message.extend([if i == 0 { "" } else { "; " }, cause.message]);
+    let mut causes = Vec::new();
+    for (i, denial) in denials.iter().take(MAX_DENIALS).enumerate() {
+        let cut = |text| truncate(text, MAX_MESSAGE_BYTES);
+        message.extend([if i == 0 { "" } else { "; " }, cut(&denial.message)]);
+        causes.push(match &denial.cause {
+            Some(own) => Cause { reason: cut(&own.reason), message: cut(&own.message), field: cut(&own.field) },
+            None => Cause { reason: "", message: cut(&denial.message), field: "" },
+        });
     }
     if denials.len() > MAX_DENIALS {
         message += &format!("; and {} more", denials.len() - MAX_DENIALS);
@@ -280,5 +286,9 @@ struct Details<'a> {
 
 #[derive(Serialize)]
 struct Cause<'a> {
+    #[serde(skip_serializing_if = "str::is_empty")]
+    reason: &'a str,
     message: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    field: &'a str,
 }

@@ -50,7 +50,8 @@ fn envelope(input: &[u8]) {
 /// Any documents are accepted as objects in a cluster, and any set can judge.
 fn loader(input: &[u8]) {
     let Ok(documents) = files::parse("input", input) else { return };
-    let stored = Set::merge(Vec::new(), &documents).expect("only files can be in error");
+    let stored = Set::merge(Vec::new(), &tollgate_policy::Beside { cluster: &documents, ..Default::default() })
+        .expect("only files can be in error");
     let set = Set::from_documents(documents).unwrap_or(stored);
     assert!(set.policies.is_empty() || judge(&Engine::new(set, None), REVIEW.as_bytes()));
 }

@@ -62,7 +62,7 @@ impl Cluster {
         let newer = newer.into_iter().filter(|_| version[..] >= b"Kubernetes v1.34"[..]);
         // Without a controller manager, nothing creates service accounts.
         let without_node = Some("--disable-admission-plugins=ServiceAccount")
-            .filter(|_| !apiserver_flags.contains(&"--enable-admission-plugins=ServiceAccount"));
+            .filter(|_| !apiserver_flags.iter().any(|flag| flag.contains("-admission-plugins=")));
         let mut apiserver_command = Command::new("kube-apiserver");
         let apiserver = Process::start(
             apiserver_command
@@ -108,6 +108,11 @@ impl Cluster {
         self.apiserver.kill();
         self.apiserver = Process::start(&mut self.apiserver_command);
         self.wait_until_ready().await;
+    }
+
+    pub async fn restart_apiserver_with(&mut self, flag: &str) {
+        self.apiserver_command.arg(flag);
+        self.restart_apiserver().await;
     }
 
     /// The `--kubeconfig=` flag for `admin`, or for `limited`, who may do only what [`Cluster::grant`] allows.

@@ -83,6 +83,16 @@ impl Reporter {
             }
             self.last.insert(name.clone(), told);
         }
+        // Tenants make native quotas, so they have no series. Their status is kube-controller-manager's.
+        for name in engine.native_quotas().iter().map(|compiled| &compiled.policy.name) {
+            let trouble =
+                condition(&state(name)).filter(|(reason, _)| !matches!(*reason, READY | "Counting" | "NotNamespaced"));
+            let Some((reason, message)) = trouble else { continue };
+            if earlier.get(name).is_none_or(|last| last.message != message) {
+                tracing::warn!(quota = name, reason, "{message}");
+            }
+            self.last.insert(name.clone(), Told { reason, message, stored: None, changes: None });
+        }
     }
 }
 

@@ -12,7 +12,6 @@ use metrics::{Counter, counter, describe_counter};
 use tokio::time::{Instant, sleep, timeout_at};
 use tollgate_engine::Engine;
 use tollgate_ledger::BATCH;
-use tollgate_policy::Kind;
 
 use super::census::Census;
 use super::epoch::Takeover;
@@ -121,8 +120,8 @@ impl<'a> Term<'a> {
 
     /// A quota whose definition has changed is closed, and counted again. One whose limits alone have stays open.
     async fn adopt(&mut self, engine: Arc<Engine>) -> Result<(), Ended> {
-        let quotas = engine.policies().iter().filter(|compiled| compiled.policy.kind == Kind::ClusterQuota);
-        let quotas: BTreeMap<_, _> = quotas.map(|compiled| (&compiled.policy.name, compiled.counting())).collect();
+        let quotas: BTreeMap<_, _> =
+            engine.quotas().map(|compiled| (&compiled.policy.name, compiled.counting())).collect();
         self.census.tallies.retain(|name, _| quotas.get(name).is_some_and(Option::is_some));
         self.departed.retain(|name, _| !quotas.contains_key(name));
         for (name, _) in self.takeover.quotas.extract_if(.., |name, _| !quotas.contains_key(name)).collect::<Vec<_>>() {

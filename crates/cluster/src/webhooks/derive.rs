@@ -122,9 +122,8 @@ pub(super) fn entries(
     client: &dyn Fn(&str) -> Json,
 ) -> Vec<Json> {
     let mut wants = [BTreeSet::new(), BTreeSet::new()];
-    for policy in engine.policies().iter().map(|compiled| &compiled.policy).filter(|policy| policy.spec.acts_in(phase))
-    {
-        for binding in &policy.bindings {
+    for policy in engine.policies().iter().map(|compiled| &compiled.policy) {
+        for binding in policy.bindings_in(phase) {
             wants[usize::from(policy.fails_closed(phase, binding))].insert(Want::new(policy, binding));
         }
     }
@@ -182,6 +181,22 @@ pub(crate) struct Unreached {
 }
 
 impl Exemptions {
+    /// A plugin has no status to say so in, so one that would never see a resource that it guards is an error.
+    pub fn check_plugin(&self, plugin: &Policy) -> Result<(), String> {
+        let wanted: Vec<_> = plugin.bindings.iter().flat_map(|binding| Want::new(plugin, binding).patterns).collect();
+        let hiding = self
+            .0
+            .iter()
+            .filter(|it| it.patterns.iter().any(|exempt| wanted.iter().any(|pattern| exempt.covers(pattern))));
+        match hiding.map(|it| it.name).collect::<Vec<_>>().join(",") {
+            names if names.is_empty() => Ok(()),
+            names => Err(format!(
+                "the webhooks leave out requests that the plugin {} must see; pass --disable-exemptions={names}, and they will fail while tollgate is down",
+                plugin.name
+            )),
+        }
+    }
+
     pub(crate) fn unreached(&self, policy: &Policy) -> Option<Unreached> {
         let never_sent = patterns("admissionregistration.k8s.io", &["*/*"], &[]);
         let (mut causes, mut is_everything) = (BTreeSet::new(), true);

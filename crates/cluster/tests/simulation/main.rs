@@ -38,7 +38,10 @@ fn engine() -> Arc<Engine> {
         );
         Document { json, origin: Origin::new("the cluster") }
     });
-    Arc::new(Engine::new(Set::merge(Vec::new(), &documents).unwrap(), None))
+    Arc::new(Engine::new(
+        Set::merge(Vec::new(), &tollgate_policy::Beside { cluster: &documents, ..Default::default() }).unwrap(),
+        None,
+    ))
 }
 
 /// `believed` is the horizon that the reconciler is told.

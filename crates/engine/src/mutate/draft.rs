@@ -7,6 +7,34 @@ use tollgate_policy::diff::diff;
 /// Up to three trees exist at once, and one of many small maps takes a hundred times the bytes of its JSON.
 const MAX_TREE_BYTES: usize = 48 << 20;
 
+/// Sets a value, or appends one to a list. What is missing on the way is made.
+pub(crate) struct Edit {
+    pub path: Vec<String>,
+    pub value: Json,
+    pub appends: bool,
+}
+
+impl Edit {
+    /// Whether it changed anything; `None` if the object has another shape.
+    fn apply(self, mut at: &mut Json) -> Option<bool> {
+        for step in self.path {
+            at = match at {
+                Json::Array(items) => items.get_mut(step.parse::<usize>().ok()?)?,
+                Json::Object(_) | Json::Null => &mut at[step],
+                _ => return None,
+            };
+        }
+        match (self.appends, at) {
+            (true, Json::Array(items)) => items.push(self.value),
+            (true, at @ Json::Null) => *at = Json::Array(vec![self.value]),
+            (true, _) => return None,
+            (false, at) if *at == self.value => return Some(false),
+            (false, at) => *at = self.value,
+        }
+        Some(true)
+    }
+}
+
 pub(crate) struct Draft<'a> {
     pub sent: Value<'a>,
     /// The object as it was sent and as it is now. Neither is built until a policy gives a patch.
@@ -41,6 +69,16 @@ impl<'a> Draft<'a> {
         let Some((_, current)) = self.trees.as_mut().filter(|(_, current)| *current != next) else { return false };
         (*current, self.budget) = (next, budget);
         true
+    }
+
+    /// Makes all of the edits or none, and returns whether the object changed.
+    pub fn edit(&mut self, edits: Vec<Edit>) -> Result<bool, String> {
+        if edits.is_empty() {
+            return Ok(false);
+        }
+        let mut next = self.current()?.clone();
+        let changed = edits.into_iter().try_fold(false, |changed, edit| Some(edit.apply(&mut next)? || changed));
+        Ok(changed.ok_or("the object does not have the shape of its kind")? && self.replace(next, self.budget))
     }
 
     pub fn is_changed(&self) -> bool {

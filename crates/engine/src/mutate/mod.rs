@@ -11,14 +11,15 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 use tollgate_cel::{Arena, Document, Quoted};
 use tollgate_policy::matching::Match;
-use tollgate_policy::{Binding, Kind, PatchType, Reason};
+use tollgate_policy::{Binding, Kind, PatchType, Phase, Reason};
 
 use self::apply::Merger;
-pub(crate) use self::draft::Draft;
+pub(crate) use self::draft::{Draft, Edit};
 use crate::compile::NAMESPACE_OBJECT;
 use crate::evaluation::{BUDGET, Failure, Turn, contain, recycle};
 use crate::matching::{self, Params};
 use crate::outcome::{Cause, Finding, Report, Verdict};
+use crate::plugins;
 use crate::schema::{BUILT_IN, Schemas, Shape};
 
 /// What a mutation's expression gave.
@@ -41,6 +42,14 @@ pub(crate) fn mutate(
 ) -> Option<Vec<Invocation>> {
     let policy = &turn.compiled.policy;
     recycle(arena);
+    if policy.spec.plugin.is_some() {
+        let edits = plugins::run(turn, Phase::Mutate, arena, draft.view(arena), report)?;
+        match draft.edit(edits) {
+            Ok(is_changed) => report.raise(if is_changed { Verdict::Mutate } else { Verdict::Allow }),
+            Err(message) => fail(turn, None, report, Reason::Invalid, message.into()),
+        }
+        return Some(vec![(0, None)]);
+    }
     // kube-apiserver applies native policies' selectors before it runs any of them.
     let selected = if policy.kind == Kind::AdmissionPolicy || only.is_some() { draft.view(arena) } else { draft.sent };
     let found = match matching::policy_applies(policy, turn.review, selected) {
@@ -170,7 +179,7 @@ fn refuse_unknown_fields(turn: &Turn<'_>, before: &Json, after: &Json, report: &
         turn.discreet(fields.join(", "))
     );
     report.raise(Verdict::Error);
-    report.add(Finding::Denial { message, reason: Reason::InternalError, code: Reason::InternalError.code() });
+    report.add(Finding::denial(message, Reason::InternalError, 500));
     true
 }
 
@@ -182,9 +191,9 @@ fn fail(turn: &Turn<'_>, binding: Option<&Binding>, report: &mut Report, reason:
         if failure.cause == Cause::Overloaded { (Reason::ServiceUnavailable, 503) } else { (reason, 403) };
     let policy = &turn.compiled.policy;
     let subject = match (policy.kind, binding.and_then(|binding| binding.name.as_ref())) {
-        (Kind::AdmissionPolicy, _) => format!("{} '{}'", policy.kind, policy.name),
+        (Kind::AdmissionPolicy | Kind::Plugin, _) => format!("{} '{}'", policy.kind, policy.name),
         (_, Some(binding)) => format!("policy '{}' with binding '{binding}'", policy.name),
         (_, None) => format!("policy {:?}", policy.name),
     };
-    report.add(Finding::Denial { message: format!("{subject} denied request: {}", failure.message), reason, code });
+    report.add(Finding::denial(format!("{subject} denied request: {}", failure.message), reason, code));
 }

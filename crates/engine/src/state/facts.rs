@@ -4,11 +4,13 @@
 //! that, and evaluate again.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tollgate_cel::{Decision, Document};
+use tollgate_policy::plugins::Stored;
 
 /// How long an authorization decision is used, whether it allows or not.
 const DECISION_LIFETIME: Duration = Duration::from_secs(5);
@@ -24,6 +26,16 @@ pub enum Want {
     Schemas(String),
     /// The versions in which `resource.group` is served.
     Versions(String),
+    /// One that no watch has delivered.
+    Object { kind: &'static Stored, namespace: String, name: String },
+    /// Those of a namespace.
+    Pods(String),
+    /// For an `apiVersion` and a kind, an object with its `resource` and whether that is `namespaced`.
+    Mapping([String; 2]),
+    /// A Namespace that is to be created.
+    Provision(String),
+    /// The status with which a backend answers an ImageReview.
+    Images { kubeconfig: PathBuf, backoff: Duration, review: String },
 }
 
 /// Leaves out what is asked, which may be made from an object or a user's extras.
@@ -38,6 +50,14 @@ pub enum Fact {
     Decision(Result<Decision, String>),
     /// It is in the [`Live`](super::Live) state now.
     Stored,
+    Objects(Result<Found, String>),
+}
+
+#[derive(Clone)]
+pub struct Found {
+    pub objects: Vec<Arc<Document>>,
+    /// How many were left out.
+    pub more: usize,
 }
 
 /// `None` means that nothing was learnt.
@@ -48,6 +68,7 @@ pub type Reader = Arc<dyn Fn(Want) -> Pin<Box<dyn Future<Output = Option<Fact>> 
 pub struct Facts {
     pub(crate) namespace: Option<Arc<Document>>,
     decisions: HashMap<String, Result<Decision, String>>,
+    pub(crate) objects: HashMap<Want, Result<Found, String>>,
 }
 
 impl Facts {
@@ -55,6 +76,7 @@ impl Facts {
         match (want, fact) {
             (_, Fact::Namespace(namespace)) => self.namespace = Some(namespace),
             (Want::Access(question), Fact::Decision(decision)) => drop(self.decisions.insert(question, decision)),
+            (want, Fact::Objects(found)) => drop(self.objects.insert(want, found)),
             _ => {}
         }
     }

@@ -13,9 +13,9 @@ use tollgate_policy::matching::Resource;
 use tollgate_policy::selector::NAMESPACE_NAME_LABEL;
 use tollgate_policy::{ParamKind, ParamRef, built_in};
 
-pub use self::facts::{Decisions, Fact, Facts, Reader, Want};
+pub use self::facts::{Decisions, Fact, Facts, Found, Reader, Want};
 pub use self::table::Table;
-use crate::Schemas;
+use crate::{Compiled, Schemas};
 
 /// What the watches on a cluster have delivered. It outlives any one policy set.
 #[derive(Default)]
@@ -44,6 +44,8 @@ pub(crate) struct State {
     versions: foldhash::HashMap<String, foldhash::HashMap<String, Vec<String>>>,
     /// Of the definitions in files.
     pub schemas: Schemas,
+    /// Native ResourceQuotas, by `namespace/name`.
+    pub quotas: Vec<Compiled>,
     pub live: Option<Arc<Live>>,
 }
 

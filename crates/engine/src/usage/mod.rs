@@ -9,7 +9,7 @@ use tollgate_cel::Value;
 use tollgate_policy::quota::{self, Amount, Limit, Quota, ScopeName, ScopeRequirement};
 
 pub use pod::released_at;
-pub(crate) use pod::unspecified;
+pub(crate) use pod::{asks_for_nothing, unspecified};
 
 /// All that any quota needs to know of an object, but for its namespace and partition.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -57,6 +57,10 @@ impl Usage {
         Self { amounts: Box::default(), ..self.clone() }
     }
 
+    pub(crate) fn amounts(&self) -> impl Iterator<Item = (&str, Amount)> {
+        self.amounts.iter().map(|(measure, amount)| (&**measure, *amount))
+    }
+
     pub(crate) fn is_in(&self, scopes: &[ScopeRequirement]) -> bool {
         scopes.iter().all(|ScopeRequirement { scope_name, operator, values }| match scope_name {
             ScopeName::Terminating => self.terminating,
@@ -84,7 +88,7 @@ impl Usage {
     }
 }
 
-fn amount(quantity: Value<'_>) -> Amount {
+pub(crate) fn amount(quantity: Value<'_>) -> Amount {
     match quantity {
         Value::Null => Amount::ZERO,
         Value::String(text) => Amount::parse(text),

@@ -90,13 +90,18 @@ fn containers(spec: Value<'_>) -> impl Iterator<Item = &Value<'_>> {
     spec.get("containers").items().iter().chain(spec.get("initContainers").items())
 }
 
-fn is_best_effort(pod: Value<'_>) -> bool {
-    let (spec, asks) = (pod.get("spec"), |owner: &Value<'_>| {
+/// Whether the pod has no request or limit of CPU or memory.
+pub(crate) fn asks_for_nothing(spec: Value<'_>) -> bool {
+    let asks = |owner: &Value<'_>| {
         let asks_for = |side, name| amount(owner.get("resources").get(side).get(name)) != Amount::ZERO;
         SIDES.iter().any(|side| asks_for(side, "cpu") || asks_for(side, "memory"))
-    });
+    };
+    !asks(&spec) && !containers(spec).any(asks)
+}
+
+fn is_best_effort(pod: Value<'_>) -> bool {
     match pod.get("status").get("qosClass").as_str() {
-        None | Some("") => !asks(&spec) && !containers(spec).any(asks),
+        None | Some("") => asks_for_nothing(pod.get("spec")),
         Some(class) => class == "BestEffort",
     }
 }

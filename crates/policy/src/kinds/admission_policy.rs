@@ -1,10 +1,12 @@
 //! `AdmissionPolicy`: a native policy's spec and its binding's, in one object.
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{Lowered, check, decode};
 use crate::matching::MatchResources;
+use crate::plugins::{self, Named, Plugin};
 use crate::{
     Action, AuditAnnotation, Binding, Document, Error, FailurePolicy, Kind, Mutation, NamedExpression, ParamKind,
     ParamRef, Policy, Read, ReinvocationPolicy, Spec, Validation,
@@ -14,7 +16,7 @@ use crate::{
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct AdmissionPolicySpec {
-    /// The requests that the policy is about. It needs a resource rule.
+    /// The requests that the policy is about. It needs a resource rule, unless it narrows a plugin's.
     match_constraints: MatchResources,
     /// Narrows matchConstraints, as a binding does.
     match_resources: MatchResources,
@@ -36,6 +38,8 @@ pub(super) struct AdmissionPolicySpec {
     audit_annotations: Vec<AuditAnnotation>,
     /// Changes to the object, made in order.
     mutations: Vec<Mutation>,
+    /// One of Kubernetes' admission plugins, in place of validations and mutations.
+    plugin: Option<PluginSpec>,
     /// Whether the mutations run again after other changes. Never by default.
     reinvocation_policy: ReinvocationPolicy,
     /// What happens when the policy cannot judge. Fail by default.
@@ -46,6 +50,47 @@ pub(super) struct AdmissionPolicySpec {
     timeout: Option<String>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct PluginSpec {
+    /// As kube-apiserver's --enable-admission-plugins has it, such as `PodSecurity`.
+    name: String,
+    /// As the plugin's entry in an AdmissionConfiguration has it.
+    #[serde(default)]
+    #[schemars(schema_with = "any_object")]
+    config: Value,
+}
+
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+fn with_plugin(document: &Document, written: PluginSpec, mut spec: Spec, binding: Binding) -> Result<Policy, Error> {
+    let entry = match plugins::find(&written.name).map_err(|problem| document.error("spec.plugin.name", problem))? {
+        Named::Plugin(entry) => entry,
+        Named::Idle(why) => return Err(document.error("spec.plugin.name", format!("it would do nothing: {why}"))),
+    };
+    let is_given = |field: &&str| !document.json["spec"][field].is_null();
+    if let Some(field) =
+        ["validations", "mutations", "auditAnnotations", "variables", "paramKind", "reads"].into_iter().find(is_given)
+    {
+        return Err(document.error(&format!("spec.{field}"), "cannot be used with spec.plugin"));
+    }
+    if entry.counts && binding.actions != [Action::Deny] {
+        return Err(document.error("spec.validationActions", format!("must be [Deny], since {} counts", entry.name)));
+    }
+    if is_given(&"matchResources") {
+        if is_given(&"matchConstraints") {
+            return Err(document.error("spec.matchResources", "a plugin takes this or spec.matchConstraints, not both"));
+        }
+        spec.constraints = binding.resources;
+    }
+    check::resources(document, "spec.matchConstraints", &spec.constraints)?;
+    let plugin = Plugin { entry, config: written.config, field: "spec.plugin.config".into() };
+    let (spec, bindings) = plugin.into_policy(spec, &binding.actions);
+    Ok(Policy::new(Kind::AdmissionPolicy, document, spec, bindings))
+}
+
 pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
     let object = decode::<AdmissionPolicySpec>(document)?;
     let written = object.spec;
@@ -54,6 +99,7 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
     }
     let binding = Binding {
         name: None,
+        phase: None,
         resources: written.match_resources,
         param_ref: written.param_ref,
         actions: written.validation_actions.unwrap_or_else(|| vec![Action::Deny]),
@@ -74,7 +120,10 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
         ..Spec::default()
     };
     let kind = Kind::AdmissionPolicy;
-    check::spec(document, kind, &spec)?;
     check::binding(document, &binding)?;
+    if let Some(plugin) = written.plugin {
+        return with_plugin(document, plugin, spec, binding).map(|policy| Lowered::Policy(policy.into()));
+    }
+    check::spec(document, kind, &spec)?;
     Ok(Lowered::Policy(Box::new(Policy::new(kind, document, spec, vec![binding]))))
 }

@@ -43,7 +43,7 @@ pub(super) fn spec(document: &Document, kind: Kind, spec: &Spec) -> Result<(), E
         let needed = match kind {
             Kind::ValidatingAdmissionPolicy => "needs validations or auditAnnotations",
             Kind::MutatingAdmissionPolicy => "needs mutations",
-            _ => "needs validations, auditAnnotations or mutations",
+            _ => "needs validations, auditAnnotations or mutations, or a plugin",
         };
         return Err(document.error("spec", needed));
     }

@@ -41,9 +41,9 @@ pub(super) struct ClusterQuotaSpec {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct ScopeSelector {
+pub(super) struct ScopeSelector {
     /// Requirements that must all hold.
-    match_expressions: Vec<ScopeRequirement>,
+    pub match_expressions: Vec<ScopeRequirement>,
 }
 
 fn quantities(_: &mut SchemaGenerator) -> Schema {
@@ -118,7 +118,7 @@ fn limit(name: &str, value: &Value, scopes: &[ScopeRequirement]) -> Result<Limit
 }
 
 /// The writes that can raise usage.
-fn rules(quota: &Quota) -> Vec<Rule> {
+pub(super) fn rules(quota: &Quota) -> Vec<Rule> {
     let may_move =
         !quota.scopes.is_empty() || quota.partition_by.as_ref().is_some_and(|source| source.contains("object"));
     let resources: BTreeSet<_> = quota.limits.iter().map(|limit| limit.resource.as_str()).collect();
@@ -139,7 +139,7 @@ fn rules(quota: &Quota) -> Vec<Rule> {
     rules.collect()
 }
 
-fn creation(resource: &str) -> Rule {
+pub(super) fn creation(resource: &str) -> Rule {
     let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
     Rule {
         api_groups: vec![group.into()],

@@ -7,12 +7,14 @@ pub mod definitions;
 mod native;
 mod policy_exception;
 mod rate_limit;
+pub(crate) mod resource_quota;
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use crate::plugins::{self, Named};
 use crate::{Binding, DEFAULT_POOL, Document, Error, Exception, Kind, Policy, Spec};
 
 const NATIVE_GROUP: &str = "admissionregistration.k8s.io";
@@ -85,7 +87,7 @@ pub(crate) fn salvage(document: &Document, error: &Error) -> Option<Policy> {
     let kind = [Kind::AdmissionPolicy, Kind::ClusterQuota, Kind::RateLimit]
         .into_iter()
         .find(|kind| kind.to_string() == document.kind())?;
-    let spec = Spec {
+    let mut spec = Spec {
         constraints: match kind {
             Kind::ClusterQuota => cluster_quota::salvage(&document.json["spec"]),
             _ => field(document, "matchConstraints").unwrap_or_default(),
@@ -96,6 +98,11 @@ pub(crate) fn salvage(document: &Document, error: &Error) -> Option<Policy> {
         invalid: Some(error.message.trim_start_matches(&format!("{kind} {:?}: ", document.name())).to_owned()),
         ..Spec::default()
     };
+    if let Some(Ok(Named::Plugin(entry))) = document.json["spec"]["plugin"]["name"].as_str().map(plugins::find)
+        && spec.constraints.resource_rules.is_empty()
+    {
+        spec.constraints.resource_rules = entry.rules();
+    }
     let mut binding =
         Binding { resources: field(document, "matchResources").unwrap_or_default(), ..Binding::built_in() };
     binding.actions =

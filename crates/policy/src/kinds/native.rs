@@ -113,6 +113,7 @@ fn binding(document: &Document, kind: Kind) -> Result<Lowered, Error> {
     };
     let binding = Binding {
         name: Some(object.metadata.name),
+        phase: None,
         resources: object.spec.match_resources,
         param_ref: object.spec.param_ref,
         actions,

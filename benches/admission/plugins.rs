@@ -1,0 +1,59 @@
+//! What PodSecurity and LimitRanger cost in the engine alone, beside reading the review.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use tollgate_engine::Engine;
+use tollgate_policy::{Beside, Phase, Set, files, plugins};
+use tollgate_rig::Site;
+use tollgate_rig::fixtures::{create, labelled, namespace};
+
+use crate::workload::{evaluate, is_careless, pod};
+use crate::{SLICE, median};
+
+fn engine(site: &Site, names: &[&str]) -> Engine {
+    let flags = plugins::Flags { enable: names.iter().map(|name| (*name).to_owned()).collect(), ..Default::default() };
+    let beside = Beside { plugins: &flags.load().unwrap().0, ..Beside::default() };
+    Engine::new(Set::merge(files::read(&[site.policies()]).unwrap(), &beside).unwrap(), None)
+}
+
+pub fn measure(site: &Site, length: Duration) {
+    let sizes = |cpu, memory| json!({"cpu": cpu, "memory": memory});
+    let limits = json!([
+        {"type": "Container", "min": sizes("10m", "16Mi"), "max": sizes("4", "4Gi"), "default": sizes("1", "1Gi"),
+            "defaultRequest": sizes("100m", "128Mi"), "maxLimitRequestRatio": {"cpu": "10"}},
+        {"type": "Pod", "max": sizes("8", "8Gi")},
+    ]);
+    let range = json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "sizes", "namespace": "shop"},
+        "spec": {"limits": limits}});
+    let shop = labelled(namespace("shop", json!({})), json!({"pod-security.kubernetes.io/enforce": "restricted"}));
+    site.write_documents("shop.yaml", &[shop, range]);
+    let reviews: Vec<_> = (0..64).map(|i| create(&pod(i)).to_string()).collect();
+
+    let (none, both) = (engine(site, &[]), engine(site, &["PodSecurity", "LimitRanger"]));
+    let mut subjects = [
+        ("No policy: reading the review", &none, Phase::Validate),
+        ("`/mutate`: LimitRanger", &both, Phase::Mutate),
+        ("`/validate`: LimitRanger and PodSecurity", &both, Phase::Validate),
+    ]
+    .map(|subject| (subject, Vec::new()));
+    for _ in 0..length.div_duration_f64(SLICE).ceil() as usize {
+        for ((_, engine, phase), samples) in &mut subjects {
+            let ids: Vec<_> = engine.policies().iter().map(|compiled| compiled.id).collect();
+            let (start, mut count) = (Instant::now(), 0);
+            while start.elapsed() < SLICE {
+                for (i, review) in reviews.iter().enumerate() {
+                    let is_refused = is_careless(i) && *phase == Phase::Validate && !ids.is_empty();
+                    assert_eq!(evaluate(engine, &ids, *phase, review.as_bytes()).allowed(), !is_refused, "pod {i}");
+                }
+                count += reviews.len();
+            }
+            samples.push(start.elapsed().as_secs_f64() * 1e6 / count as f64);
+        }
+    }
+    let figures = subjects.map(|((name, ..), samples)| (name, median(samples)));
+    println!("| Evaluation | us/review | Beyond reading (us) | Against reading |\n| --- | --- | --- | --- |");
+    for (name, time) in figures {
+        println!("| {name} | {time:.1} | {:.1} | {:.2} |", time - figures[0].1, time / figures[0].1);
+    }
+}

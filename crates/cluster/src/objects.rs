@@ -1,0 +1,71 @@
+//! Single reads that go past every cache, and the one write that admission makes.
+
+use hyper::Method;
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+use tollgate_cel::Document;
+use tollgate_policy::plugins::Stored;
+
+use crate::api::{CALL_TIMEOUT, JSON, escape, found};
+use crate::discovery::Served;
+use crate::watch::decode;
+use crate::{Api, Error, Wanted};
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: Rest,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Rest {
+    #[serde(default)]
+    remaining_item_count: usize,
+}
+
+fn served(Stored { api_version, kind, plural }: &Stored, namespace: &str) -> Served {
+    let [api_version, kind, plural] = [api_version, kind, plural].map(|text| (*text).to_owned());
+    Served { api_version, kind, plural, namespaced: !namespace.is_empty() }
+}
+
+impl Api {
+    pub async fn object(&self, kind: &Stored, namespace: &str, name: &str) -> Result<Option<Document>, Error> {
+        // As a segment of a path, these would name something else.
+        if matches!(name, "" | "." | "..") || name.contains(['/', '%']) {
+            return Ok(None);
+        }
+        let served = served(kind, namespace);
+        let body = found(self.read(&served.object(namespace, name), JSON, CALL_TIMEOUT).await)?;
+        body.map(|body| decode(&served, str::from_utf8(&body).or(Err(Error::Malformed))?)).transpose()
+    }
+
+    /// The first `limit` pods of a namespace, and how many more it has.
+    pub async fn pods(&self, namespace: &str, limit: usize) -> Result<(Vec<Document>, usize), Error> {
+        let served = served(&Stored::new("v1", "Pod", "pods"), namespace);
+        let body = self
+            .read(&format!("/api/v1/namespaces/{}/pods?limit={limit}", escape(namespace)), JSON, CALL_TIMEOUT)
+            .await?;
+        let parsed = tokio::task::spawn_blocking(move || {
+            let page: Page<'_> = serde_json::from_slice(&body).or(Err(Error::Malformed))?;
+            let pods = page.items.into_iter().flatten().map(|pod| decode(&served, pod.get()));
+            Ok((pods.collect::<Result<_, _>>()?, page.metadata.remaining_item_count))
+        });
+        parsed.await.or(Err(Error::Malformed))?
+    }
+
+    /// It is no error if the namespace exists.
+    pub async fn create_namespace(&self, name: &str) -> Result<(), Error> {
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        let result = self.write(Method::POST, "/api/v1/namespaces", &namespace).await;
+        result.or_else(|error| if error.has_code(409) { Ok(()) } else { Err(error) })
+    }
+
+    /// The resource of a kind, and whether it is namespaced.
+    pub async fn resource_of(&self, api_version: &str, kind: &str) -> Result<Option<(String, bool)>, Error> {
+        let served = self.discover(&Wanted::Kind { api_version: api_version.into(), kind: kind.into() }).await?;
+        Ok(served.map(|served| (served.plural, served.namespaced)))
+    }
+}

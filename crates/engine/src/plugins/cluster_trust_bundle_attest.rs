@@ -1,0 +1,24 @@
+//! ClusterTrustBundleAttest.
+
+use tollgate_cel::Quoted;
+
+use super::common::certificates::may_act_for;
+use super::common::{Fields, same_but_for};
+use super::{Call, Plugin, Ruling};
+
+pub(super) struct Attest;
+
+impl Plugin for Attest {
+    fn validate(&self, call: &mut Call<'_>) -> Ruling {
+        let signer = call.spec().text("signerName");
+        let of_the_collector =
+            ["metadata.ownerReferences", "metadata.finalizers", "metadata.selfLink", "metadata.managedFields"];
+        if signer.is_empty()
+            || same_but_for(call.old, call.object, &of_the_collector)
+            || may_act_for(call, "attest", signer)?
+        {
+            return Ok(());
+        }
+        call.forbid(format_args!("user not permitted to attest for signerName {}", Quoted(signer)))
+    }
+}

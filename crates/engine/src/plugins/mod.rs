@@ -1,0 +1,145 @@
+//! Kubernetes' admission plugins, one file each. Their names, order and requests are in `tollgate_policy::plugins`.
+//!
+//! A plugin is handed a [`Call`], and is reached only by the requests that its entry names. Its messages are
+//! kube-apiserver's.
+
+mod always_deny;
+mod always_pull_images;
+mod anti_affinity_topology;
+mod call;
+mod certificate_approval;
+mod certificate_signing;
+mod certificate_subject_restriction;
+mod cluster_trust_bundle_attest;
+mod common;
+mod default_ingress_class;
+mod default_storage_class;
+mod default_toleration_seconds;
+mod deny_service_external_ips;
+mod event_rate_limit;
+mod extended_resource_toleration;
+mod image_policy_webhook;
+mod limit_ranger;
+mod namespace_auto_provision;
+mod namespace_exists;
+mod namespace_lifecycle;
+mod node_restriction;
+mod owner_references;
+mod persistent_volume_claim_resize;
+mod pod_node_selector;
+mod pod_security;
+mod pod_toleration_restriction;
+mod priority;
+mod resource_quota;
+mod run;
+mod runtime_class;
+mod security_context_deny;
+mod service_account;
+mod storage_object_in_use_protection;
+mod taint_nodes_by_condition;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+use self::call::{Call, Ruling};
+pub(crate) use self::run::run;
+use crate::compile::Broken;
+
+pub(crate) trait Plugin: Send + Sync {
+    /// It must change nothing in its own output.
+    fn mutate(&self, _: &mut Call<'_>) -> Ruling {
+        Ok(())
+    }
+
+    fn validate(&self, _: &mut Call<'_>) -> Ruling {
+        Ok(())
+    }
+
+    fn image_backend(&self) -> Option<&std::path::Path> {
+        None
+    }
+}
+
+/// It wants no requests.
+struct AlwaysAdmit;
+
+impl Plugin for AlwaysAdmit {}
+
+/// A plugin's configuration.
+struct Config<'a>(&'a tollgate_policy::plugins::Plugin);
+
+impl Config<'_> {
+    fn error(&self, field: &str, message: impl ToString) -> Broken {
+        Broken { field: format!("{}.{field}", self.0.field).trim_matches('.').to_owned(), message: message.to_string() }
+    }
+
+    /// `apiVersion` and `kind` may be left out. If they are given, they must be of this `group` and among these `kinds`.
+    fn decode<T: DeserializeOwned>(&self, group: &str, kinds: &[&str]) -> Result<T, Broken> {
+        let mut fields = match &self.0.config {
+            Json::Null => Default::default(),
+            Json::Object(fields) => fields.clone(),
+            _ => return Err(self.error("", "must be an object")),
+        };
+        fields.retain(|_, value| !value.is_null());
+        let is_of_group =
+            |version: &str| version.split_once('/').is_some_and(|(own, _)| group.split(' ').any(|it| it == own));
+        if !kinds.is_empty()
+            && fields.remove("apiVersion").is_some_and(|version| !version.as_str().is_some_and(is_of_group))
+        {
+            return Err(self.error("apiVersion", format!("must be a version of {}", group.replace(' ', " or "))));
+        }
+        if !kinds.is_empty() && fields.remove("kind").is_some_and(|kind| !kinds.iter().any(|known| kind == *known)) {
+            return Err(self.error("kind", format!("must be {}", kinds[0])));
+        }
+        serde_path_to_error::deserialize(Json::Object(fields))
+            .map_err(|error| self.error(&error.path().to_string(), error.inner()))
+    }
+
+    fn none(&self, plugin: impl Plugin + 'static) -> Result<Box<dyn Plugin>, Broken> {
+        let is_absent = self.0.config.is_null() || self.0.config.as_object().is_some_and(|fields| fields.is_empty());
+        if is_absent {
+            Ok(Box::new(plugin))
+        } else {
+            Err(self.error("", format!("{} takes no configuration", self.0.entry.name)))
+        }
+    }
+}
+
+pub(crate) fn build(written: &tollgate_policy::plugins::Plugin) -> Result<Box<dyn Plugin>, Broken> {
+    let config = &Config(written);
+    match written.entry.name {
+        "AlwaysAdmit" => config.none(AlwaysAdmit),
+        "AlwaysDeny" => config.none(always_deny::AlwaysDeny),
+        "AlwaysPullImages" => config.none(always_pull_images::AlwaysPullImages),
+        "CertificateApproval" => config.none(certificate_approval::CertificateApproval),
+        "CertificateSigning" => config.none(certificate_signing::CertificateSigning),
+        "CertificateSubjectRestriction" => config.none(certificate_subject_restriction::SubjectRestriction),
+        "ClusterTrustBundleAttest" => config.none(cluster_trust_bundle_attest::Attest),
+        "DefaultIngressClass" => config.none(default_ingress_class::DefaultIngressClass),
+        "DefaultStorageClass" => config.none(default_storage_class::DefaultStorageClass),
+        "DefaultTolerationSeconds" => default_toleration_seconds::new(config),
+        "DenyServiceExternalIPs" => config.none(deny_service_external_ips::DenyExternalIps),
+        "EventRateLimit" => event_rate_limit::new(config),
+        "ExtendedResourceToleration" => config.none(extended_resource_toleration::ExtendedResourceToleration),
+        "ImagePolicyWebhook" => image_policy_webhook::new(config),
+        "LimitPodHardAntiAffinityTopology" => config.none(anti_affinity_topology::AntiAffinityTopology),
+        "LimitRanger" => config.none(limit_ranger::LimitRanger),
+        "NamespaceAutoProvision" => config.none(namespace_auto_provision::NamespaceAutoProvision),
+        "NamespaceExists" => config.none(namespace_exists::NamespaceExists),
+        "NamespaceLifecycle" => config.none(namespace_lifecycle::NamespaceLifecycle),
+        "NodeRestriction" => config.none(node_restriction::NodeRestriction),
+        "OwnerReferencesPermissionEnforcement" => config.none(owner_references::OwnerReferences),
+        "PersistentVolumeClaimResize" => config.none(persistent_volume_claim_resize::ClaimResize),
+        "PodNodeSelector" => pod_node_selector::new(config),
+        "PodSecurity" => pod_security::new(config),
+        "PodTolerationRestriction" => pod_toleration_restriction::new(config),
+        "Priority" => config.none(priority::Priority),
+        "ResourceQuota" => resource_quota::new(config),
+        "RuntimeClass" => config.none(runtime_class::RuntimeClass),
+        "SecurityContextDeny" => config.none(security_context_deny::SecurityContextDeny),
+        "ServiceAccount" => config.none(service_account::ServiceAccount),
+        "StorageObjectInUseProtection" => config.none(storage_object_in_use_protection::InUseProtection),
+        "TaintNodesByCondition" => config.none(taint_nodes_by_condition::TaintNodes),
+        name => Err(config.error("", format!("{name} is not built in"))),
+    }
+}

@@ -1,0 +1,127 @@
+//! ResourceQuota: the native objects, counted in the ledger as a ClusterQuota is.
+
+use std::collections::BTreeSet;
+use std::slice::from_ref;
+
+use serde::Deserialize;
+use tollgate_policy::matching::Match;
+use tollgate_policy::quota::{Amount, Quota, ScopeRequirement, classify};
+use tollgate_policy::{Counter, Reason};
+
+use super::call::Stop;
+use super::{Call, Config, Plugin, Ruling};
+use crate::charge::charge;
+use crate::compile::Broken;
+use crate::evaluation::Turn;
+use crate::usage::Usage;
+use crate::{Compiled, Finding};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct ResourceQuota {
+    #[serde(default)]
+    limited_resources: Vec<Limited>,
+}
+
+/// What may be used only where a quota covers it.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Limited {
+    #[serde(default)]
+    api_group: String,
+    resource: String,
+    #[serde(default)]
+    match_contains: Vec<String>,
+    #[serde(default)]
+    match_scopes: Vec<ScopeRequirement>,
+}
+
+pub(super) fn new(config: &Config<'_>) -> Result<Box<dyn Plugin>, Broken> {
+    let groups = "apiserver.config.k8s.io resourcequota.admission.k8s.io";
+    Ok(Box::new(config.decode::<ResourceQuota>(groups, &["ResourceQuotaConfiguration", "Configuration"])?))
+}
+
+/// Every name in a quota's `hard` that this usage would count towards.
+fn names(usage: &Usage, resource: &str) -> BTreeSet<String> {
+    let measured =
+        usage.amounts().flat_map(|(name, _)| [Some(name), name.strip_prefix("requests.")]).flatten().map(str::to_owned);
+    let counted = [format!("count/{resource}"), resource.to_owned()];
+    measured.chain(counted).filter(|name| classify(name).is_some_and(|(of, _)| of == resource)).collect()
+}
+
+impl ResourceQuota {
+    fn check_covered(&self, call: &Call<'_>, quotas: &[Compiled]) -> Ruling {
+        let (target, resource) = (call.request.resource, &call.request.resource.to_string());
+        let limited: Vec<_> = self
+            .limited_resources
+            .iter()
+            .filter(|it| (&*it.api_group, &*it.resource) == (target.group, target.resource))
+            .collect();
+        let [new, old] = call.turn.review.usage(resource);
+        let had = |name| old.amounts().find(|(other, _)| *other == name).map_or(Amount::ZERO, |(_, amount)| amount);
+        if limited.is_empty() || !(call.is_create() || new.amounts().any(|(name, amount)| amount > had(name))) {
+            return Ok(());
+        }
+        let quotas = quotas.iter().filter_map(|it| {
+            if let Some(Counter::Quota(quota)) = &it.policy.spec.counter { Some(quota) } else { None }
+        });
+        let quotas: Vec<&Quota> = quotas.collect();
+        let is_covered = |name: &String| {
+            quotas.iter().any(|quota| new.is_in(&quota.scopes) && quota.limits.iter().any(|limit| limit.name == *name))
+        };
+        let is_limited =
+            |name: &String| limited.iter().flat_map(|it| &it.match_contains).any(|part| name.contains(part));
+        let uncovered: Vec<_> =
+            names(new, resource).into_iter().filter(|name| is_limited(name) && !is_covered(name)).collect();
+        if !uncovered.is_empty() {
+            return call.forbid(format_args!("insufficient quota to consume: {}", uncovered.join(",")));
+        }
+        let holds = |scope: &&ScopeRequirement| scope.scope_name.resource() == resource && new.is_in(from_ref(scope));
+        let covered: Vec<_> =
+            quotas.iter().flat_map(|quota| &quota.scopes).filter(holds).map(|scope| scope.scope_name).collect();
+        let uncovered = limited
+            .iter()
+            .flat_map(|it| &it.match_scopes)
+            .filter(holds)
+            .filter(|scope| !covered.contains(&scope.scope_name));
+        let uncovered: Vec<_> = uncovered
+            .map(|it| format!("{{{:?} {:?} [{}]}}", it.scope_name, it.operator, it.values.join(" ")))
+            .collect();
+        if uncovered.is_empty() {
+            return Ok(());
+        }
+        Err(Stop::refused(
+            Reason::InternalError,
+            format_args!("insufficient quota to match these scopes: [{}]", uncovered.join(" ")),
+        ))
+    }
+}
+
+impl Plugin for ResourceQuota {
+    fn validate(&self, call: &mut Call<'_>) -> Ruling {
+        let (all, prefix) = (&call.turn.review.state.quotas, format!("{}/", call.request.namespace));
+        let first = all.partition_point(|quota| quota.policy.name < prefix);
+        let own = &all[first..][..all[first..].partition_point(|quota| quota.policy.name.starts_with(&prefix))];
+        let mut reservations = Vec::new();
+        for (position, compiled) in
+            (first..).zip(own).filter(|(_, it)| it.policy.spec.constraints.matches_rules(call.request) != Match::No)
+        {
+            let turn = Turn { compiled, ..*call.turn };
+            let mut frame = turn.frame(call.arena, call.object, &None);
+            let Some(body) = turn.enter(&mut frame).map_err(Stop::Failed)? else { continue };
+            match charge(&turn, call.arena, &mut frame, body).map_err(Stop::Failed)? {
+                Some(Finding::Denial { message, .. }) => return call.forbid(message),
+                Some(Finding::Reservation(mut reservation)) => {
+                    reservation.native = Some(position);
+                    reservations.push(Finding::Reservation(reservation));
+                }
+                _ => {}
+            }
+        }
+        if !self.limited_resources.is_empty() {
+            self.check_covered(call, own)?;
+        }
+        call.findings.extend(reservations);
+        Ok(())
+    }
+}
