@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use tollgate_cel::{Arena, Value};
 use tollgate_policy::matching::{Index, Operation};
+use tollgate_policy::plugins::RESOURCE_QUOTA;
 use tollgate_policy::{Kind, Other, Phase, ReinvocationPolicy, Set};
 use twox_hash::XxHash3_64;
 
@@ -96,10 +97,19 @@ impl Engine {
             let previous = earlier.get(&(policy.kind, policy.name.clone())).copied();
             Compiled::new(policy, previous)
         };
-        let (policies, problems): (Vec<_>, Vec<_>) =
+        let (policies, problems): (Vec<Compiled>, Vec<Option<Problem>>) =
             tollgate_cel::with_parser_stack(|| set.policies.into_iter().map(compile).unzip());
         let mut state = State::new(set.objects);
-        state.quotas = set.quotas.into_iter().map(|quota| compile(quota).0).collect();
+        // The last good version of the ResourceQuota plugin keeps the quotas that its rules were made for.
+        let keeps_quotas = policies.iter().zip(&problems).any(|(compiled, problem)| {
+            problem.as_ref().is_some_and(|it| it.kept_previous)
+                && compiled.policy.plugin().is_some_and(|entry| entry.name == RESOURCE_QUOTA)
+        });
+        let quotas = match previous.filter(|_| keeps_quotas) {
+            Some(previous) => previous.state.quotas.iter().map(|quota| quota.policy.clone()).collect(),
+            None => set.quotas,
+        };
+        state.quotas = quotas.into_iter().map(|quota| compile(quota).0).collect();
         let mut hasher = XxHash3_64::new();
         for Compiled { key, policy, .. } in &policies {
             hasher.write(format!("{key}{:?}{:?}{:?}", policy.spec, policy.bindings, policy.exceptions).as_bytes());
@@ -146,7 +156,8 @@ impl Engine {
 
     /// Of both kinds.
     pub fn quotas(&self) -> impl Iterator<Item = &Compiled> {
-        self.policies.iter().filter(|compiled| compiled.policy.kind == Kind::ClusterQuota).chain(self.native_quotas())
+        let native = self.native_quotas().iter().filter(|it| !it.policy.spec.constraints.resource_rules.is_empty());
+        self.policies.iter().filter(|compiled| compiled.policy.kind == Kind::ClusterQuota).chain(native)
     }
 
     pub fn others(&self) -> &[Other] {

@@ -128,9 +128,9 @@ impl Set {
         for document in self.objects.iter().filter(|document| resource_quota::is_one(document)) {
             resource_quota::lower(document).map(|quota| quotas.insert(quota.name.clone(), quota))?;
         }
-        self.quotas = quotas.into_values().filter(|quota| !quota.spec.constraints.resource_rules.is_empty()).collect();
+        self.quotas = quotas.into_values().collect();
         for policy in self.policies.iter_mut().filter(|policy| enforces(policy)) {
-            resource_quota::widen(policy, &self.quotas);
+            resource_quota::widen(policy, &self.quotas, beside.lacks_quotas);
             policy.spec.invalid =
                 beside.lacks_quotas.then(|| "plugin: the cluster's ResourceQuotas cannot be read".into());
         }

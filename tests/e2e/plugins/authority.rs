@@ -1,5 +1,6 @@
 //! The plugins that ask the authorizer.
 
+use super::requests::*;
 use super::*;
 
 #[tokio::test]
@@ -9,6 +10,13 @@ async fn certificates_and_trust_bundles() {
         "CertificateApproval,CertificateSigning,CertificateSubjectRestriction,ClusterTrustBundleAttest",
         json!({}),
     )
+    .await;
+    let (someone, client) = (attribute(COMMON_NAME, UTF8, "someone"), "kubernetes.io/kube-apiserver-client");
+    let masters = |tag| attribute(ORGANIZATION, tag, "system:masters");
+    pair.check_new([
+        (request_for("r", client, &[&someone, EMPTY_SET, &masters(UTF8)]), 403),
+        (request_for("r", client, &[&someone, EMPTY_SET, &masters(OCTETS)]), 201),
+    ])
     .await;
     let group = ["certificates.k8s.io"];
     let writes = json!({"apiGroups": group, "resources": ["*"], "verbs": ["create", "patch"]});

@@ -90,6 +90,11 @@ async fn native_quotas() {
     );
     pair.check_new([(urgent.clone(), 500), (gold.clone(), 403), (claim("c", "1Gi", json!({})), 201)]).await;
 
+    // A quota without limits covers its scope.
+    let covering = native_quota("covering", json!({"scopeSelector": {"matchExpressions": [critical]}}));
+    pair.store([within("kube-node-lease", covering)]).await;
+    pair.check_new([(within("kube-node-lease", urgent.clone()), 201)]).await;
+
     let class = "gold.storageclass.storage.k8s.io";
     let hard = json!({"pods": 3, "requests.cpu": "1", "secrets": 1, "count/deployments.apps": 0, "example.com/unknown": 1,
         format!("{class}/requests.storage"): "2Gi", format!("{class}/persistentvolumeclaims"): 5});
@@ -139,4 +144,31 @@ async fn native_quotas() {
     let burst: Vec<_> = (0..40).map(|i| within("burst", pod(&format!("p{i}")))).collect();
     assert_eq!(pair.gated.try_create_all(&burst, 8).await.iter().filter(|reply| reply.status == 201).count(), 7);
     pair.finish();
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and helm"]
+async fn a_resize_cannot_add_a_limited_resource() {
+    let limited = json!([{"resource": "pods", "matchContains": ["requests.cpu"]}]);
+    let configuration = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "ResourceQuotaConfiguration", "limitedResources": limited});
+    let pair = Pair::start("ResourceQuota", json!({"ResourceQuota": configuration})).await;
+    let requests = |requests| container_with(json!({"resources": {"requests": requests}}));
+    pair.store([requests(json!({"memory": "1Gi"}))]).await;
+    let more = json!({"spec": requests(json!({"memory": "1Gi", "cpu": "1"}))["spec"]});
+    pair.check(patch_of(&pod("p"), "/resize", more), 403).await;
+    pair.finish();
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn quotas_that_cannot_be_read_fail_all_that_they_might_count() {
+    let (site, cluster) = (site(&[]), Cluster::start().await);
+    cluster.grant(&["get", "list", "watch"], "", &["namespaces"]).await;
+    cluster.grant(&["get", "list", "watch"], "tollgate.dev", &["*"]).await;
+    let server =
+        site.start("serve", &[&cluster.kubeconfig("limited"), "--enable-admission-plugins=ResourceQuota"]).await;
+    let volume = claim("c", "1Gi", json!({}));
+    for review in [create(&pod("p")), create(&config_map("c", json!({}))), review("UPDATE", &volume, &volume)] {
+        crate::assert_contains(denial(&server.validate(&review).await), "ResourceQuotas cannot be read");
+    }
 }

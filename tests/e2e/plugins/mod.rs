@@ -11,6 +11,7 @@ mod nodes;
 mod pair;
 mod pod_security;
 mod pods;
+mod requests;
 mod storage;
 mod switching;
 
@@ -61,16 +62,6 @@ fn grant(name: &str, subject: &str, rules: Value) -> [Value; 2] {
 }
 
 /// A CertificateSigningRequest for a subject with this common name and organization.
-fn signing_request(name: &str, signer: &str, [common_name, organization]: [&str; 2]) -> Value {
-    use base64::Engine;
-    let mut parameters = rcgen::CertificateParams::default();
-    parameters.distinguished_name.push(rcgen::DnType::CommonName, common_name);
-    parameters.distinguished_name.push(rcgen::DnType::OrganizationName, organization);
-    let pem = parameters.serialize_request(&rcgen::KeyPair::generate().unwrap()).unwrap().pem().unwrap();
-    let spec = json!({"signerName": signer, "usages": ["client auth"], "request": base64::engine::general_purpose::STANDARD.encode(pem)});
-    object("certificates.k8s.io/v1", "CertificateSigningRequest", name, json!({"spec": spec}))
-}
-
 /// A file for `--admission-control-config-file`. `configurations` is by plugin.
 fn config_flag(site: &tollgate_rig::Site, configurations: &Value) -> String {
     let plugins =

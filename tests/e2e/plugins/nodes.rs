@@ -1,5 +1,6 @@
 //! NodeRestriction and TaintNodesByCondition.
 
+use super::requests::*;
 use super::*;
 
 const KUBELET: &str = "system:node:own";
@@ -44,6 +45,7 @@ async fn a_kubelet_and_its_own_objects() {
     pair.store([claim.clone(), lease("kube-node-lease", "other"), slice("theirs", "other"), slice("ours", "own")])
         .await;
     let (own, relabel) = (node("own"), |labels| patch_of(&node("own"), "", labelled(json!({}), labels)));
+    let named = |tag, name| attribute(COMMON_NAME, tag, name);
     let owners = json!({"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": "other", "uid": "uid-of-other"}]}});
     check_all(
         &pair,
@@ -72,6 +74,8 @@ async fn a_kubelet_and_its_own_objects() {
             (delete(&claim), 403),
             (post(&signing_request("r", serving, [KUBELET, "system:nodes"])), 201),
             (post(&signing_request("r", serving, ["system:node:other", "system:nodes"])), 403),
+            (post(&request_for("r", serving, &[&named(UTF8, KUBELET), EMPTY_SET, &named(UTF8, "system:node:other")])), 403),
+            (post(&request_for("r", serving, &[&named(UTF8, "system:node:other"), &named(OCTETS, KUBELET)])), 403),
             (post(&config_map("c", json!({}))), 201),
         ],
     )

@@ -151,7 +151,7 @@ async fn node_selectors_and_toleration_restrictions() {
     let own = [
         ("node-selector", "pool=own,zone=a"),
         ("defaultTolerations", r#"[{"Key": "own", "Operator": "Exists"}]"#),
-        ("tolerationsWhitelist", r#"[{"key": "own", "operator": "Exists"}]"#),
+        ("tolerationsWhitelist", r#"[{"KEY": "own", "operator": "Exists", "value": null}]"#),
     ];
     let free = [("node-selector", ""), ("defaultTolerations", ""), ("tolerationsWhitelist", "")];
     pair.store([

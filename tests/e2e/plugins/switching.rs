@@ -266,6 +266,22 @@ async fn a_plugin_in_the_cluster_is_checked_registered_and_watches_only_from_the
         .take();
     // Workloads are only warned of, so they pass while tollgate is down.
     assert_eq!([0, 1].map(|i| webhooks[i]["rules"].to_string().contains("deployments")), [false, true]);
+    // The check of tollgate's own kinds fails open, so an invalid edit can be stored.
+    let webhooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/tollgate";
+    let suspend = async |value: Value| {
+        let changes = json!({"metadata": {"annotations": {"tollgate.dev/suspended": value}}, "webhooks": null});
+        assert_eq!(cluster.send("PATCH", webhooks, &changes).await.status, 200);
+    };
+    suspend("true".into()).await;
+    let invalid = json!({"spec": {"validationActions": ["Warn"]}});
+    eventually("it is stored", async || {
+        cluster.send("PATCH", &Cluster::location(&quotas), &invalid).await.status == 200
+    })
+    .await;
+    suspend(Value::Null).await;
+    cluster.wait_for(&quotas, "/status/conditions/0/reason", "Invalid").await;
+    eventually("the quota still holds", async || cluster.dry_run(&map).await.text().contains("exceeded quota")).await;
+
     cluster.send("DELETE", &Cluster::location(&quotas), &Value::Null).await;
     eventually("the quota is gone", async || cluster.dry_run(&map).await.status == 201).await;
 }
@@ -285,4 +301,22 @@ fn the_chart_grants_a_watch_only_to_the_plugin_that_has_it() {
             entry.name
         );
     }
+}
+
+#[tokio::test]
+async fn a_pod_cannot_make_a_plugin_build_without_end() {
+    let limits = json!({"spec": {"limits": [{"type": "Pod", "max": {"cpu": "1"}}]}});
+    let site = site(&[pods::account("default", json!({})), in_default("v1", "LimitRange", "r", limits)]);
+    let server = site.start("serve", &["--enable-admission-plugins=ServiceAccount,LimitRanger", "--budget=9s"]).await;
+    let volume = json!({"name": format!("kube-api-access-{}", "x".repeat(1 << 20))});
+    let copying = pod_with(json!({"volumes": [volume], "containers": vec![json!({}); 3000]}));
+    assert_contains(denial(&server.mutate(&create(&copying)).await), "its changes to the object are too large");
+
+    let devices: Value = (0..10_000).map(|i| (format!("a.b/{i}"), "1")).collect();
+    let mut first = vec![container("side", json!({"restartPolicy": "Always", "resources": {"limits": devices}}))];
+    first.extend(vec![json!({"resources": {"limits": {"cpu": "2"}}}); 10_000]);
+    assert_contains(
+        denial(&server.validate(&create(&pod_with(json!({"initContainers": first})))).await),
+        "maximum cpu usage per Pod is 1, but limit is 2",
+    );
 }

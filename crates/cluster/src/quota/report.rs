@@ -84,7 +84,7 @@ impl Reporter {
             self.last.insert(name.clone(), told);
         }
         // Tenants make native quotas, so they have no series. Their status is kube-controller-manager's.
-        for name in engine.native_quotas().iter().map(|compiled| &compiled.policy.name) {
+        for name in engine.quotas().filter(|it| it.policy.kind == Kind::ResourceQuota).map(|it| &it.policy.name) {
             let trouble =
                 condition(&state(name)).filter(|(reason, _)| !matches!(*reason, READY | "Counting" | "NotNamespaced"));
             let Some((reason, message)) = trouble else { continue };

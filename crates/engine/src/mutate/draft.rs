@@ -6,6 +6,7 @@ use tollgate_policy::diff::diff;
 
 /// Up to three trees exist at once, and one of many small maps takes a hundred times the bytes of its JSON.
 const MAX_TREE_BYTES: usize = 48 << 20;
+pub(crate) const MAX_PATCH_BYTES: usize = 32 << 20;
 
 /// Sets a value, or appends one to a list. What is missing on the way is made.
 pub(crate) struct Edit {
@@ -15,6 +16,19 @@ pub(crate) struct Edit {
 }
 
 impl Edit {
+    /// About the memory that it takes.
+    pub fn footprint(&self) -> usize {
+        fn of(value: &Json) -> usize {
+            32 + match value {
+                Json::String(text) => text.len(),
+                Json::Array(items) => items.iter().map(of).sum(),
+                Json::Object(fields) => 600 + fields.iter().map(|(key, value)| key.len() + of(value)).sum::<usize>(),
+                _ => 0,
+            }
+        }
+        self.path.iter().map(|step| 32 + step.len()).sum::<usize>() + of(&self.value)
+    }
+
     /// Whether it changed anything; `None` if the object has another shape.
     fn apply(self, mut at: &mut Json) -> Option<bool> {
         for step in self.path {
@@ -45,7 +59,7 @@ pub(crate) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(sent: Value<'a>) -> Self {
-        Self { sent, trees: None, budget: 32 << 20 }
+        Self { sent, trees: None, budget: MAX_PATCH_BYTES }
     }
 
     pub fn view<'v>(&'v self, arena: &'v Arena) -> Value<'v> {

@@ -14,7 +14,7 @@ use tollgate_policy::matching::Match;
 use tollgate_policy::{Binding, Kind, PatchType, Phase, Reason};
 
 use self::apply::Merger;
-pub(crate) use self::draft::{Draft, Edit};
+pub(crate) use self::draft::{Draft, Edit, MAX_PATCH_BYTES};
 use crate::compile::NAMESPACE_OBJECT;
 use crate::evaluation::{BUDGET, Failure, Turn, contain, recycle};
 use crate::matching::{self, Params};

@@ -13,7 +13,7 @@ pub(super) struct AlwaysPullImages;
 impl Plugin for AlwaysPullImages {
     fn mutate(&self, call: &mut Call<'_>) -> Ruling {
         for (list, i, field, _) in lax(call) {
-            call.set(&[&["spec", list, &i.to_string()], field].concat(), "Always");
+            call.set(&[&["spec", list, &i.to_string()], field].concat(), "Always")?;
         }
         Ok(())
     }

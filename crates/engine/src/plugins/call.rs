@@ -12,7 +12,7 @@ use tollgate_policy::text::truncate;
 
 use super::common::Fields;
 use crate::evaluation::{Failure, Turn};
-use crate::mutate::Edit;
+use crate::mutate::{Edit, MAX_PATCH_BYTES};
 use crate::{Finding, Found, Want};
 
 pub(crate) type Ruling<T = ()> = Result<T, Stop>;
@@ -56,6 +56,7 @@ pub(crate) struct Call<'a> {
     pub old: Value<'a>,
     pub findings: Vec<Finding>,
     pub edits: Vec<Edit>,
+    edit_bytes: usize,
 }
 
 impl<'a> Call<'a> {
@@ -68,6 +69,7 @@ impl<'a> Call<'a> {
             old: turn.review.old_object,
             findings: Vec::new(),
             edits: Vec::new(),
+            edit_bytes: 0,
         }
     }
 
@@ -92,20 +94,22 @@ impl<'a> Call<'a> {
         self.turn.check_clock(Instant::now()).map_err(Stop::Failed)
     }
 
-    pub fn set(&mut self, path: &[&str], value: impl Into<Json>) {
-        self.edits.push(Edit {
-            path: path.iter().map(|step| (*step).to_owned()).collect(),
-            value: value.into(),
-            appends: false,
-        });
+    pub fn set(&mut self, path: &[&str], value: impl Into<Json>) -> Ruling {
+        self.edit(path, value.into(), false)
     }
 
-    pub fn append(&mut self, path: &[&str], value: impl Into<Json>) {
-        self.edits.push(Edit {
-            path: path.iter().map(|step| (*step).to_owned()).collect(),
-            value: value.into(),
-            appends: true,
-        });
+    pub fn append(&mut self, path: &[&str], value: impl Into<Json>) -> Ruling {
+        self.edit(path, value.into(), true)
+    }
+
+    fn edit(&mut self, path: &[&str], value: Json, appends: bool) -> Ruling {
+        let edit = Edit { path: path.iter().map(|step| (*step).to_owned()).collect(), value, appends };
+        self.edit_bytes += edit.footprint();
+        if self.edit_bytes > MAX_PATCH_BYTES {
+            return Err("its changes to the object are too large".to_owned().into());
+        }
+        self.edits.push(edit);
+        Ok(())
     }
 
     pub fn warn(&mut self, text: &str) {

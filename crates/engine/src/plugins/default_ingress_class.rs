@@ -14,7 +14,7 @@ impl Plugin for DefaultIngressClass {
             && let Some(class) =
                 default_class(call.list(INGRESS_CLASSES)?, &["ingressclass.kubernetes.io/is-default-class"])
         {
-            call.set(&["spec", "ingressClassName"], class);
+            call.set(&["spec", "ingressClassName"], class)?;
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ impl Plugin for DefaultStorageClass {
         if class_of(call.object).is_none()
             && let Some(class) = default_class(call.list(STORAGE_CLASSES)?, &marks)
         {
-            call.set(&["spec", "storageClassName"], class);
+            call.set(&["spec", "storageClassName"], class)?;
         }
         Ok(())
     }

@@ -32,7 +32,7 @@ impl Plugin for DefaultTolerationSeconds {
             {
                 let toleration =
                     Toleration { toleration_seconds: seconds.or(Some(300)), ..Toleration::exists(key, "NoExecute") };
-                call.append(&["spec", "tolerations"], json!(toleration));
+                call.append(&["spec", "tolerations"], json!(toleration))?;
             }
         }
         Ok(())

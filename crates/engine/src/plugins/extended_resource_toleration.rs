@@ -26,8 +26,8 @@ impl Plugin for ExtendedResourceToleration {
             let is_like = |it: &Toleration| Toleration { toleration_seconds: None, ..it.clone() } == wanted;
             match own.iter().position(|it| it.key == wanted.key && is_like(it)) {
                 Some(i) if own[i] == wanted => {}
-                Some(i) => call.set(&["spec", "tolerations", &i.to_string()], json!(wanted)),
-                None => call.append(&["spec", "tolerations"], json!(wanted)),
+                Some(i) => call.set(&["spec", "tolerations", &i.to_string()], json!(wanted))?,
+                None => call.append(&["spec", "tolerations"], json!(wanted))?,
             }
         }
         Ok(())

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use tollgate_cel::{Decision, Quoted, Value};
 use tollgate_policy::text::truncate;
 
+use super::call::Stop;
 use super::common::{Fields, same};
 use super::{Call, Plugin, Ruling};
 use crate::Want;
@@ -42,15 +43,17 @@ fn demand(call: &Call<'_>, Decision { allowed, reason, error }: Decision, compla
 
 fn may_block(call: &Call<'_>, owner: Value<'_>) -> Ruling {
     let [api_version, kind] = ["apiVersion", "kind"].map(|field| truncate(owner.text(field), 512));
-    let found = match call.has_cluster() {
-        true => call
-            .read(Want::Mapping([api_version.into(), kind.into()]), "cannot find the owner's resource")?
-            .objects
-            .first(),
-        false => None,
+    let may_finalize_anything = || Ok::<_, Stop>(call.may("update", ["*", "*", "finalizers"], "", "*")?.allowed);
+    let want = Want::Mapping([api_version.into(), kind.into()]);
+    let was_read = call.turn.review.facts.is_some_and(|facts| facts.objects.contains_key(&want));
+    let found = match call.has_cluster().then(|| call.read(want, "cannot find the owner's resource")).transpose() {
+        Ok(found) => found.and_then(|found| found.objects.first()),
+        // A broken aggregated API must not stop an administrator.
+        Err(_) if was_read && may_finalize_anything()? => return Ok(()),
+        Err(cause) => return Err(cause.into()),
     };
     let Some(mapping) = found.map(|mapping| mapping.value()) else {
-        if call.may("update", ["*", "*", "finalizers"], "", "*")?.allowed {
+        if may_finalize_anything()? {
             return Ok(());
         }
         return call.forbid(format_args!(

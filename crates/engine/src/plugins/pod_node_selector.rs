@@ -75,8 +75,9 @@ impl PodNodeSelector {
 
 impl Plugin for PodNodeSelector {
     fn mutate(&self, call: &mut Call<'_>) -> Ruling {
-        self.check(call, true)?.into_iter().for_each(|(key, value)| call.set(&["spec", "nodeSelector", &key], value));
-        Ok(())
+        self.check(call, true)?
+            .into_iter()
+            .try_for_each(|(key, value)| call.set(&["spec", "nodeSelector", &key], value))
     }
 
     fn validate(&self, call: &mut Call<'_>) -> Ruling {

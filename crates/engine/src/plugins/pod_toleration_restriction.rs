@@ -47,7 +47,8 @@ fn of_namespace(call: &Call<'_>, key: &str) -> Ruling<Option<Vec<Toleration>>> {
     match call.existing_namespace()?.annotation(key) {
         None => Ok(None),
         Some("") => Ok(Some(Vec::new())),
-        Some(text) => serde_json::from_str(text).map_err(|error| {
+        Some("null") => Ok(None),
+        Some(text) => Toleration::parse_all(text).map(Some).map_err(|error| {
             Stop::refused(
                 Reason::InternalError,
                 format_args!("the namespace's annotation {key} is no list of tolerations: {error}"),

@@ -15,7 +15,7 @@ impl Plugin for Priority {
             for field in ["priority", "preemptionPolicy"] {
                 let old = call.old.get("spec").get(field);
                 if !spec.has(field) && !old.is_null() {
-                    call.set(&["spec", field], old.to_json()?);
+                    call.set(&["spec", field], old.to_json()?)?;
                 }
             }
             return Ok(());
@@ -30,7 +30,7 @@ impl Plugin for Priority {
             },
         };
         if spec.text("priorityClassName").is_empty() && !class.is_null() {
-            call.set(&["spec", "priorityClassName"], class.name());
+            call.set(&["spec", "priorityClassName"], class.name())?;
         }
         const COMPUTED: &str = "must not be provided in pod spec; priority admission controller computed";
         match spec.get("priority") {
@@ -40,7 +40,7 @@ impl Plugin for Priority {
                     "the integer value of priority ({own}) {COMPUTED} {priority} from the given PriorityClass name"
                 ));
             }
-            _ => call.set(&["spec", "priority"], priority),
+            _ => call.set(&["spec", "priority"], priority)?,
         }
         let policy = class.get("preemptionPolicy").as_str().unwrap_or("PreemptLowerPriority");
         match spec.get("preemptionPolicy").as_str() {
@@ -50,7 +50,7 @@ impl Plugin for Priority {
                     "the string value of PreemptionPolicy ({own}) {COMPUTED} {policy} from the given PriorityClass name"
                 ));
             }
-            None => call.set(&["spec", "preemptionPolicy"], policy),
+            None => call.set(&["spec", "preemptionPolicy"], policy)?,
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::slice::from_ref;
 
 use serde::Deserialize;
-use tollgate_policy::matching::Match;
+use tollgate_policy::matching::{Match, MatchResources};
 use tollgate_policy::quota::{Amount, Quota, ScopeRequirement, classify};
 use tollgate_policy::{Counter, Reason};
 
@@ -103,9 +103,9 @@ impl Plugin for ResourceQuota {
         let first = all.partition_point(|quota| quota.policy.name < prefix);
         let own = &all[first..][..all[first..].partition_point(|quota| quota.policy.name.starts_with(&prefix))];
         let mut reservations = Vec::new();
-        for (position, compiled) in
-            (first..).zip(own).filter(|(_, it)| it.policy.spec.constraints.matches_rules(call.request) != Match::No)
-        {
+        // One that limits nothing has no rules, and only covers its scopes.
+        let counts = |it: &MatchResources| !it.resource_rules.is_empty() && it.matches_rules(call.request) != Match::No;
+        for (position, compiled) in (first..).zip(own).filter(|(_, it)| counts(&it.policy.spec.constraints)) {
             let turn = Turn { compiled, ..*call.turn };
             let mut frame = turn.frame(call.arena, call.object, &None);
             let Some(body) = turn.enter(&mut frame).map_err(Stop::Failed)? else { continue };

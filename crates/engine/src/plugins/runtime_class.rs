@@ -17,11 +17,11 @@ impl Plugin for RuntimeClass {
         if class.has("overhead") && spec.get("overhead").fields().next().is_some() {
             check_overhead(call, overhead)?;
         } else if overhead.fields().next().is_some() {
-            call.set(&["spec", "overhead"], overhead.to_json()?);
+            call.set(&["spec", "overhead"], overhead.to_json()?)?;
         }
         for (key, value) in scheduling.get("nodeSelector").fields() {
             match (spec.get("nodeSelector").get(key).as_str(), value.as_str().unwrap_or_default()) {
-                (None, value) => call.set(&["spec", "nodeSelector", key], value),
+                (None, value) => call.set(&["spec", "nodeSelector", key], value)?,
                 (Some(own), value) if own == value => {}
                 (Some(own), value) => {
                     return call.forbid(format_args!("conflict: runtimeClass.scheduling.nodeSelector[{key}] = {value}; pod.spec.nodeSelector[{key}] = {own}"));

@@ -26,17 +26,17 @@ impl Plugin for ServiceAccount {
         let (spec, name) = (call.spec(), account_name(call).unwrap_or("default"));
         let account = account(call, name)?;
         if spec.text("serviceAccountName") != name {
-            call.set(&["spec", "serviceAccountName"], name);
+            call.set(&["spec", "serviceAccountName"], name)?;
         }
         let choice = [spec, account]
             .into_iter()
             .map(|it| it.get("automountServiceAccountToken"))
             .find(|choice| !choice.is_null());
         if !matches!(choice, Some(Value::Bool(false))) {
-            mount_token(call);
+            mount_token(call)?;
         }
         if spec.get("imagePullSecrets").items().is_empty() && !account.get("imagePullSecrets").items().is_empty() {
-            call.set(&["spec", "imagePullSecrets"], account.get("imagePullSecrets").to_json()?);
+            call.set(&["spec", "imagePullSecrets"], account.get("imagePullSecrets").to_json()?)?;
         }
         check_secrets(call, account)
     }
@@ -96,7 +96,7 @@ fn new_volume_name(call: &Call<'_>) -> String {
         .collect()
 }
 
-fn mount_token(call: &mut Call<'_>) {
+fn mount_token(call: &mut Call<'_>) -> Ruling {
     let (spec, mut is_used) = (call.spec(), false);
     let existing = volumes(spec).map(|volume| volume.text("name")).find(|name| name.starts_with(VOLUME_PREFIX));
     let name = existing.map_or_else(|| new_volume_name(call), str::to_owned);
@@ -106,7 +106,7 @@ fn mount_token(call: &mut Call<'_>) {
                 call.append(
                     &["spec", list, &i.to_string(), "volumeMounts"],
                     json!({"name": name, "readOnly": true, "mountPath": MOUNT_PATH}),
-                );
+                )?;
                 is_used = true;
             }
         }
@@ -117,8 +117,12 @@ fn mount_token(call: &mut Call<'_>) {
             {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
             {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}}]}},
         ]);
-        call.append(&["spec", "volumes"], json!({"name": name, "projected": {"defaultMode": 420, "sources": sources}}));
+        call.append(
+            &["spec", "volumes"],
+            json!({"name": name, "projected": {"defaultMode": 420, "sources": sources}}),
+        )?;
     }
+    Ok(())
 }
 
 /// An account can demand that its pods use only the secrets that it lists.

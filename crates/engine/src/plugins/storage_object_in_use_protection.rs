@@ -13,7 +13,7 @@ impl Plugin for InUseProtection {
             _ => "kubernetes.io/vac-protection",
         };
         if call.object.at("metadata.finalizers").texts().all(|own| own != finalizer) {
-            call.append(&["metadata", "finalizers"], finalizer);
+            call.append(&["metadata", "finalizers"], finalizer)?;
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ impl Plugin for TaintNodes {
             .iter()
             .all(|taint| (taint.text("key"), taint.text("effect")) != (key, effect))
         {
-            call.append(&["spec", "taints"], json!({"key": key, "effect": effect}));
+            call.append(&["spec", "taints"], json!({"key": key, "effect": effect}))?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Pods: containers, sidecars, init containers, pod-level resources, overhead and resizes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tollgate_cel::Value;
 use tollgate_policy::quota::{Amount, PODS, Quota};
@@ -8,6 +8,9 @@ use tollgate_policy::quota::{Amount, PODS, Quota};
 use super::{Amounts, Usage, amount, combine};
 
 const SIDES: [&str; 2] = ["requests", "limits"];
+
+/// By container name.
+type Statuses<'a> = BTreeMap<Option<&'a str>, Value<'a>>;
 
 pub(super) fn usage(pod: Value<'_>, now: i64) -> Usage {
     let spec = pod.get("spec");
@@ -44,17 +47,24 @@ fn list(resources: Value<'_>) -> impl Iterator<Item = (String, Amount)> {
 fn total(pod: Value<'_>, side: &str) -> Amounts {
     let spec = pod.get("spec");
     let (mut running, mut starting) = (Amounts::new(), Amounts::new());
+    let [init_statuses, statuses] = ["initContainerStatuses", "containerStatuses"].map(|list| {
+        let statuses = pod.get("status").get(list).items().iter().rev();
+        statuses.map(|status| (status.get("name").as_str(), *status)).collect::<Statuses<'_>>()
+    });
     for container in spec.get("initContainers").items() {
         if container.get("restartPolicy").as_str() == Some("Always") {
-            combine(&mut running, resized(pod, *container, "initContainerStatuses", side), Amount::plus);
+            combine(&mut running, resized(*container, &init_statuses, side), Amount::plus);
         } else {
-            let mut beside_sidecars = running.clone();
-            combine(&mut beside_sidecars, list(container.get("resources").get(side)), Amount::plus);
+            // What only the sidecars have stays in `running`.
+            let beside_sidecars = list(container.get("resources").get(side)).map(|(name, own)| {
+                let sum = running.get(&name).map_or(own, |sidecars| sidecars.plus(own));
+                (name, sum)
+            });
             combine(&mut starting, beside_sidecars, Amount::max);
         }
     }
     for container in spec.get("containers").items() {
-        combine(&mut running, resized(pod, *container, "containerStatuses", side), Amount::plus);
+        combine(&mut running, resized(*container, &statuses, side), Amount::plus);
     }
     combine(&mut running, starting, Amount::max);
     running.extend(list(spec.get("resources").get(side)).filter(|(name, _)| is_pod_level(name)));
@@ -67,10 +77,9 @@ fn total(pod: Value<'_>, side: &str) -> Amounts {
 
 /// The larger of what a container asks for and what its node gave it. ResourceQuota leaves out the request of an
 /// infeasible resize; here it counts, since the resize can still go ahead through a status write that nobody checks.
-fn resized(pod: Value<'_>, container: Value<'_>, statuses: &str, side: &str) -> Amounts {
+fn resized<'a>(container: Value<'a>, statuses: &Statuses<'a>, side: &str) -> Amounts {
     let mut amounts = list(container.get("resources").get(side)).collect();
-    let name = container.get("name").as_str();
-    let status = pod.get("status").get(statuses).items().iter().find(|status| status.get("name").as_str() == name);
+    let status = statuses.get(&container.get("name").as_str());
     if let Some(status) = status.filter(|status| !status.get("resources").is_null()) {
         let allocated = list(status.get("allocatedResources")).filter(|_| side == "requests");
         combine(&mut amounts, list(status.get("resources").get(side)).chain(allocated), Amount::max);

@@ -125,16 +125,7 @@ pub(super) fn rules(quota: &Quota) -> Vec<Rule> {
     let rules = resources.into_iter().map(|resource| {
         let grows =
             |limit: &Limit| limit.resource == resource && limit.measure.as_deref().is_some_and(|it| it != quota::PODS);
-        let mut rule = creation(resource);
-        if may_move || quota.limits.iter().any(grows) {
-            rule.operations.push(Operation::Update);
-            rule.resources.extend(match resource {
-                quota::PODS => Some("pods/resize".into()),
-                quota::VOLUME_CLAIMS => Some("persistentvolumeclaims/status".into()),
-                _ => None,
-            });
-        }
-        rule
+        if may_move || quota.limits.iter().any(grows) { growth(resource) } else { creation(resource) }
     });
     rules.collect()
 }
@@ -166,4 +157,16 @@ pub(super) fn salvage(spec: &Value) -> MatchResources {
         namespace_selector: Selector::deserialize(&spec["namespaceSelector"]).unwrap_or_default(),
         ..MatchResources::default()
     }
+}
+
+/// Every write that can make an object take more.
+pub(super) fn growth(resource: &str) -> Rule {
+    let mut rule = creation(resource);
+    rule.operations.push(Operation::Update);
+    rule.resources.extend(match resource {
+        quota::PODS => Some("pods/resize".into()),
+        quota::VOLUME_CLAIMS => Some("persistentvolumeclaims/status".into()),
+        _ => None,
+    });
+    rule
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::cluster_quota::{ScopeSelector, creation, rules};
-use crate::matching::{MatchResources, Operation, Rule};
+use super::cluster_quota::{ScopeSelector, creation, growth, rules};
+use crate::matching::MatchResources;
 use crate::quota::{self, Amount, Limit, MAX_AMOUNT, Quota, ScopeName, ScopeRequirement};
 use crate::selector::{NAMESPACE_NAME_LABEL, Operator, Selector};
 use crate::{Binding, Counter, Document, Error, Kind, Policy, Spec};
@@ -64,13 +64,16 @@ pub(crate) fn lower(document: &Document) -> Result<Policy, Error> {
     Ok(Policy { name, ..Policy::new(Kind::ResourceQuota, document, spec, vec![Binding::built_in()]) })
 }
 
-/// Has the plugin want what the quotas count, and what its `limitedResources` name.
-pub(crate) fn widen(policy: &mut Policy, quotas: &[Policy]) {
+/// Has the plugin want what the quotas count, and what its `limitedResources` name; or, while the quotas are unknown, all
+/// that one could count.
+pub(crate) fn widen(policy: &mut Policy, quotas: &[Policy], are_unknown: bool) {
     let Some((plugin, binding)) = policy.spec.plugin.as_ref().zip(policy.bindings.first_mut()) else { return };
     let limited = plugin.config["limitedResources"].as_array().into_iter().flatten().map(|limited| {
         let [resource, group] = ["resource", "apiGroup"].map(|field| limited[field].as_str().unwrap_or_default());
-        Rule { operations: vec![Operation::Create, Operation::Update], ..creation(&format!("{resource}.{group}")) }
+        growth(format!("{resource}.{group}").trim_end_matches('.'))
     });
+    let possible = [creation("*.*"), growth(quota::PODS), growth(quota::VOLUME_CLAIMS), growth("services")];
+    let limited = limited.chain(possible.into_iter().filter(|_| are_unknown));
     let rules = &mut binding.resources.resource_rules;
     let is_narrowed = policy.spec.constraints.resource_rules != *rules;
     for rule in quotas.iter().flat_map(|quota| quota.spec.constraints.resource_rules.iter().cloned()).chain(limited) {

@@ -1,29 +1,40 @@
 //! Tolerations, and which make others redundant.
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Map, Value as Json, json};
 use tollgate_cel::Value;
 
 use super::Fields;
 use crate::plugins::call::{Call, Ruling};
 
-/// Go reads JSON's keys in any case, and annotations are often written with capitals.
 #[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Toleration {
-    #[serde(alias = "Key", skip_serializing_if = "String::is_empty")]
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub key: String,
-    #[serde(alias = "Operator", skip_serializing_if = "String::is_empty")]
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub operator: String,
-    #[serde(alias = "Value", skip_serializing_if = "String::is_empty")]
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub value: String,
-    #[serde(alias = "Effect", skip_serializing_if = "String::is_empty")]
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub effect: String,
-    #[serde(alias = "TolerationSeconds", skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub toleration_seconds: Option<i64>,
 }
 
 impl Toleration {
+    /// Reads an annotation as Go does: keys in any case, and null for a field that is not set.
+    pub fn parse_all(text: &str) -> serde_json::Result<Vec<Self>> {
+        let read = |fields: Map<String, Json>| {
+            let spelt = fields
+                .into_iter()
+                .filter(|(_, value)| !value.is_null())
+                .map(|(key, value)| (key.to_lowercase().replace("tolerationseconds", "tolerationSeconds"), value));
+            serde_json::from_value(spelt.collect())
+        };
+        serde_json::from_str::<Option<Vec<_>>>(text)?.into_iter().flatten().map(read).collect()
+    }
+
     /// Those in the field `tolerations`.
     pub fn all_of(owner: Value<'_>) -> Vec<Self> {
         let read = |item: &Value<'_>| {
@@ -70,7 +81,7 @@ pub fn merge(call: &mut Call<'_>, more: Vec<Toleration>) -> Ruling<Vec<Toleratio
         }
     }
     if kept != own {
-        call.set(&["spec", "tolerations"], json!(kept));
+        call.set(&["spec", "tolerations"], json!(kept))?;
     }
     Ok(kept)
 }

@@ -45,7 +45,7 @@ impl Plugin for LimitRanger {
                         for (name, value) in
                             defaults.iter().filter(|(name, _)| lacks(name) && given.insert((list, i, *side, **name)))
                         {
-                            call.set(&["spec", list, &i.to_string(), "resources", side, name], value.to_json()?);
+                            call.set(&["spec", list, &i.to_string(), "resources", side, name], value.to_json()?)?;
                             names.push(*name);
                         }
                         if !names.is_empty() {
@@ -59,7 +59,7 @@ impl Plugin for LimitRanger {
                 call.set(
                     &["metadata", "annotations", "kubernetes.io/limit-ranger"],
                     format!("LimitRanger plugin set: {}", notes.join("; ")),
-                );
+                )?;
             }
         }
         Ok(())

@@ -70,9 +70,10 @@ pub(super) fn of_pod<'a>(spec: Value<'a>, side: &str) -> Result<Sizes<'a>, Strin
         if container.text("restartPolicy") == "Always" {
             add(&mut running, &own);
             add(&mut sidecars, &own);
-            raise(&mut starting, &sidecars);
         } else {
-            add(&mut own, &sidecars);
+            // What only the sidecars have is in `running` already.
+            let beside = own.keys().filter_map(|name| Some((*name, *sidecars.get(name)?))).collect();
+            add(&mut own, &beside);
             raise(&mut starting, &own);
         }
     }
