@@ -102,7 +102,14 @@ async fn random_policies_are_reached_exactly_once_and_fail_as_they_ask() {
             let before = calls().await;
             let reply = cluster.send(method, &format!("{path}?dryRun=All"), &body).await;
             let context = format!("round {round}, {method} {path}: {}\n{}", reply.text(), json!(policies));
-            assert_eq!(reply.text().contains("says no"), direct["allowed"] == false, "{context}");
+            // The direct review has one form of an event. A policy on the other form cannot judge that, but gets its own
+            // form if kube-apiserver converts the event for the webhook.
+            let was_passed_over = !direct["auditAnnotations"]["failed-open"].is_null();
+            assert!(!was_passed_over || path.contains("/events"), "{context}");
+            if direct["allowed"] == false || !was_passed_over {
+                assert_eq!(reply.text().contains("denied the request"), direct["allowed"] == false, "{context}");
+            }
+            assert!(!denial(&direct).contains("says no") || reply.text().contains("says no"), "{context}");
             assert!(!is_closed || reply.text().contains("validate-closed"), "{context}");
             // kube-apiserver asks again about a refused update, in case its cache was stale.
             assert!(method != "POST" || calls().await - before <= 1.0, "{context}");
