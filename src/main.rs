@@ -4,12 +4,13 @@ mod cli;
 mod hint;
 mod roles;
 mod runtime;
+mod tools;
 
 use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::cli::Command;
 use crate::runtime::run;
@@ -18,26 +19,37 @@ use crate::runtime::run;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let result = match &cli::Cli::parse().command {
-        Command::Serve(flags) => run("serve", &flags.process, flags.process.shutdown_delay, async |drain, logs| {
+    let result = match cli::Cli::parse().command {
+        Command::Serve(ref flags) => run("serve", &flags.process, flags.process.shutdown_delay, async |drain, logs| {
             roles::serve(flags, drain, logs).await
         }),
-        Command::Gateway(flags) => run("gateway", &flags.process, flags.process.shutdown_delay, async |drain, logs| {
-            roles::gateway(flags, drain, logs).await
-        }),
-        Command::Worker(flags) => run("worker", &flags.process, flags.process.shutdown_delay, async |drain, _| {
+        Command::Gateway(ref flags) => {
+            run("gateway", &flags.process, flags.process.shutdown_delay, async |drain, logs| {
+                roles::gateway(flags, drain, logs).await
+            })
+        }
+        Command::Worker(ref flags) => run("worker", &flags.process, flags.process.shutdown_delay, async |drain, _| {
             roles::worker(flags, drain).await
         }),
         // Nobody calls a controller, and the next one is waiting for its Lease.
-        Command::Controller(flags) => {
+        Command::Controller(ref flags) => {
             run("controller", &flags.process, Duration::ZERO, async |drain, _| roles::controller(flags, drain).await)
         }
         Command::Crds => print_definitions(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut cli::Cli::command(), "tollgate", &mut script);
+            print(&script)
+        }
+        Command::Tool(tool) => match tools::run(tool) {
+            Ok(grade) => return ExitCode::from(grade as u8),
+            Err(error) => Err(anyhow::Error::msg(error.to_string())),
+        },
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("tollgate: {error:#}");
+            let _ = writeln!(std::io::stderr(), "tollgate: {}", tollgate_tools::printable(&format!("{error:#}")));
             ExitCode::from(2)
         }
     }
@@ -48,7 +60,11 @@ fn print_definitions() -> anyhow::Result<()> {
     for kind in &tollgate_policy::OWN_KINDS {
         text.extend(["---\n", &serde_saphyr::to_string(&kind.definition())?]);
     }
-    match std::io::stdout().write_all(text.as_bytes()) {
+    print(text.as_bytes())
+}
+
+fn print(text: &[u8]) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }

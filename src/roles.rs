@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, TcpSocket};
+use tollgate_cluster::audit::Schedule;
 use tollgate_cluster::webhooks::{Address, Exemptions, Webhooks};
 use tollgate_cluster::{Api, Controller, Counters, Issuing, Publishing, Trust};
 use tollgate_engine::Engines;
-use tollgate_gateway::{DecisionLog, Fleet, Gateway, Settings};
+use tollgate_gateway::{DecisionLog, Fleet, Gateway, Recorder, Settings};
 use tollgate_ledger::{Ledger, Memory, Redis};
 use tollgate_policy::plugins;
-use tollgate_serve::logging::Logs;
+use tollgate_serve::logging::{Logs, Ring};
 use tollgate_serve::{Drain, ops, tls};
 use tollgate_sources::{Readiness, Sources};
 use tollgate_workers::Worker;
@@ -26,13 +27,17 @@ use crate::hint;
 const COUNTING_PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn serve(flags: &cli::Serve, drain: &Drain, logs: &mut Logs) -> Result<()> {
-    let (api, engines, policies) = load(&flags.sources, true, webhooks(&flags.leading)).await?;
+    let (api, engines, policies) = load(&flags.sources, Purpose::Admitting, webhooks(&flags.leading)).await?;
     let redis = redis(&flags.counters).await?;
     let memory = Arc::new(if api.is_some() { Memory::default() } else { Memory::unattended() });
     let worker = Worker::new(None, engines.clone(), flags.process.budget, None, drain.clone());
     let (fleet, joined) = Fleet::local(Arc::new(worker));
     let host = webhook_address(&flags.leading).map(Address::host);
     ensure!(host.is_none() || api.is_some(), "registering the webhooks needs --kubeconfig or --in-cluster");
+    ensure!(
+        flags.leading.audit_interval.is_none() || api.is_some(),
+        "--audit-interval needs --kubeconfig or --in-cluster"
+    );
     let tls_dir = tls_dir(&flags.process, host.as_deref())?;
     host.iter().try_for_each(|host| tls::check_host(&tls_dir, host))?;
     let publishing = webhooks(&flags.leading).map(|webhooks| Publishing {
@@ -59,9 +64,11 @@ pub async fn serve(flags: &cli::Serve, drain: &Drain, logs: &mut Logs) -> Result
     };
     if let Some(api) = api {
         let counters = redis.map_or(Counters::Own(memory), Counters::Shared);
-        let mut counted =
-            Controller { publishing, ..controlling(api, engines.clone(), counters, &flags.counters, &flags.leading) }
-                .start(drain);
+        let mut counted = Controller {
+            publishing,
+            ..controlling(api, engines.clone(), counters, &flags.counters, &flags.leading, &flags.process)
+        }
+        .start(drain);
         let started = started.clone();
         tokio::spawn(async move {
             let _ = joined.await;
@@ -104,7 +111,7 @@ pub async fn gateway(flags: &cli::Gateway, drain: &Drain, logs: &mut Logs) -> Re
 }
 
 pub async fn worker(flags: &cli::Worker, drain: &Drain) -> Result<()> {
-    let (_, engines, policies) = load(&flags.sources, true, None).await?;
+    let (_, engines, policies) = load(&flags.sources, Purpose::Admitting, None).await?;
     let worker = Worker::new(Some(flags.pool.clone()), engines, flags.process.budget, flags.cores, drain.clone());
     let tls_dir = tls_dir(&flags.process, None)?;
     let tls = tls::Acceptor::new(&tls_dir, Some(tls::Peers::of(&tls_dir, flags.peer_name.clone())))?;
@@ -114,7 +121,8 @@ pub async fn worker(flags: &cli::Worker, drain: &Drain) -> Result<()> {
 }
 
 pub async fn controller(flags: &cli::Controller, drain: &Drain) -> Result<()> {
-    let (api, engines, policies) = load(&flags.sources, false, webhooks(&flags.leading)).await?;
+    let purpose = if flags.leading.audit_interval.is_some() { Purpose::Auditing } else { Purpose::Publishing };
+    let (api, engines, policies) = load(&flags.sources, purpose, webhooks(&flags.leading)).await?;
     let api = api.context("the controller needs --kubeconfig or --in-cluster")?;
     let counters = redis(&flags.counters).await?.map_or(Counters::None, Counters::Shared);
     let publishing = webhooks(&flags.leading)
@@ -128,23 +136,35 @@ pub async fn controller(flags: &cli::Controller, drain: &Drain) -> Result<()> {
         })
         .transpose()?;
     ops::serve(bind("--ops-listen", flags.ops_listen)?, drain.clone(), move || policies.check());
-    Controller { publishing, ..controlling(api, engines, counters, &flags.counters, &flags.leading) }.start(drain);
+    Controller { publishing, ..controlling(api, engines, counters, &flags.counters, &flags.leading, &flags.process) }
+        .start(drain);
     Ok(())
 }
 
-async fn load(
-    flags: &cli::Sources,
-    with_state: bool,
-    webhooks: Option<Webhooks>,
-) -> Result<(Option<Api>, Engines, Readiness)> {
-    let plugins = plugins::Flags {
+pub fn plugin_flags(flags: &cli::Plugins) -> plugins::Flags {
+    plugins::Flags {
         enable: flags.enable_admission_plugins.clone(),
         disable: flags.disable_admission_plugins.clone(),
         config_file: flags.admission_control_config_file.clone(),
         not_ready_seconds: flags.default_not_ready_toleration_seconds,
         unreachable_seconds: flags.default_unreachable_toleration_seconds,
-    };
-    let (plugins, notes) = plugins.load()?;
+    }
+}
+
+/// What a process does with its policies.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Publishing,
+    Auditing,
+    Admitting,
+}
+
+async fn load(
+    flags: &cli::Sources,
+    purpose: Purpose,
+    webhooks: Option<Webhooks>,
+) -> Result<(Option<Api>, Engines, Readiness)> {
+    let (plugins, notes) = plugin_flags(&flags.plugins).load()?;
     notes.iter().for_each(|note| tracing::info!("{note}"));
     if let Some(Webhooks { exemptions, .. }) = webhooks {
         plugins.iter().try_for_each(|plugin| exemptions.check_plugin(plugin)).map_err(anyhow::Error::msg)?;
@@ -158,7 +178,8 @@ async fn load(
         paths: flags.policies.clone(),
         plugins,
         cluster: api.clone(),
-        with_state,
+        with_state: purpose != Purpose::Publishing,
+        with_backends: purpose == Purpose::Admitting,
         strict: flags.strict_policies,
     }
     .start()
@@ -184,7 +205,10 @@ fn controlling(
     counters: Counters,
     ledger: &cli::Counters,
     flags: &cli::Leading,
+    process: &Process,
 ) -> Controller {
+    let exempt_namespaces =
+        webhooks(flags).map_or_else(|| flags.exempt_namespaces.clone(), |it| it.exemptions.namespaces());
     let lease_namespace = flags.lease_namespace.clone().unwrap_or_else(|| api.own_namespace().to_owned());
     Controller {
         api,
@@ -194,6 +218,7 @@ fn controlling(
         lease_name: format!("tollgate-{}", ledger.ledger),
         horizon: flags.quota_horizon,
         publishing: None,
+        audits: flags.audit_interval.map(|interval| Schedule { interval, exempt_namespaces, budget: process.budget }),
     }
 }
 
@@ -228,7 +253,18 @@ fn settings(flags: &cli::Front, process: &Process, logs: &mut Logs) -> Result<Se
     };
     let sample =
         flags.decision_log_sample.unwrap_or(if process.log_level >= tracing::Level::DEBUG { 1.0 } else { 0.0 });
+    let open = |dir: &PathBuf| {
+        let ring = Ring::open(dir.clone(), "recording", flags.record_max_bytes);
+        ring.and_then(|ring| logs.open("recording", ring))
+            .with_context(|| format!("cannot record in {}", dir.display()))
+    };
     Ok(Settings {
+        recorder: flags
+            .record
+            .as_ref()
+            .map(open)
+            .transpose()?
+            .map(|sink| Recorder { sink, sample: flags.record_sample }),
         budget: process.budget,
         max_connection_age: flags.max_connection_age,
         latency_objective: process.latency_objective,

@@ -11,7 +11,7 @@ use crate::cli::{LogFormat, Process};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Room for the deepest review and the deepest expression that are accepted.
-const STACK_BYTES: usize = 16 << 20;
+pub const STACK_BYTES: usize = 16 << 20;
 
 /// Runs the servers that `start` starts, until a signal has drained them. They keep answering for `delay`.
 pub fn run(

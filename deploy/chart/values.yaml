@@ -9,6 +9,21 @@ image:
 # Policy files, by name: --set-file 'policies.base\.yaml=base.yaml'
 policies: {}
 
+# Policies of the library, by name. `settings` replaces those that the policy marks, and `spec` whole fields:
+#   trusted-registries: {settings: {registries: [ghcr.io/example]}, spec: {validationActions: [Audit]}}
+#   no-host-path: {enabled: true}
+library: {}
+
+audit:
+  # How often the controller judges the stored objects, such as 1h. It also does so when policies change. Never by default.
+  interval: ""
+
+# Reviews for `tollgate replay`, which each gateway keeps for as long as its pod lasts. They have whole objects.
+recording:
+  enabled: false
+  sample: 1
+  maxBytes: 256Mi
+
 # Kubernetes' admission plugins.
 plugins:
   # Those to run, such as [AlwaysPullImages, PodNodeSelector].
@@ -120,6 +135,13 @@ rbac:
     - {apiGroups: [apps], resources: [deployments, statefulsets]}
     - {apiGroups: [batch], resources: [jobs, cronjobs]}
     - {apiGroups: [resource.k8s.io], resources: [resourceclaims]}
+  # What your policies are about. With audit.interval, the controller may list them, and read `params` too.
+  audited:
+    - {apiGroups: [""], resources: [pods, services, persistentvolumeclaims, replicationcontrollers]}
+    - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets]}
+    - {apiGroups: [batch], resources: [jobs, cronjobs]}
+    - {apiGroups: [networking.k8s.io], resources: [ingresses]}
+    - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings, clusterroles, clusterrolebindings]}
 
 networkPolicy:
   enabled: true

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use tokio::time::Instant;
 use tollgate_policy::diff::diff;
+use tollgate_policy::matching::Operation;
 use tollgate_policy::{Phase, finalizers};
 use tollgate_proto::{self as proto, MAX_REVIEW_BYTES, ReviewRequest, ReviewResponse, Verdict};
 use tollgate_serve::trace::Span;
@@ -40,12 +41,12 @@ pub(crate) fn off_the_reactor<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
 
 impl Admission<'_> {
     pub async fn run(&self) -> Result<Answer, Refusal> {
-        let mut stops = self.view.routes.stops(self.phase, &self.envelope.attributes());
+        let stops = self.view.routes.stops(self.phase, &self.envelope.attributes());
         let mut answer = Answer::default();
         match (self.phase, self.envelope.object_range()) {
             (Phase::Validate, _) => {
                 // A pool that hangs must leave time for the ledger.
-                let counts = stops.iter().flat_map(|stop| &stop.routes).any(|route| route.spares_finalizer_removal);
+                let counts = stops.iter().flat_map(|stop| &stop.routes).any(|route| route.counts);
                 let left = self.deadline.saturating_duration_since(Instant::now());
                 let deadline = if counts { self.deadline - left / 8 } else { self.deadline };
                 let results = join_all(stops.iter().map(|stop| {
@@ -54,13 +55,7 @@ impl Admission<'_> {
                 .await;
                 // The request waited for its slowest pool alone.
                 answer.stages = results.iter().map(|(_, stages)| *stages).max_by_key(Stages::total).unwrap_or_default();
-                for (stop, (result, _)) in stops.iter_mut().zip(results) {
-                    if counts
-                        && result.is_err()
-                        && off_the_reactor(self.body.len(), || finalizers::are_only_removed(self.body))
-                    {
-                        stop.routes.retain(|route| !route.spares_finalizer_removal);
-                    }
+                for (stop, (result, _)) in stops.iter().zip(results) {
                     self.settle(&mut answer, stop, result)?;
                 }
                 let dry_run = self.envelope.request.dry_run == Some(true);
@@ -181,12 +176,27 @@ impl Admission<'_> {
         }
     }
 
+    fn only_removes_finalizers(&self) -> bool {
+        self.envelope.attributes().operation == Operation::Update
+            && memchr::memmem::find(self.body, b"\"finalizers\"").is_some()
+            && off_the_reactor(self.body.len(), || finalizers::are_only_removed(self.body))
+    }
+
     fn settle(
         &self,
         answer: &mut Answer,
         stop: &Stop<'_>,
         result: Result<ReviewResponse, Failure>,
     ) -> Result<(), Refusal> {
+        let may_fail = result.is_err() || stop.routes.iter().any(|route| route.unheld_since.is_some());
+        let spared;
+        let stop = if may_fail && self.only_removes_finalizers() {
+            let routes = stop.routes.iter().copied().filter(|route| !route.spares_finalizer_removal).collect();
+            spared = Stop { pool: stop.pool, routes };
+            &spared
+        } else {
+            stop
+        };
         match result {
             Ok(response) => {
                 answer.merge(stop.pool, response);

@@ -232,23 +232,11 @@ fn claim(quota: &QuotaCharge) -> Claim {
     }
 }
 
-/// ResourceQuota's wording.
 fn exceeded(charge: &QuotaCharge, excesses: &[Excess]) -> String {
-    let list = |figure: &dyn Fn(&Excess) -> u128| {
-        let entry = |excess: &Excess| (&charge.amounts[excess.position].name, figure(excess));
-        excesses
-            .iter()
-            .map(entry)
-            .map(|(name, figure)| format!("{name}={}", quota::format(name, figure)))
-            .collect::<Vec<_>>()
-            .join(",")
-    };
-    let wanted =
-        |excess: &Excess| if excess.requested > 0 { excess.requested } else { charge.amounts[excess.position].amount };
-    let (requested, used) = (list(&|excess| wanted(excess).into()), list(&|excess| excess.used));
-    let limited = list(&|excess| charge.amounts[excess.position].limit.into());
-    let partition =
-        if charge.partition.is_empty() { String::new() } else { format!(" (partition {:?})", charge.partition) };
-    let name = charge.quota.rsplit('/').next().unwrap_or_default();
-    format!("exceeded quota: {name}, requested: {requested}, used: {used}, limited: {limited}{partition}")
+    let excesses = excesses.iter().map(|excess| {
+        let wanted = &charge.amounts[excess.position];
+        let requested = if excess.requested > 0 { excess.requested } else { wanted.amount };
+        quota::Excess { name: &wanted.name, requested: requested.into(), used: excess.used, limit: wanted.limit.into() }
+    });
+    quota::exceeded(&charge.quota, &charge.partition, &excesses.collect::<Vec<_>>())
 }

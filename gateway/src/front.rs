@@ -22,7 +22,7 @@ use crate::admit::{Admission, off_the_reactor};
 use crate::body::{self, Allowance};
 use crate::charge::Counting;
 use crate::observe::Observer;
-use crate::{DecisionLog, Envelope, Fleet};
+use crate::{DecisionLog, Envelope, Fleet, Recorder};
 
 #[derive(Clone)]
 pub struct Settings {
@@ -32,6 +32,7 @@ pub struct Settings {
     /// Requests that take longer are counted.
     pub latency_objective: Duration,
     pub decision_log: Option<DecisionLog>,
+    pub recorder: Option<Recorder>,
 }
 
 pub struct Gateway {
@@ -133,7 +134,11 @@ impl Gateway {
             is_shed: share.is_excessive,
             span,
         };
-        let mut answer = if head.uri.path() == "/check" { admission.check().await } else { admission.run().await? };
+        let is_check = head.uri.path() == "/check";
+        let mut answer = if is_check { admission.check().await } else { admission.run().await? };
+        if let Some(recorder) = self.settings.recorder.as_ref().filter(|_| !is_check) {
+            recorder.record(&admission, &answer);
+        }
         let review = answer.encode(phase, &envelope);
         self.observer.answered(phase, &envelope, &answer, start.elapsed(), span);
         Ok(review)

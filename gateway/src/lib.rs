@@ -16,5 +16,5 @@ mod routes;
 
 pub use envelope::Envelope;
 pub use front::{Gateway, Settings};
-pub use observe::DecisionLog;
+pub use observe::{DecisionLog, Recorder};
 pub use pool::{Fleet, Target};

@@ -12,6 +12,8 @@ pub(crate) struct Route {
     pub policy_id: u64,
     pub on_failure: OnFailure,
     pub spares_finalizer_removal: bool,
+    /// It is a quota or a rate limit.
+    pub counts: bool,
     plugin_order: u32,
     /// Since when the pool's workers have lacked the policy, if they do.
     pub unheld_since: Option<Instant>,
@@ -55,7 +57,7 @@ impl Routes {
 
     /// The quotas and rate limits.
     pub fn counting_policies(&self) -> impl Iterator<Item = &str> {
-        self.routes.iter().filter(|route| route.spares_finalizer_removal).map(|route| &*route.policy)
+        self.routes.iter().filter(|route| route.counts).map(|route| &*route.policy)
     }
 
     /// The pools that want the request, by name. To mutate, the plugins' pools come before those, so one may come twice.
@@ -84,6 +86,7 @@ impl Route {
             policy_id: route.policy_id,
             on_failure: route.on_failure(),
             spares_finalizer_removal: route.spares_finalizer_removal,
+            counts: route.spares_finalizer_removal && !route.never_charges,
             plugin_order: route.plugin_order,
             pool: route.pool.clone(),
             phase: match route.phase() {

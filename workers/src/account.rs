@@ -39,9 +39,14 @@ impl Account<'_> {
     pub fn response(&self) -> ReviewResponse {
         let reports = || self.outcome.reports.iter();
         let slowest = reports().max_by_key(|report| report.elapsed);
-        let results = reports()
-            .filter(|report| !matches!(report.verdict, Verdict::Allow | Verdict::Deny))
-            .map(|report| PolicyResult { policy: self.policy(report), result: self.result(report).into() });
+        let results =
+            reports().filter(|report| !matches!(report.verdict, Verdict::Allow | Verdict::Deny)).map(|report| {
+                PolicyResult {
+                    policy: self.policy(report),
+                    result: self.result(report).into(),
+                    exception: report.exception().unwrap_or_default().into(),
+                }
+            });
         ReviewResponse {
             timing: Some(Timing {
                 queue_nanos: self.queued.as_nanos() as u64,

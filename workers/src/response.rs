@@ -48,6 +48,10 @@ pub(crate) fn response(engine: &Engine, outcome: Outcome, rest: ReviewResponse) 
                 Finding::Annotation { key, value } => {
                     response.audit_annotations.push(Annotation { key: format!("{name}_{key}"), value });
                 }
+                Finding::Exception(exception) => {
+                    let value = format!("{} ({exception})", compiled.key);
+                    response.audit_annotations.push(Annotation { key: "excepted".into(), value });
+                }
                 Finding::Token { key } => response.rates.extend(rate(compiled, key)),
                 Finding::Bucket(bucket) => response.rates.push(RateCharge {
                     policy: policy(),

@@ -17,7 +17,8 @@ pub(crate) fn routes(engine: &Engine) -> Vec<Route> {
                 filters:
                     [&policy.spec.constraints, &binding.resources].into_iter().map(filter).filter(narrows).collect(),
                 on_failure: on_failure(policy, phase, binding).into(),
-                spares_finalizer_removal: policy.counts(),
+                spares_finalizer_removal: policy.spares_finalizer_removal(),
+                never_charges: !policy.counts(),
                 plugin_order: policy.plugin().map_or(0, |entry| entry.order()),
             }));
         }

@@ -1,6 +1,8 @@
-//! An engine with the metrics of its policies.
+//! An engine with the metrics of its policies and exceptions.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use metrics::{
     Counter, Gauge, Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
@@ -12,10 +14,34 @@ pub(crate) struct Snapshot {
     pub engine: Arc<Engine>,
     /// In the order of the engine's policies.
     metrics: Vec<Arc<Scoped<PolicyMetrics>>>,
+    exceptions: HashMap<String, Arc<Scoped<ExceptionMetrics>>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Families {
+    policies: Family<PolicyMetrics>,
+    exceptions: Family<ExceptionMetrics>,
+}
+
+struct ExceptionMetrics {
+    uses: Counter,
+    expiry: Gauge,
+}
+
+impl ExceptionMetrics {
+    fn new(exception: &str) -> Self {
+        let label = [("exception", exception.to_owned())];
+        describe_counter!("tollgate_exception_uses_total", "Times that an exception let a review past a policy.");
+        describe_gauge!("tollgate_exception_expiry_timestamp_seconds", "When an exception ends; +Inf if never.");
+        Self {
+            uses: counter!("tollgate_exception_uses_total", &label),
+            expiry: gauge!("tollgate_exception_expiry_timestamp_seconds", &label),
+        }
+    }
 }
 
 /// Shared by the snapshots that have the policy, and gone with the last.
-pub(crate) struct PolicyMetrics {
+struct PolicyMetrics {
     verdicts: [Counter; Verdict::ALL.len()],
     duration: Histogram,
     broken: Gauge,
@@ -38,20 +64,30 @@ impl PolicyMetrics {
 }
 
 impl Snapshot {
-    pub fn new(engine: Arc<Engine>, family: &Family<PolicyMetrics>) -> Self {
+    pub fn new(engine: Arc<Engine>, families: &Families) -> Self {
         let hold = |key: &String| {
-            let metrics = family.hold(key, PolicyMetrics::new);
+            let metrics = families.policies.hold(key, PolicyMetrics::new);
             metrics.broken.set(u8::from(engine.problems().iter().any(|problem| problem.policy == *key)));
             metrics
         };
         let metrics = engine.policies().iter().map(|policy| hold(&policy.key)).collect();
-        Self { engine, metrics }
+        let exceptions = engine.policies().iter().flat_map(|compiled| &compiled.policy.exceptions).map(|exception| {
+            let metrics = families.exceptions.hold(&exception.name, ExceptionMetrics::new);
+            let end = exception.expires_at.map(|end| end.duration_since(UNIX_EPOCH).unwrap_or_default());
+            metrics.expiry.set(end.map_or(f64::INFINITY, |end| end.as_secs_f64()));
+            (exception.name.clone(), metrics)
+        });
+        Self { exceptions: exceptions.collect(), engine, metrics }
     }
 
     pub fn record(&self, outcome: &Outcome) {
         for report in &outcome.reports {
             let metrics = &self.metrics[report.policy];
             metrics.verdicts[report.verdict as usize].increment(1);
+            if let Some(exception) = report.exception().and_then(|name| self.exceptions.get(name)) {
+                exception.uses.increment(1);
+                continue;
+            }
             // A policy that was shed had only a moment, which says nothing of its cost.
             if !(outcome.overloaded && report.verdict == Verdict::Timeout) {
                 metrics.duration.record(report.elapsed);

@@ -14,7 +14,6 @@ use tollgate_engine::{Engines, Facts, InvalidReview, Outcome, Paused, Progress};
 use tollgate_policy::Phase;
 use tollgate_proto::{self as proto, PolicyWorker, ReviewRequest, ReviewResponse, RoutingTable, WatchRoutesRequest};
 use tollgate_serve::Drain;
-use tollgate_serve::metrics::Family;
 use tollgate_serve::trace::Span;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
@@ -24,7 +23,7 @@ use crate::response::response;
 use crate::routes::routes;
 use crate::saturation::Saturation;
 use crate::slow::{self, SlowLane};
-use crate::snapshot::{PolicyMetrics, Snapshot};
+use crate::snapshot::{Families, Snapshot};
 
 /// A review is evaluated on the thread that received it, which saves two hand-offs, for this long.
 const INLINE_TIME: Duration = Duration::from_millis(1);
@@ -39,7 +38,7 @@ pub struct Worker(Arc<Inner>);
 struct Inner {
     pool: Option<String>,
     snapshot: ArcSwapOption<Snapshot>,
-    metrics: Family<PolicyMetrics>,
+    metrics: Families,
     table: watch::Sender<RoutingTable>,
     slow: SlowLane,
     shed: Counter,
@@ -62,7 +61,7 @@ impl Worker {
         let worker = Self(Arc::new(Inner {
             pool,
             snapshot: ArcSwapOption::empty(),
-            metrics: Family::default(),
+            metrics: Families::default(),
             table,
             saturation: Saturation::export(name.clone(), slow.clone(), cores),
             slow,

@@ -14,6 +14,7 @@ pub mod json;
 mod library;
 mod node;
 mod operators;
+mod selections;
 mod types;
 mod value;
 
@@ -24,4 +25,5 @@ pub use frame::{Frame, Limits};
 pub use go::Quoted;
 pub use host::{Access, Decision, Host, Target};
 pub use json::Document;
+pub use selections::{Selection, Step, Tracer};
 pub use value::{Map, Opaque, Struct, Timestamp, Value};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hyper::body::Bytes;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue, USER_AGENT};
-use hyper::{Method, Request};
+use hyper::{Method, Request, StatusCode};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
@@ -70,13 +70,27 @@ impl Api {
     }
 
     pub(crate) async fn from_kubeconfig_with(path: &Path, adjust: impl FnOnce(&mut Config)) -> Result<Self, String> {
-        let failed = |error: &dyn std::fmt::Display| format!("cannot use the kubeconfig {}: {error}", path.display());
-        let file = Kubeconfig::read_from(path).map_err(|error| match error {
+        Self::connect(Some(path), None, adjust).await
+    }
+
+    /// For tools. Without a path it finds the kubeconfig as kubectl does.
+    pub async fn from_context(path: Option<&Path>, context: Option<String>) -> Result<Self, String> {
+        Self::connect(path, context, |_| ()).await
+    }
+
+    async fn connect(
+        path: Option<&Path>,
+        context: Option<String>,
+        adjust: impl FnOnce(&mut Config),
+    ) -> Result<Self, String> {
+        let name = path.map_or("of $KUBECONFIG or ~/.kube/config".into(), |path| path.display().to_string());
+        let failed = |error: &dyn std::fmt::Display| format!("cannot use the kubeconfig {name}: {error}");
+        let file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(|error| match error {
             kube::config::KubeconfigError::ReadConfig(cause, _) => failed(&cause),
             // The parser's own words may quote a token.
             _ => failed(&"it is not a valid kubeconfig"),
         })?;
-        let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+        let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions { context, ..Default::default() }).await;
         let mut config = config.map_err(|error| failed(&error))?;
         adjust(&mut config);
         Self::new(config).map_err(|error| failed(&error))
@@ -101,15 +115,27 @@ impl Api {
 
     /// Gives the body of a successful answer, unread. It has no deadline.
     pub(crate) async fn open(&self, method: Method, path: &str, accept: &str, body: Vec<u8>) -> Result<Body, Error> {
+        let (code, body) = self.send(method, path, accept, body).await?;
+        if code.is_success() {
+            return Ok(body);
+        }
+        Err(Error::from_status(code.as_u16(), &body.collect_bytes().await.unwrap_or_default()))
+    }
+
+    /// Like [`Api::open`], whatever the status.
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &str,
+        body: Vec<u8>,
+    ) -> Result<(StatusCode, Body), Error> {
         let media_type = if method == Method::PATCH { "application/apply-patch+yaml" } else { JSON };
         let request =
             Request::builder().method(method).uri(path).header(ACCEPT, accept).header(CONTENT_TYPE, media_type);
         let request = request.body(body.into()).map_err(Error::transport)?;
         let (head, body) = self.0.send(request).await.map_err(Error::transport)?.into_parts();
-        if head.status.is_success() {
-            return Ok(body);
-        }
-        Err(Error::from_status(head.status.as_u16(), &body.collect_bytes().await.unwrap_or_default()))
+        Ok((head.status, body))
     }
 
     pub(crate) async fn read(&self, path: &str, accept: &str, time: Duration) -> Result<Bytes, Error> {

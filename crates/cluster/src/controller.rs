@@ -18,6 +18,7 @@ use tollgate_serve::Drain;
 use tollgate_serve::logging::Throttle;
 
 use crate::api::{CALL_TIMEOUT, found};
+use crate::audit::Schedule;
 use crate::discovery::Served;
 use crate::lease::{self, Lease};
 use crate::publish::{Published, Publisher, qualify};
@@ -36,6 +37,8 @@ pub struct Controller {
     pub horizon: Duration,
     /// Without it, somebody else registers the webhooks.
     pub publishing: Option<Publishing>,
+    /// It needs engines that have the cluster's state.
+    pub audits: Option<Schedule>,
 }
 
 pub enum Counters {
@@ -171,6 +174,10 @@ impl Controller {
                 } => {}
                 () = lease.until(false, || self.vouch()) => {}
                 () = reconciler.run() => {}
+                Some(()) = async {
+                    self.audits.as_ref()?.run(&self.api, self.engines.clone(), &statuses).await;
+                    Some(())
+                } => {}
                 () = statuses.write_for_ever(&self.api) => {}
             }
             tracing::warn!(lease = self.lease_name, "another controller leads");

@@ -46,10 +46,24 @@ fn items(list: &Json) -> &[Json] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+fn preferred_first(group: &Json) -> impl Iterator<Item = String> {
+    let versions = [&group["preferredVersion"]].into_iter().chain(items(&group["versions"]));
+    versions.filter_map(|version| Some(version["groupVersion"].as_str()?.to_owned()))
+}
+
 impl Served {
+    fn new(api_version: &str, resource: &Json) -> Self {
+        let [kind, plural] = ["kind", "name"].map(|field| resource[field].as_str().unwrap_or_default().to_owned());
+        Self { api_version: api_version.to_owned(), kind, plural, namespaced: resource["namespaced"] == true }
+    }
+
     /// Over all namespaces.
     pub fn collection(&self) -> String {
         format!("{}/{}", prefix(&self.api_version), self.plural)
+    }
+
+    pub fn collection_in(&self, namespace: &str) -> String {
+        format!("{}/namespaces/{}/{}", prefix(&self.api_version), escape(namespace), self.plural)
     }
 
     pub fn object(&self, namespace: &str, name: &str) -> String {
@@ -73,12 +87,35 @@ impl Api {
             if let Some(resource) =
                 items(&list["resources"]).iter().filter(is_main).find(|resource| resource[field] == value)
             {
-                let [kind, plural] =
-                    ["kind", "name"].map(|field| resource[field].as_str().unwrap_or_default().to_owned());
-                return Ok(Some(Served { api_version, kind, plural, namespaced: resource["namespaced"] == true }));
+                return Ok(Some(Served::new(&api_version, resource)));
             }
         }
         Ok(None)
+    }
+
+    /// Every group's `apiVersion`s, with its preferred one first.
+    pub(crate) async fn api_versions(&self) -> Result<Vec<String>, Error> {
+        let groups = self.get("/apis").await?.ok_or(Error::Malformed)?;
+        let mut all = vec!["v1".to_owned()];
+        for version in items(&groups["groups"]).iter().flat_map(preferred_first) {
+            if !all.contains(&version) {
+                all.push(version);
+            }
+        }
+        Ok(all)
+    }
+
+    /// The resources of an `apiVersion` that are written and can be listed.
+    pub(crate) async fn stored_resources(&self, api_version: &str) -> Result<Vec<Served>, Error> {
+        let list = self.get(&prefix(api_version)).await?.unwrap_or_default();
+        let is_stored = |resource: &&Json| {
+            ["list", "create"].iter().all(|verb| items(&resource["verbs"]).contains(&(*verb).into()))
+        };
+        Ok(items(&list["resources"])
+            .iter()
+            .filter(is_stored)
+            .map(|resource| Served::new(api_version, resource))
+            .collect())
     }
 
     /// The versions in which `resource.group` is served.
@@ -114,7 +151,6 @@ impl Api {
     /// The preferred one comes first.
     async fn versions(&self, group: &str) -> Result<Vec<String>, Error> {
         let group = self.get(&format!("/apis/{}", escape(group))).await?.unwrap_or_default();
-        let versions = [&group["preferredVersion"]].into_iter().chain(items(&group["versions"]));
-        Ok(versions.filter_map(|version| Some(version["groupVersion"].as_str()?.to_owned())).collect())
+        Ok(preferred_first(&group).collect())
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! [`Api::watch`] follows one resource as a stream of [`Event`]s. The [`Controller`] holds a Lease and, while it does,
 //! runs [`quota`] to keep the ledger true to the cluster, and `publish`, which has the `certificates` issued, the
-//! [`webhooks`] registered and each object's status written.
+//! [`webhooks`] registered and each object's status written. An [`audit`] judges the objects that are stored.
 
 mod api;
+pub mod audit;
 mod authorization;
 mod certificates;
 mod controller;

@@ -14,19 +14,35 @@ use tollgate_serve::logging::Throttle;
 use crate::api::escape;
 use crate::{Api, Error};
 
+/// Writing one part leaves the other as it is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Main,
+    Audit,
+}
+
 #[derive(Default)]
 pub(crate) struct Statuses {
-    /// By path, each with the uid that it is about.
-    pending: Mutex<BTreeMap<String, (String, Json)>>,
+    /// By path and part, each with the uid that it is about.
+    pending: Mutex<BTreeMap<(String, Part), (String, Json)>>,
     wake: Notify,
 }
 
 impl Statuses {
     pub fn push(&self, kind: &str, name: &str, uid: &str, status: Json) {
+        self.push_part(kind, name, uid, Part::Main, status);
+    }
+
+    /// Null removes an AdmissionPolicy's `audit`.
+    pub fn push_audit(&self, name: &str, uid: &str, audit: Json) {
+        self.push_part("AdmissionPolicy", name, uid, Part::Audit, audit);
+    }
+
+    fn push_part(&self, kind: &str, name: &str, uid: &str, part: Part, status: Json) {
         let Some(kind) = OWN_KINDS.iter().find(|own| own.kind == kind) else { return };
         self.pending
             .lock()
-            .insert(format!("/apis/{API_VERSION}/{}/{}", kind.plural, escape(name)), (uid.to_owned(), status));
+            .insert((format!("/apis/{API_VERSION}/{}/{}", kind.plural, escape(name)), part), (uid.to_owned(), status));
         self.wake.notify_one();
     }
 
@@ -35,12 +51,12 @@ impl Statuses {
         loop {
             self.wake.notified().await;
             let (pending, mut failed) = (std::mem::take(&mut *self.pending.lock()), false);
-            for (path, (uid, status)) in pending {
-                let Err(error) = write(api, &path, &uid, &status).await else { continue };
+            for ((path, part), (uid, status)) in pending {
+                let Err(error) = write(api, &path, &uid, part, &status).await else { continue };
                 if !error.has_code(409) && THROTTLE.allows() {
                     tracing::warn!(path, %error, "cannot write a status; trying again");
                 }
-                self.pending.lock().entry(path).or_insert((uid, status));
+                self.pending.lock().entry((path, part)).or_insert((uid, status));
                 failed = true;
             }
             if failed {
@@ -51,12 +67,19 @@ impl Statuses {
     }
 }
 
-async fn write(api: &Api, path: &str, uid: &str, status: &Json) -> Result<(), Error> {
+async fn write(api: &Api, path: &str, uid: &str, part: Part, new: &Json) -> Result<(), Error> {
     let Some(mut object) = api.get(path).await?.filter(|object| object["metadata"]["uid"] == uid) else {
         return Ok(());
     };
-    let mut status = status.clone();
-    for condition in status["conditions"].as_array_mut().into_iter().flatten() {
+    let (mut status, audit) = match part {
+        Part::Main => (new.clone(), &object["status"]["audit"]),
+        Part::Audit => (object["status"].clone(), new),
+    };
+    match audit {
+        Json::Null => drop(status.as_object_mut().and_then(|fields| fields.remove("audit"))),
+        audit => status["audit"] = audit.clone(),
+    }
+    for condition in status.get_mut("conditions").and_then(Json::as_array_mut).into_iter().flatten() {
         let is_same = |old: &&Json| ["type", "status"].iter().all(|field| old[field] == condition[field]);
         let since = object["status"]["conditions"]
             .as_array()

@@ -17,7 +17,8 @@ use crate::compile::{Compiled, Problem};
 use crate::evaluation::Turn;
 use crate::mutate::{Draft, mutate};
 use crate::outcome::{Cause, Outcome, Report, Verdict};
-use crate::review::{InvalidReview, Review};
+use crate::review::{InvalidReview, Notes, Review};
+use crate::schema::Place;
 use crate::state::{Facts, Live, Reader, State};
 use crate::validate::validate;
 
@@ -135,6 +136,16 @@ impl Engine {
         Self { reader: Some(reader), ..self }
     }
 
+    /// Adds an object to the state that came from files, or replaces the one of its name.
+    pub fn store(&mut self, object: serde_json::Value) {
+        self.state.add(object);
+    }
+
+    /// The schema of a kind, from the definitions in files or else built in.
+    pub fn schema(&self, api_version: &str, kind: &str) -> Option<Place<'_>> {
+        self.state.schemas.place(api_version, kind).or_else(|| Place::built_in(api_version, kind))
+    }
+
     /// Reads what an outcome wants.
     pub fn reader(&self) -> Option<&Reader> {
         self.reader.as_ref()
@@ -213,38 +224,47 @@ impl Engine {
     /// Validating policies take turns that grow, so that a slow one cannot use up the time of a quicker one. A policy
     /// starts over in each turn.
     pub fn finish(&self, request: &Request<'_>, paused: Paused) -> Result<Outcome, InvalidReview> {
-        self.with_review(request, |run| {
-            let Paused { mut outcome, pending } = paused;
-            if request.phase == Phase::Mutate {
-                let outcome = run.mutate(None).unwrap_or(outcome);
-                return Outcome { wanted: run.review.take_wanted(), ..outcome };
-            }
-            let first_new = outcome.reports.len();
-            let mut pending = pending.as_deref().map_or_else(|| run.candidates(), positions);
-            let share = |now: Instant, left: usize| request.deadline.saturating_duration_since(now) / left as u32;
-            let (mut length, mut stopped) = (FIRST_TURN, Vec::new());
-            while pending.len() > 1 {
-                // The last round shares out all the time that is left.
-                let is_last = length > FIRST_TURN && 4 * length > share(Instant::now(), pending.len());
-                stopped = run.validate(&pending, &mut outcome, |now, _, left| {
-                    Some(now + if is_last { share(now, left) } else { length.min(share(now, left + 1)) })
-                });
-                (pending, length) =
-                    (if is_last { Vec::new() } else { positions(&std::mem::take(&mut stopped)) }, 4 * length);
-            }
-            run.validate(&pending, &mut outcome, |_, _, _| None);
-            for report in stopped {
-                if share(Instant::now(), 1) > report.elapsed {
-                    run.validate(&[report.policy], &mut outcome, |_, _, _| None);
-                } else {
-                    outcome.reports.push(report);
-                }
-            }
-            outcome.reports[first_new..].iter().for_each(|report| self.note_time(report));
-            outcome.reports.sort_by_key(|report| report.policy);
-            outcome.wanted.extend(run.review.take_wanted());
-            outcome
+        self.with_review(request, |run| self.complete(run, paused))
+    }
+
+    /// Like [`Engine::evaluate`], and gives the reasons for which policies passed the request over.
+    pub(crate) fn evaluate_noting(&self, request: &Request<'_>) -> Result<(Outcome, Notes), InvalidReview> {
+        self.with_noted_review(request, Some(Notes::new()), |run| {
+            (self.complete(run, Paused::default()), run.review.notes.as_ref().map(RefCell::take).unwrap_or_default())
         })
+    }
+
+    fn complete(&self, run: &mut Run<'_>, Paused { mut outcome, pending }: Paused) -> Outcome {
+        let request = run.request;
+        if request.phase == Phase::Mutate {
+            let outcome = run.mutate(None).unwrap_or(outcome);
+            return Outcome { wanted: run.review.take_wanted(), ..outcome };
+        }
+        let first_new = outcome.reports.len();
+        let mut pending = pending.as_deref().map_or_else(|| run.candidates(), positions);
+        let share = |now: Instant, left: usize| request.deadline.saturating_duration_since(now) / left as u32;
+        let (mut length, mut stopped) = (FIRST_TURN, Vec::new());
+        while pending.len() > 1 {
+            // The last round shares out all the time that is left.
+            let is_last = length > FIRST_TURN && 4 * length > share(Instant::now(), pending.len());
+            stopped = run.validate(&pending, &mut outcome, |now, _, left| {
+                Some(now + if is_last { share(now, left) } else { length.min(share(now, left + 1)) })
+            });
+            (pending, length) =
+                (if is_last { Vec::new() } else { positions(&std::mem::take(&mut stopped)) }, 4 * length);
+        }
+        run.validate(&pending, &mut outcome, |_, _, _| None);
+        for report in stopped {
+            if share(Instant::now(), 1) > report.elapsed {
+                run.validate(&[report.policy], &mut outcome, |_, _, _| None);
+            } else {
+                outcome.reports.push(report);
+            }
+        }
+        outcome.reports[first_new..].iter().for_each(|report| self.note_time(report));
+        outcome.reports.sort_by_key(|report| report.policy);
+        outcome.wanted.extend(run.review.take_wanted());
+        outcome
     }
 
     fn note_time(&self, report: &Report) {
@@ -252,11 +272,21 @@ impl Engine {
     }
 
     fn with_review<T>(&self, request: &Request<'_>, job: impl FnOnce(&mut Run<'_>) -> T) -> Result<T, InvalidReview> {
+        self.with_noted_review(request, None, job)
+    }
+
+    fn with_noted_review<T>(
+        &self,
+        request: &Request<'_>,
+        notes: Option<Notes>,
+        job: impl FnOnce(&mut Run<'_>) -> T,
+    ) -> Result<T, InvalidReview> {
         thread_local!(static ARENAS: RefCell<[Arena; 2]> = RefCell::default());
         ARENAS.with_borrow_mut(|arenas| {
             let [document, scratch] = arenas;
             document.reset();
-            let result = Review::parse(document, request.review, &self.state, request.facts).map(|review| {
+            let result = Review::parse(document, request.review, &self.state, request.facts).map(|mut review| {
+                review.notes = notes.map(RefCell::new);
                 job(&mut Run {
                     engine: self,
                     request,
@@ -360,6 +390,11 @@ impl<'a> Run<'a> {
         }
         let mut draft = Draft::new(self.review.object);
         let mut queue: Vec<_> = self.candidates().into_iter().map(|position| (position, None)).collect();
+        // A caller that stands in for all pools takes them in the gateway's order.
+        if self.request.pool.is_empty() {
+            let pool = |position: usize| &self.engine.policies[position].policy.spec.pool;
+            queue.sort_by_key(|(position, _)| (!self.is_plugin(*position)).then(|| pool(*position)));
+        }
         let mut next = 0;
         while let Some((position, only)) = queue.get_mut(next).map(|(position, only)| (*position, only.take())) {
             next += 1;

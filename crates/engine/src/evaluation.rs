@@ -12,6 +12,7 @@ use tollgate_policy::{FailurePolicy, Spec};
 
 use crate::compile::{Body, Broken, Compiled};
 use crate::outcome::{Cause, Finding, Report};
+use crate::remarks::FAILED_OPEN;
 use crate::review::Review;
 
 /// kube-apiserver's cost budgets, for the match conditions together and for each other group of expressions.
@@ -52,6 +53,13 @@ impl<'a> Turn<'a> {
         &self.compiled.policy.spec
     }
 
+    /// Says why the policy, or one of its bindings, passes the request over, if anyone has asked.
+    pub fn note(&self, reason: impl FnOnce() -> String) {
+        if let Some(notes) = &self.review.notes {
+            notes.borrow_mut().insert((self.compiled.id, reason()));
+        }
+    }
+
     pub fn frame<'f>(&'f self, arena: &'f Arena, object: Value<'f>, param: &'f Option<Arc<Document>>) -> Frame<'f>
     where
         'a: 'f,
@@ -88,7 +96,10 @@ impl<'a> Turn<'a> {
         for (program, condition) in code.conditions.iter().zip(&self.spec().conditions) {
             match frame.test(program) {
                 Ok(true) => {}
-                Ok(false) => return Ok(None),
+                Ok(false) => {
+                    self.note(|| format!("the match condition {:?} is false", condition.name));
+                    return Ok(None);
+                }
                 Err(error) => errors.push(self.expression_error(&condition.expression, error)?),
             }
         }
@@ -124,6 +135,7 @@ impl<'a> Turn<'a> {
         report.raise(failure.cause.into());
         let closed = self.spec().failure_policy == FailurePolicy::Fail;
         if !closed {
+            self.note(|| format!("{FAILED_OPEN}: {}", failure.message));
             report.add(Finding::FailedOpen(failure.cause));
         }
         closed

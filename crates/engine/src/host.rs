@@ -42,12 +42,10 @@ impl Host for Turn<'_> {
 impl Turn<'_> {
     /// A decision from an earlier review counts only if it `may_be_old`.
     pub(crate) fn decide(&self, access: &Access<'_>, may_be_old: fn(&Decision) -> bool) -> Result<Decision, String> {
-        let live = self
-            .review
-            .state
-            .live
-            .as_ref()
-            .ok_or("authorizer needs a cluster to ask: pass --kubeconfig or --in-cluster")?;
+        let Some(live) = &self.review.state.live else {
+            self.review.want(Want::Access(String::new()), None);
+            return Err("authorizer needs a cluster to ask: pass --kubeconfig or --in-cluster".into());
+        };
         let question = self.question(access).filter(|question| question.len() <= MAX_QUESTION_BYTES);
         let question = question.ok_or("the authorization check is too large")?;
         let known = self.review.facts.and_then(|facts| facts.decision(&question));

@@ -3,7 +3,7 @@
 //! An [`Engine`] is an immutable snapshot; a reload builds a new one beside it. [`Engine::evaluate`] parses a review
 //! once, picks the policies that match, and runs `validate` or `mutate` over them. The [`Outcome`] has one report for
 //! each policy that took part. Quotas and rate limits give charges and no verdict: [`usage`] and [`counting`] work them
-//! out, for the controller too. Kubernetes' admission plugins are in `plugins`.
+//! out, for the controller too. Kubernetes' admission plugins are in `plugins`. Tools use [`Engine::inspect`].
 
 mod charge;
 mod check;
@@ -12,10 +12,12 @@ pub mod counting;
 mod engine;
 mod evaluation;
 mod host;
+mod inspect;
 mod matching;
 mod mutate;
 mod outcome;
 mod plugins;
+mod remarks;
 mod review;
 mod schema;
 mod state;
@@ -27,9 +29,11 @@ use std::sync::Arc;
 pub use check::check_definition;
 pub use compile::{Compiled, Problem};
 pub use engine::{Engine, Paused, Progress, Request};
+pub use inspect::{Inspected, Inspection, bare_namespace};
 pub use outcome::{Bucket, Cause, Finding, Outcome, Report, Reservation, Verdict, Wanted};
+pub use remarks::Remark;
 pub use review::InvalidReview;
-pub use schema::Schemas;
+pub use schema::{Holds, Place, Schemas};
 pub use state::{Decisions, Fact, Facts, Found, Live, Reader, Table, Unavailable, Want};
 
 /// The engine in force, and each that follows it. There is none until the policies are known.

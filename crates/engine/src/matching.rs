@@ -5,55 +5,85 @@ use std::time::SystemTime;
 
 use tollgate_cel::{Document, Value};
 use tollgate_policy::matching::{Match, MatchResources, Resource};
-use tollgate_policy::{Binding, Exception, NotFoundAction, Policy, Spec};
+use tollgate_policy::{Binding, Exception, NotFoundAction};
 
+use crate::evaluation::Turn;
 use crate::review::Review;
 use crate::state::label;
 
 /// The params to evaluate with, once each. `None` stands for null.
 pub(crate) type Params = Vec<Option<Arc<Document>>>;
 
+pub(crate) enum Applies<'a> {
+    No,
+    /// It would, but for the exception of this name.
+    Excepted(&'a str),
+    /// Anything but [`Match::No`].
+    Yes(Match),
+}
+
 /// Applies the policy's own constraints and its exceptions. An error is worded for the requester.
-pub(crate) fn policy_applies(policy: &Policy, review: &Review<'_>, object: Value<'_>) -> Result<Match, String> {
-    let applies = matches(&policy.spec.constraints, review, object).and_then(|applies| match &policy.spec.param_kind {
-        _ if applies == Match::No || policy.exceptions.iter().any(|it| excepts(it, review, object)) => Ok(Match::No),
-        Some(kind) => review.state.check(kind, "paramKind").map(|()| applies),
-        None => Ok(applies),
+pub(crate) fn policy_applies<'a>(turn: &Turn<'a>, object: Value<'_>) -> Result<Applies<'a>, String> {
+    let (policy, review) = (&turn.compiled.policy, turn.review);
+    let applies = matches(&policy.spec.constraints, review, object).and_then(|found| {
+        let found = found.inspect_err(|miss| turn.note(|| format!("its {miss}")));
+        let Ok(found) = found else { return Ok(Applies::No) };
+        if policy.spares_finalizer_removal() && review.only_removes_finalizers() {
+            turn.note(|| "the update only removes finalizers".into());
+            return Ok(Applies::No);
+        }
+        if let Some(exception) = policy.exceptions.iter().find(|it| excepts(it, review, object)) {
+            let is_unbound = |binding: &Binding| matches!(matches(&binding.resources, review, object), Ok(Err(_)));
+            if !policy.bindings.iter().all(is_unbound) {
+                return Ok(Applies::Excepted(&exception.name));
+            }
+        }
+        policy.spec.param_kind.iter().try_for_each(|kind| review.state.check(kind, "paramKind"))?;
+        Ok(Applies::Yes(found))
     });
-    applies.map_err(|error| format!("failed to configure policy: {error}"))
+    match applies {
+        Err(_) if policy.spares_finalizer_removal() && review.only_removes_finalizers() => Ok(Applies::No),
+        applies => applies.map_err(|error| format!("failed to configure policy: {error}")),
+    }
 }
 
 /// Stricter than a policy's matching wherever that errs on the side of applying.
-fn excepts(Exception { resources, expires_at }: &Exception, review: &Review<'_>, object: Value<'_>) -> bool {
+fn excepts(Exception { resources, expires_at, .. }: &Exception, review: &Review<'_>, object: Value<'_>) -> bool {
     expires_at.is_none_or(|end| SystemTime::now() < end)
         && (resources.namespace_selector.is_empty() || !review.attributes.namespace.is_empty())
         && (object.is_null() || resources.object_selector.matches(label(object)))
-        && matches(resources, review, object) == Ok(Match::Yes)
+        && matches(resources, review, object) == Ok(Ok(Match::Yes))
 }
 
 /// No params means that the binding does not apply. The version that a binding names does not matter, once it is known to
 /// be served.
-pub(crate) fn bind(
-    spec: &Spec,
-    binding: &Binding,
-    review: &Review<'_>,
-    object: Value<'_>,
-) -> Result<(Match, Params), String> {
+pub(crate) fn bind(turn: &Turn<'_>, binding: &Binding, object: Value<'_>) -> Result<(Match, Params), String> {
+    let review = turn.review;
+    let subject = || binding.name.as_ref().map_or("matchResources".into(), |name| format!("the binding {name}"));
     let params = matches(&binding.resources, review, object).and_then(|found| {
-        let (applies, bound) = (found != Match::No, if found == Match::Unknown { found } else { Match::Yes });
-        let (true, Some(kind), Some(reference)) = (applies, &spec.param_kind, &binding.param_ref) else {
+        let found = found.inspect_err(|miss| turn.note(|| format!("in {}, the {miss}", subject())));
+        let (applies, bound) = (found.is_ok(), if found == Ok(Match::Unknown) { Match::Unknown } else { Match::Yes });
+        let (true, Some(kind), Some(reference)) = (applies, &turn.spec().param_kind, &binding.param_ref) else {
             return Ok((bound, if applies { vec![None] } else { Vec::new() }));
         };
         let found = review.state.params(kind, reference, review.attributes.namespace)?;
-        if found.is_empty() && reference.parameter_not_found_action == NotFoundAction::Deny {
-            return Err("no params found for policy binding with `Deny` parameterNotFoundAction".into());
+        if found.is_empty() {
+            if reference.parameter_not_found_action == NotFoundAction::Deny {
+                return Err("no params found for policy binding with `Deny` parameterNotFoundAction".into());
+            }
+            turn.note(|| "paramRef selects no params".into());
         }
         Ok((bound, found.into_iter().map(Some).collect()))
     });
     params.map_err(|error| format!("failed to configure binding: {error}"))
 }
 
-fn matches(resources: &MatchResources, review: &Review<'_>, object: Value<'_>) -> Result<Match, String> {
+/// The part of a [`MatchResources`] that a request does not meet, as the end of a sentence.
+type Miss = &'static str;
+
+pub(crate) const RULES_MISS: Miss = "rules do not cover the request";
+
+fn matches(resources: &MatchResources, review: &Review<'_>, object: Value<'_>) -> Result<Result<Match, Miss>, String> {
     let rules = match resources.matches_rules_among(&review.attributes, review.served_versions) {
         Match::Unknown => resources.matches_rules_among(&review.attributes, review.versions_in_cluster().as_deref()),
         found => found,
@@ -61,13 +91,15 @@ fn matches(resources: &MatchResources, review: &Review<'_>, object: Value<'_>) -
     let selects = |object: Value<'_>| {
         matches!(object.get("metadata"), Value::Map(_)) && resources.object_selector.matches(label(object))
     };
-    if rules == Match::No
-        || !(resources.object_selector.is_empty() || selects(object) || selects(review.old_object))
-        || !selects_namespace(resources, review, object)?
-    {
-        return Ok(Match::No);
-    }
-    Ok(rules)
+    Ok(if rules == Match::No {
+        Err(RULES_MISS)
+    } else if !(resources.object_selector.is_empty() || selects(object) || selects(review.old_object)) {
+        Err("objectSelector does not select the object")
+    } else if !selects_namespace(resources, review, object)? {
+        Err("namespaceSelector does not select the namespace")
+    } else {
+        Ok(rules)
+    })
 }
 
 /// Expressions are written for the version that the policy's rules name, and objects cannot be converted here.

@@ -46,6 +46,8 @@ pub struct Report {
 /// Of several, a policy reports the last in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
+    /// An exception let the request past, and the policy did not run.
+    Excepted,
     Allow,
     Mutate,
     Audit,
@@ -56,11 +58,11 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub const ALL: [Self; 7] =
-        [Self::Allow, Self::Mutate, Self::Audit, Self::Warn, Self::Deny, Self::Error, Self::Timeout];
+    pub const ALL: [Self; 8] =
+        [Self::Excepted, Self::Allow, Self::Mutate, Self::Audit, Self::Warn, Self::Deny, Self::Error, Self::Timeout];
 
     pub fn as_str(self) -> &'static str {
-        ["allow", "mutate", "audit", "warn", "deny", "error", "timeout"][self as usize]
+        ["excepted", "allow", "mutate", "audit", "warn", "deny", "error", "timeout"][self as usize]
     }
 }
 
@@ -112,6 +114,8 @@ pub enum Finding {
         key: String,
         value: String,
     },
+    /// The name of the exception that let the request past.
+    Exception(String),
     /// The policy could not judge, and its `failurePolicy` is `Ignore`.
     FailedOpen(Cause),
     /// A rate limit wants a token from the bucket with this key.
@@ -169,7 +173,16 @@ impl Report {
         Self { policy, verdict: Verdict::Allow, elapsed: Duration::ZERO, findings: Vec::new() }
     }
 
-    pub(crate) fn allows(&self) -> bool {
+    /// The name of the exception that let the request past, if one did.
+    pub fn exception(&self) -> Option<&str> {
+        if let [Finding::Exception(name)] = &self.findings[..] { Some(name) } else { None }
+    }
+
+    pub(crate) fn except(&mut self, exception: &str) {
+        (self.verdict, self.findings) = (Verdict::Excepted, vec![Finding::Exception(exception.to_owned())]);
+    }
+
+    pub fn allows(&self) -> bool {
         !self.findings.iter().any(|finding| matches!(finding, Finding::Denial { .. }))
     }
 

@@ -1,6 +1,7 @@
 //! An AdmissionReview, parsed once for all policies.
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,8 @@ use crate::usage::Usage;
 
 /// The most that one evaluation asks for.
 const MAX_WANTED: usize = 64;
+
+pub(crate) type Notes = BTreeSet<(u64, String)>;
 
 /// A kind, a namespace and a name.
 type Lookup = (ParamKind, Option<String>, Option<String>);
@@ -34,6 +37,8 @@ pub(crate) struct Review<'a> {
     pub state: &'a State,
     pub usage: OnceCell<[Usage; 2]>,
     pub facts: Option<&'a Facts>,
+    /// Why policies passed it over, by their ids. It is `None` unless that is to be explained.
+    pub notes: Option<RefCell<Notes>>,
     /// What policies have looked up, which stays as it was found until the review ends.
     lookups: FrozenMap<Lookup, Vec<Arc<Document>>>,
     wanted: RefCell<Vec<(Want, Duration)>>,
@@ -78,6 +83,7 @@ impl<'a> Review<'a> {
             bytes,
             usage: OnceCell::new(),
             facts,
+            notes: None,
             lookups: FrozenMap::new(),
             wanted: RefCell::default(),
             namespace: facts
@@ -176,6 +182,6 @@ impl<'a> Review<'a> {
     }
 
     pub fn is_secret(&self) -> bool {
-        self.attributes.resource.group.is_empty() && self.attributes.resource.resource == "secrets"
+        self.attributes.is_secret()
     }
 }

@@ -11,6 +11,7 @@ use tollgate_policy::{Action, Binding, Phase, Reason, Validation};
 use crate::charge::charge;
 use crate::compile::{Body, NAMESPACE_OBJECT};
 use crate::evaluation::{BUDGET, Failure, Turn, contain, recycle};
+use crate::matching::Applies;
 use crate::outcome::{Cause, Finding, Report, Verdict};
 use crate::{matching, plugins};
 
@@ -20,17 +21,18 @@ const MAX_ANNOTATION: usize = 10 << 10;
 /// Returns whether the policy applied to the review.
 pub(crate) fn validate(turn: &Turn<'_>, arena: &mut Arena, report: &mut Report) -> bool {
     let (spec, review) = (turn.spec(), turn.review);
-    if turn.compiled.policy.counts() && review.only_removes_finalizers() {
-        return false;
-    }
     if spec.plugin.is_some() {
         recycle(arena);
         return plugins::run(turn, Phase::Validate, arena, review.object, report).is_some();
     }
     let mut judge = Judge { turn, binding: None, report };
-    let found = match matching::policy_applies(&turn.compiled.policy, review, review.object) {
-        Ok(Match::No) => return false,
-        Ok(found) => found,
+    let found = match matching::policy_applies(turn, review.object) {
+        Ok(Applies::No) => return false,
+        Ok(Applies::Excepted(exception)) => {
+            judge.report.except(exception);
+            return true;
+        }
+        Ok(Applies::Yes(found)) => found,
         Err(message) => {
             judge.misconfigured(message.into());
             return true;
@@ -39,7 +41,7 @@ pub(crate) fn validate(turn: &Turn<'_>, arena: &mut Arena, report: &mut Report) 
     let mut applied = false;
     for binding in &turn.compiled.policy.bindings {
         judge.binding = Some(binding);
-        let (bound, params) = matching::bind(spec, binding, review, review.object).unwrap_or_else(|message| {
+        let (bound, params) = matching::bind(turn, binding, review.object).unwrap_or_else(|message| {
             judge.misconfigured(message.into());
             applied = true;
             (Match::No, Vec::new())

@@ -50,3 +50,21 @@ pub fn is_namespaced(group: &str, kind: &str) -> Option<bool> {
     let has = |kinds: &str| kinds.split_whitespace().any(|listed| listed == kind);
     if has(namespaced) { Some(true) } else { has(cluster_scoped).then_some(false) }
 }
+
+/// The group and the name of every kind.
+pub fn kinds() -> impl Iterator<Item = (&'static str, &'static str)> {
+    GROUPS.iter().flat_map(|(group, namespaced, cluster_scoped)| {
+        namespaced.split_whitespace().chain(cluster_scoped.split_whitespace()).map(|kind| (*group, kind))
+    })
+}
+
+/// The resource of a built-in kind, and that which most custom kinds have.
+pub fn plural(kind: &str) -> String {
+    let name = kind.to_lowercase();
+    match name.strip_suffix('y').filter(|stem| !stem.ends_with(['a', 'e', 'o', 'u'])) {
+        Some(stem) => format!("{stem}ies"),
+        None if name == "endpoints" => name,
+        None if ["s", "x", "z", "ch", "sh"].iter().any(|end| name.ends_with(end)) => name + "es",
+        None => name + "s",
+    }
+}

@@ -21,7 +21,7 @@ pub struct Error {
 }
 
 impl Error {
-    pub(crate) fn new(location: impl fmt::Display, message: impl fmt::Display) -> Self {
+    pub fn new(location: impl fmt::Display, message: impl fmt::Display) -> Self {
         Self { location: location.to_string(), message: message.to_string() }
     }
 }
@@ -55,16 +55,30 @@ impl Origin {
         Self { source: self.source.clone(), lines: Some(Arc::new(lines)) }
     }
 
-    /// `file:line` of a field such as `spec.validations[0].expression`, or of its nearest ancestor that exists.
-    pub fn locate(&self, field: &str) -> String {
-        let Some(mut lines) = self.lines.as_deref() else { return self.source.to_string() };
+    /// The file, or what stands for one.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    fn nearest(&self, field: &str) -> Option<&Lines> {
+        let mut lines = self.lines.as_deref()?;
         for key in field.split(['.', '[', ']']).filter(|key| !key.is_empty()) {
             match lines.child(key) {
                 Some(child) => lines = child,
                 None => break,
             }
         }
-        format!("{}:{}", self.source, lines.line)
+        Some(lines)
+    }
+
+    /// `file:line` of a field such as `spec.validations[0].expression`, or of its nearest ancestor that exists.
+    pub fn locate(&self, field: &str) -> String {
+        self.nearest(field).map_or_else(|| self.source.to_string(), |lines| format!("{}:{}", self.source, lines.line))
+    }
+
+    /// The origin of an object that is written in a field of this one.
+    pub fn under(&self, field: &str) -> Self {
+        self.nearest(field).map_or_else(|| self.clone(), |lines| self.with_lines(lines.clone()))
     }
 }
 
@@ -92,7 +106,29 @@ impl Document {
         self.json["metadata"]["namespace"].as_str().unwrap_or_default()
     }
 
-    pub(crate) fn error(&self, field: &str, message: impl fmt::Display) -> Error {
+    /// The API group. The core group is empty.
+    pub fn group(&self) -> &str {
+        self.api_version().split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// Whether it is a suite for `tollgate test`.
+    pub fn is_test(&self) -> bool {
+        (self.group(), self.kind()) == ("tollgate.dev", "PolicyTest")
+    }
+
+    /// Whether it is for a tool to read, and never for a cluster.
+    pub fn is_for_a_tool(&self) -> bool {
+        self.is_test() || self.group() == "kustomize.config.k8s.io"
+    }
+
+    /// It has an `apiVersion` and a `kind`.
+    pub fn check_type(&self) -> Result<(), Error> {
+        let missing =
+            [("apiVersion", self.api_version()), ("kind", self.kind())].into_iter().find(|it| it.1.is_empty());
+        missing.map_or(Ok(()), |(field, _)| Err(self.error(field, "is missing, so this is not a Kubernetes object")))
+    }
+
+    pub fn error(&self, field: &str, message: impl fmt::Display) -> Error {
         let message = match (self.kind(), self.name()) {
             ("", _) => format!("{field}: {message}"),
             (kind, "") => format!("{kind}: {field}: {message}"),
@@ -102,7 +138,7 @@ impl Document {
     }
 
     /// Decodes the document. A null field counts as absent, as it does for kube-apiserver.
-    pub(crate) fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
         let mut json = self.json.clone();
         drop_nulls(&mut json);
         serde_path_to_error::deserialize(json).map_err(|error| self.error(&error.path().to_string(), error.inner()))

@@ -1,4 +1,4 @@
-//! Telling an update that only removes finalizers, which no quota or rate limit refuses.
+//! Telling an update that only removes finalizers, which no policy of tollgate's own kinds refuses.
 
 use std::collections::BTreeMap;
 

@@ -16,6 +16,8 @@ mod model;
 pub mod plugins;
 pub mod quantity;
 pub mod quota;
+pub mod recording;
+pub mod secrets;
 pub mod selector;
 mod set;
 pub mod text;

@@ -67,6 +67,10 @@ impl Attributes<'_> {
         self.resource.group.is_empty() && self.resource.resource == "namespaces"
     }
 
+    pub fn is_secret(&self) -> bool {
+        self.resource.group.is_empty() && self.resource.resource == "secrets"
+    }
+
     pub fn is_namespaced(&self) -> bool {
         !self.namespace.is_empty() && !self.is_namespace()
     }

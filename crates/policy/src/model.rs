@@ -90,6 +90,11 @@ impl Policy {
         self.kind.counts() || self.plugin().is_some_and(|entry| entry.counts)
     }
 
+    /// Whether an update that only removes finalizers passes it. What Kubernetes defines keeps Kubernetes' behaviour.
+    pub fn spares_finalizer_removal(&self) -> bool {
+        self.counts() || (self.kind == Kind::AdmissionPolicy && self.spec.plugin.is_none())
+    }
+
     pub(crate) fn new(kind: Kind, document: &Document, spec: Spec, bindings: Vec<Binding>) -> Self {
         let (name, origin) = (document.name().to_owned(), document.origin.clone());
         Self { kind, name, origin, spec, bindings, exceptions: Vec::new(), stored: None }
@@ -99,6 +104,7 @@ impl Policy {
 /// Requests that a policy passes over.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Exception {
+    pub name: String,
     pub resources: MatchResources,
     pub expires_at: Option<SystemTime>,
 }

@@ -116,6 +116,31 @@ fn round_up(mut digits: Vec<u8>, mut exponent: i64, bits: u32) -> Result<(i128, 
     }
 }
 
+/// The text as kube-apiserver stores it in a list of resources: rounded up to thousandths, and with the largest suffix of
+/// its own family that leaves a whole number.
+pub fn canonical(text: &str) -> Result<String, Error> {
+    let quantity: Quantity = text.parse()?;
+    let sign = if quantity.digits < 0 { "-" } else { "" };
+    let Some(millis) = Quantity { digits: quantity.digits.abs(), ..quantity }.as_millis() else {
+        return Ok(text.into());
+    };
+    let scaled = |number: u128, base: u128, suffixes: &[&str]| {
+        let divides = |power: &u32| number.is_multiple_of(base.pow(*power));
+        let power = (0..suffixes.len() as u32).take_while(divides).last().unwrap_or(0);
+        format!("{sign}{}{}", number / base.pow(power), suffixes[power as usize])
+    };
+    Ok(match text.trim_end_matches(|c: char| c.is_ascii_digit() || c == '+' || c == '-') {
+        _ if millis == 0 => "0".into(),
+        rest if rest.ends_with('i') && millis.is_multiple_of(1000) && millis >= 1_024_000 => {
+            scaled(millis / 1000, 1024, &["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])
+        }
+        rest if rest.len() < text.len() && rest.ends_with(['e', 'E']) => {
+            scaled(millis, 1000, &["e-3", "", "e3", "e6", "e9", "e12", "e15", "e18"])
+        }
+        _ => scaled(millis, 1000, &["m", "", "k", "M", "G", "T", "P", "E"]),
+    })
+}
+
 impl From<i64> for Quantity {
     fn from(value: i64) -> Self {
         Self { digits: value.into(), exponent: 0, compact: true }

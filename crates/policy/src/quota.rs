@@ -178,6 +178,26 @@ pub fn format(name: &str, counted: u128) -> String {
     }
 }
 
+/// A limit that a request would pass, in counted numbers.
+pub struct Excess<'a> {
+    pub name: &'a str,
+    pub requested: u128,
+    pub used: u128,
+    pub limit: u128,
+}
+
+/// ResourceQuota's wording. What comes before a slash in the quota's name is left out.
+pub fn exceeded(quota: &str, partition: &str, excesses: &[Excess<'_>]) -> String {
+    let list = |figure: fn(&Excess<'_>) -> u128| {
+        let entries = excesses.iter().map(|excess| format!("{}={}", excess.name, format(excess.name, figure(excess))));
+        entries.collect::<Vec<_>>().join(",")
+    };
+    let (requested, used, limited) = (list(|it| it.requested), list(|it| it.used), list(|it| it.limit));
+    let partition = if partition.is_empty() { String::new() } else { format!(" (partition {partition:?})") };
+    let name = quota.rsplit('/').next().unwrap_or_default();
+    format!("exceeded quota: {name}, requested: {requested}, used: {used}, limited: {limited}{partition}")
+}
+
 /// A counted amount in cores, bytes or objects.
 pub fn in_base_units(name: &str, counted: u128) -> f64 {
     counted as f64 / if is_cpu(name) { 1000.0 } else { 1.0 }

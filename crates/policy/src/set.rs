@@ -196,15 +196,11 @@ impl Set {
 fn distinct(documents: Vec<Document>) -> Result<Vec<Document>, Error> {
     let mut seen = BTreeMap::new();
     for document in documents {
-        for (field, value) in [("apiVersion", document.api_version()), ("kind", document.kind())] {
-            if value.is_empty() {
-                return Err(document.error(field, "is missing, so this is not a Kubernetes object"));
-            }
-        }
-        let group = document.api_version().split_once('/').map_or("", |(group, _)| group);
-        if group == "kustomize.config.k8s.io" {
+        document.check_type()?;
+        if document.is_for_a_tool() {
             continue;
         }
+        let group = document.group();
         let cluster_scoped = matches!(group, "admissionregistration.k8s.io" | "tollgate.dev");
         let namespace = if cluster_scoped { "" } else { document.namespace() };
         match seen.entry([group, document.kind(), namespace, document.name()].map(str::to_owned)) {

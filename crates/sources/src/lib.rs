@@ -42,8 +42,17 @@ pub struct Sources {
     pub cluster: Option<Api>,
     /// Reviews will be evaluated, so Namespaces and params are watched too.
     pub with_state: bool,
+    /// Image backends will be asked, so a kubeconfig of theirs that is unusable is an error at start.
+    pub with_backends: bool,
     /// A policy in the files that does not compile is an error at start. A plugin's bad configuration always is.
     pub strict: bool,
+}
+
+pub struct Once {
+    pub engine: Engine,
+    /// The documents in the files that stand in for cluster state.
+    pub objects: Vec<Document>,
+    pub warnings: Vec<String>,
 }
 
 /// Tells why there is no engine yet.
@@ -80,12 +89,43 @@ impl Sources {
         Ok((engines.clone(), Readiness { engines, waiting_for }))
     }
 
+    /// For a tool, which has no use for later changes and gives up on a cluster that it cannot read.
+    pub async fn once(self) -> Result<Once, Error> {
+        let (_, loaded) = Files::load(self.paths.clone(), self.plugins.clone())?;
+        let (waiting, mut waiting_for) = watch::channel(String::new());
+        let mut mirror = self.cluster.clone().map(|api| Mirror::start(api, self.with_state, false, waiting));
+        if let Some(mirror) = &mut mirror {
+            tokio::select! {
+                () = mirror.synced() => {}
+                Ok(problem) = waiting_for.wait_for(|text| !text.is_empty()) => return Err(Error::Broken(problem.clone())),
+            }
+        }
+        let (cluster, lacks_quotas) = stored(mirror.as_mut(), &self.plugins, &loaded).await;
+        let mut set =
+            Set::merge(loaded.documents, &Beside { plugins: &self.plugins, cluster: &cluster, lacks_quotas })?;
+        let (objects, mut warnings) = (set.objects.clone(), loaded.warnings);
+        warnings.append(&mut set.warnings);
+        let mut engine = Engine::new(set, None);
+        for problem in engine.problems() {
+            let is_stored = |it: &Compiled| it.key == problem.policy && it.policy.stored.is_some();
+            if self.strict && !engine.policies().iter().any(is_stored) {
+                return Err(Error::Broken(problem.to_string()));
+            }
+            warnings.push(problem.to_string());
+        }
+        if let Some(mirror) = &mut mirror {
+            engine = mirror.attach(engine, None).await;
+        }
+        let engine = engine.with_reader(reader::with_backends(mirror.as_ref().and_then(Mirror::reader)));
+        Ok(Once { engine, objects, warnings })
+    }
+
     async fn check(&self, loaded: &Loaded) -> Result<(), Error> {
         let mut set = Set::merge(loaded.documents.clone(), &Beside { plugins: &self.plugins, ..Beside::default() })?;
         set.policies.retain(|policy| self.strict || policy.plugin().is_some());
         let engine = Engine::new(set, None);
         engine.problems().first().map_or(Ok(()), |problem| Err(Error::Broken(problem.to_string())))?;
-        for kubeconfig in engine.policies().iter().filter(|_| self.with_state).filter_map(Compiled::image_backend) {
+        for kubeconfig in engine.policies().iter().filter(|_| self.with_backends).filter_map(Compiled::image_backend) {
             ImageBackend::from_kubeconfig(kubeconfig)
                 .await
                 .map_err(|error| Error::Broken(format!("imagePolicy.kubeConfigFile: {error}")))?;
@@ -125,17 +165,7 @@ impl Merger {
     async fn compile(&mut self) {
         let loaded = self.loaded.borrow_and_update().clone();
         let reloads = loaded.reloads;
-        let (mut stored, mut lacks_quotas) = (Vec::new(), false);
-        if let Some(mirror) = &mut self.mirror {
-            let enables = |document: &Document| document.json["spec"]["plugin"]["name"] == RESOURCE_QUOTA;
-            stored = mirror.documents();
-            let is_on = self.plugins.iter().any(|plugin| plugin.name == RESOURCE_QUOTA)
-                || loaded.documents.iter().chain(&stored).any(enables);
-            lacks_quotas = !mirror.follow_quotas(is_on).await;
-            if is_on && !lacks_quotas {
-                stored = mirror.documents();
-            }
-        }
+        let (stored, lacks_quotas) = stored(self.mirror.as_mut(), &self.plugins, &loaded).await;
         let previous = self.engines.borrow().clone();
         let (earlier, plugins) = (previous.clone(), self.plugins.clone());
         let build =
@@ -165,6 +195,17 @@ impl Merger {
         self.engines.send_replace(Some(Arc::new(engine.with_reader(self.reader.clone()))));
         counter!("tollgate_policy_file_reloads_total", "result" => "success").absolute(reloads);
     }
+}
+
+/// The cluster's policies and, if their plugin is on, its ResourceQuotas; and whether those are lacking.
+async fn stored(mirror: Option<&mut Mirror>, plugins: &[Policy], loaded: &Loaded) -> (Vec<Document>, bool) {
+    let Some(mirror) = mirror else { return (Vec::new(), false) };
+    let enables = |document: &Document| document.json["spec"]["plugin"]["name"] == RESOURCE_QUOTA;
+    let stored = mirror.documents();
+    let is_on = plugins.iter().any(|plugin| plugin.name == RESOURCE_QUOTA)
+        || loaded.documents.iter().chain(&stored).any(enables);
+    let lacks_quotas = !mirror.follow_quotas(is_on).await;
+    (if is_on && !lacks_quotas { mirror.documents() } else { stored }, lacks_quotas)
 }
 
 fn build(loaded: Loaded, beside: &Beside<'_>, previous: Option<&Engine>) -> Result<(Engine, BTreeSet<String>), String> {

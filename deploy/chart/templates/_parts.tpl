@@ -162,7 +162,11 @@ spec:
 {{- if $volumes }}
           volumeMounts:
             {{- range $name, $_ := $volumes }}
+            {{- if eq $name "recording" }}
+            - {name: recording, mountPath: /var/lib/tollgate/recording}
+            {{- else }}
             - {name: {{ $name }}, mountPath: /etc/tollgate/{{ $name }}, readOnly: true}
+            {{- end }}
             {{- end }}
       volumes:
         {{- range $name, $source := $volumes }}

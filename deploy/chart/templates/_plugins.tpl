@@ -1,7 +1,7 @@
-{{/* What each plugin needs, beyond what its role always has. It takes "root" and "role". */}}
+{{/* What each plugin needs, beyond what its role always has. It takes "root" and "role"; an "auditor" reads as a worker does. */}}
 {{- define "tollgate.plugins.rules" -}}
 {{- $on := concat .root.Values.plugins.enable .root.Values.plugins.permit }}
-{{- if eq .role "worker" }}
+{{- if ne .role "controller" }}
 {{- if has "DefaultIngressClass" $on }}
 - {apiGroups: [networking.k8s.io], resources: [ingressclasses], verbs: [list, watch]}
 {{- end }}
@@ -11,7 +11,7 @@
 {{- if has "LimitRanger" $on }}
 - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
 {{- end }}
-{{- if has "NamespaceAutoProvision" $on }}
+{{- if and (has "NamespaceAutoProvision" $on) (eq .role "worker") }}
 - {apiGroups: [""], resources: [namespaces], verbs: [create]}
 {{- end }}
 {{- if has "NodeRestriction" $on }}

@@ -14,6 +14,9 @@ spec:
             - --webhook-service={{ .Release.Namespace }}/{{ .Release.Name }}
             - --pools={{ keys .Values.pools | sortAlpha | join "," }}
             - --quota-horizon={{ $settings.quotaHorizon }}
+            {{- with (.Values.audit).interval }}
+            - --audit-interval={{ . }}
+            {{- end }}
             {{- with .Values.exemptions.disable }}
             - --disable-exemptions={{ join "," . }}
             {{- end }}

@@ -19,6 +19,12 @@ spec:
             {{- with .Values.decisionLog.sample }}
             - --decision-log-sample={{ . }}
             {{- end }}
+            {{- if (.Values.recording).enabled }}
+            {{- $_ := set $volumes "recording" (dict "emptyDir" dict) }}
+            - --record=/var/lib/tollgate/recording
+            - --record-sample={{ .Values.recording.sample }}
+            - --record-max-bytes={{ .Values.recording.maxBytes }}
+            {{- end }}
             {{- range $pool, $_ := .Values.pools }}
             - --workers={{ $pool }}={{ $.Release.Name }}-worker-{{ $pool }}.{{ $.Release.Namespace }}.svc:9443
             {{- end }}

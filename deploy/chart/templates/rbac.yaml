@@ -17,6 +17,22 @@ rules:
   {{- range $readable }}
   - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get, list, watch]}
   {{- end }}
+  {{- $audits := and (eq $role "controller") ($.Values.audit).interval }}
+  {{- if $audits }}
+  {{- range $.Values.rbac.audited }}
+  - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [list]}
+  {{- end }}
+  {{- range $.Values.rbac.params }}
+  - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get, list, watch]}
+  {{- end }}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  {{- with include "tollgate.plugins.rules" (dict "root" $ "role" "auditor") | trim }}
+  {{- nindent 2 . }}
+  {{- end }}
+  {{- end }}
+  {{- with and (or $audits (eq $role "worker")) (include "tollgate.library.rules" $ | trim) }}
+  {{- nindent 2 . }}
+  {{- end }}
   {{- with include "tollgate.plugins.rules" $part | trim }}
   {{- nindent 2 . }}
   {{- end }}

@@ -23,7 +23,7 @@ const SECRET_PATHS: [&str; 7] =
 #[derive(Clone)]
 pub struct DecisionLog {
     pub sink: Sink,
-    /// The share of the requests that were allowed without a failure to log. All others are logged.
+    /// The share of the requests that were allowed without a failure or an exception to log. All others are logged.
     pub sample: f64,
 }
 
@@ -75,6 +75,8 @@ struct Policy<'a> {
     source: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cause: Option<&'a str>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    exception: &'a str,
 }
 
 #[derive(Serialize)]
@@ -119,13 +121,13 @@ impl DecisionLog {
     pub(super) fn answered(&self, Decision { phase, envelope, answer, outcome, stages, span }: &Decision<'_>) {
         if matches!(outcome, Outcome::Allowed | Outcome::Mutated)
             && !answer.has_errors()
+            && answer.results.iter().all(|result| result.exception.is_empty())
             && fastrand::f64() >= self.sample
         {
             return;
         }
         let (request, name) = (envelope.attributes(), envelope.display_name());
-        let is_secret = (request.resource.group, request.resource.resource) == ("", "secrets");
-        let (policies, paths) = (policies(answer), paths(&answer.patched_paths, is_secret));
+        let (policies, paths) = (policies(answer), paths(&answer.patched_paths, request.is_secret()));
         let slowest = answer.slowest.as_ref().map(|(policy, time)| Slowest {
             name: truncate(policy, MAX_POLICY_BYTES),
             micros: time.as_micros() as u64,
@@ -162,7 +164,13 @@ impl DecisionLog {
 
 /// The policies that did anything but allow: first those that denied, then those that could not judge, then the rest.
 fn policies(answer: &Answer) -> Vec<Policy<'_>> {
-    let entry = |name, result| Policy { name: truncate(name, MAX_POLICY_BYTES), result, source: None, cause: None };
+    let entry = |name, result| Policy {
+        name: truncate(name, MAX_POLICY_BYTES),
+        result,
+        source: None,
+        cause: None,
+        exception: "",
+    };
     let has_failed = |policy: &str, is_open: Option<bool>| {
         answer.fallbacks.iter().any(|it| it.policy == policy && is_open.is_none_or(|is_open| is_open == it.is_open))
     };
@@ -176,7 +184,9 @@ fn policies(answer: &Answer) -> Vec<Policy<'_>> {
     let mut policies: Vec<_> = denied
         .map(|denial| entry(&denial.policy, "deny"))
         .chain(failed)
-        .chain(others.map(|it| entry(&it.policy, truncate(&it.result, 16))))
+        .chain(
+            others.map(|it| Policy { exception: short(&it.exception), ..entry(&it.policy, truncate(&it.result, 16)) }),
+        )
         .collect();
     policies.dedup();
     policies

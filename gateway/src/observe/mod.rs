@@ -1,8 +1,9 @@
 //! What is told of each request: `meters` count it, `decision` logs it, and its span describes it. A policy's message may
-//! quote the object, so none of them has one.
+//! quote the object, so none of them has one. Only the `recorder`, if it is switched on, keeps objects.
 
 mod decision;
 mod meters;
+mod recorder;
 mod stages;
 
 use std::time::Duration;
@@ -14,6 +15,7 @@ use tollgate_serve::trace::Span;
 
 pub use self::decision::DecisionLog;
 use self::meters::{InFlight, Meters};
+pub use self::recorder::Recorder;
 pub(crate) use self::stages::{Stage, Stages};
 use crate::answer::Answer;
 use crate::{Envelope, Settings};

@@ -11,7 +11,7 @@ mod operators;
 use std::cell::Cell;
 
 use cel::IdedExpr;
-use cel::common::ast::Expr;
+use cel::common::ast::{Expr, SourceInfo};
 
 pub use self::diagnostic::CompileError;
 use crate::node::Node;
@@ -135,17 +135,7 @@ impl Environment {
     }
 
     fn translate(&mut self, source: &str) -> Result<Program, CompileError> {
-        // An empty `Env` has no macros, so they arrive as calls and compile to plain loops.
-        let parser = || cel::Env::default().parser().enable_ident_escape_syntax(true).max_recursion_depth(MAX_NESTING);
-        let parsed = std::panic::catch_unwind(|| parser().parse_with_source_info(source))
-            .map_err(|_| CompileError::new(source, 1, 1, "Syntax error".into()))?;
-        let (tree, offsets) = parsed.map_err(|errors| match errors.errors.into_iter().next() {
-            Some(error) => {
-                let message = error.source.filter(|_| error.pos.0 == 0).map_or(error.msg, |cause| cause.to_string());
-                CompileError::new(source, error.pos.0.unsigned_abs(), error.pos.1.unsigned_abs(), message)
-            }
-            None => CompileError::new(source, 1, 1, "Syntax error".into()),
-        })?;
+        let (tree, offsets) = parse(source)?;
         let mut compiler = Compiler {
             environment: self,
             locals: Vec::new(),
@@ -173,6 +163,20 @@ impl Environment {
     pub(crate) fn variables(&self) -> &[Variable] {
         &self.variables
     }
+}
+
+pub(crate) fn parse(source: &str) -> Result<(IdedExpr, SourceInfo), CompileError> {
+    // An empty `Env` has no macros, so they arrive as calls and compile to plain loops.
+    let parser = || cel::Env::default().parser().enable_ident_escape_syntax(true).max_recursion_depth(MAX_NESTING);
+    let parsed = std::panic::catch_unwind(|| parser().parse_with_source_info(source))
+        .map_err(|_| CompileError::new(source, 1, 1, "Syntax error".into()))?;
+    parsed.map_err(|errors| match errors.errors.into_iter().next() {
+        Some(error) => {
+            let message = error.source.filter(|_| error.pos.0 == 0).map_or(error.msg, |cause| cause.to_string());
+            CompileError::new(source, error.pos.0.unsigned_abs(), error.pos.1.unsigned_abs(), message)
+        }
+        None => CompileError::new(source, 1, 1, "Syntax error".into()),
+    })
 }
 
 /// A message about the syntax node with this id.

@@ -115,6 +115,10 @@ impl Exemptions {
         let all = NAMES.into_iter().filter(|(exemption, _)| !disabled.contains(exemption)).map(of).chain([more]);
         Self(all.filter(|it| !it.namespaces.is_empty() || !it.patterns.is_empty() || it.user.is_some()).collect())
     }
+
+    pub fn namespaces(&self) -> Vec<String> {
+        self.0.iter().flat_map(|exempted| exempted.namespaces.clone()).collect()
+    }
 }
 
 impl Exempted {

@@ -17,7 +17,7 @@ use self::apply::Merger;
 pub(crate) use self::draft::{Draft, Edit, MAX_PATCH_BYTES};
 use crate::compile::NAMESPACE_OBJECT;
 use crate::evaluation::{BUDGET, Failure, Turn, contain, recycle};
-use crate::matching::{self, Params};
+use crate::matching::{self, Applies, Params};
 use crate::outcome::{Cause, Finding, Report, Verdict};
 use crate::plugins;
 use crate::schema::{BUILT_IN, Schemas, Shape};
@@ -44,6 +44,9 @@ pub(crate) fn mutate(
     recycle(arena);
     if policy.spec.plugin.is_some() {
         let edits = plugins::run(turn, Phase::Mutate, arena, draft.view(arena), report)?;
+        if report.verdict == Verdict::Excepted {
+            return Some(Vec::new());
+        }
         match draft.edit(edits) {
             Ok(is_changed) => report.raise(if is_changed { Verdict::Mutate } else { Verdict::Allow }),
             Err(message) => fail(turn, None, report, Reason::Invalid, message.into()),
@@ -52,16 +55,20 @@ pub(crate) fn mutate(
     }
     // kube-apiserver applies native policies' selectors before it runs any of them.
     let selected = if policy.kind == Kind::AdmissionPolicy || only.is_some() { draft.view(arena) } else { draft.sent };
-    let found = match matching::policy_applies(policy, turn.review, selected) {
-        Ok(Match::No) => return None,
-        Ok(found) => found,
+    let found = match matching::policy_applies(turn, selected) {
+        Ok(Applies::No) => return None,
+        Ok(Applies::Excepted(exception)) => {
+            report.except(exception);
+            return Some(Vec::new());
+        }
+        Ok(Applies::Yes(found)) => found,
         Err(message) => {
             fail(turn, None, report, Reason::Forbidden, message.into());
             return Some(Vec::new());
         }
     };
     let bound: Vec<Result<(Match, Params), String>> =
-        policy.bindings.iter().map(|binding| matching::bind(&policy.spec, binding, turn.review, selected)).collect();
+        policy.bindings.iter().map(|binding| matching::bind(turn, binding, selected)).collect();
     let mut invocations = None;
     for (position, (binding, params)) in policy.bindings.iter().zip(bound).enumerate() {
         let (bound, params) = params.unwrap_or_else(|message| {

@@ -7,7 +7,7 @@ use tollgate_policy::{Action, Binding, Phase, Reason};
 
 use super::call::{Call, Refusal, Stop};
 use crate::evaluation::{Turn, contain};
-use crate::matching::policy_applies;
+use crate::matching::{Applies, policy_applies};
 use crate::mutate::Edit;
 use crate::outcome::{Cause, Finding, Report, Verdict};
 
@@ -24,10 +24,14 @@ pub(crate) fn run(
     let (policy, review) = (&turn.compiled.policy, turn.review);
     let binding =
         policy.bindings_in(phase).find(|binding| binding.resources.matches_rules(&review.attributes) == Match::Yes)?;
-    let applies = policy_applies(policy, review, object);
-    if applies == Ok(Match::No) {
-        return None;
-    }
+    let applies = match policy_applies(turn, object) {
+        Ok(Applies::No) => return None,
+        Ok(Applies::Excepted(exception)) => {
+            report.except(exception);
+            return Some(Vec::new());
+        }
+        applies => applies,
+    };
     let mut call = Call::new(turn, arena, object);
     let ruling = contain(|| {
         applies?;

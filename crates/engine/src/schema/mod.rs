@@ -4,12 +4,15 @@
 //! `TOLLGATE_REGENERATE` is set.
 
 mod openapi;
+mod place;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
+
+pub use self::place::{Holds, Place};
 
 #[derive(Default, Deserialize, Serialize)]
 pub struct Schemas {

@@ -60,41 +60,41 @@ pub(crate) fn label<'a>(object: Value<'a>) -> impl Fn(&str) -> Option<&'a str> {
 impl State {
     pub fn new(objects: Vec<tollgate_policy::Document>) -> Self {
         let mut state = Self::default();
-        for object in objects {
-            let group = object.api_version().split_once('/').map_or("", |(group, _)| group).to_owned();
-            let [kind, name] = [object.kind(), object.name()].map(str::to_owned);
-            let mut json = object.json;
-            match (group.as_str(), kind.as_str()) {
-                ("", "Namespace") => {
-                    json["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
-                    if !json["metadata"]["labels"].is_object() {
-                        json["metadata"]["labels"] = Json::Object(Default::default());
-                    }
-                    json["metadata"]["labels"][NAMESPACE_NAME_LABEL] = name.as_str().into();
-                }
-                ("apiextensions.k8s.io", "CustomResourceDefinition") => {
-                    let text = |value: &Json| value.as_str().unwrap_or_default().to_owned();
-                    let spec = &json["spec"];
-                    state.schemas.add_definition(spec);
-                    let table = state.table_mut(text(&spec["group"]), text(&spec["names"]["kind"]));
-                    table.namespaced = Some(spec["scope"] == "Namespaced");
-                    if let Some(versions) = spec["versions"].as_array() {
-                        let served = versions
-                            .iter()
-                            .filter(|version| version["served"] != false)
-                            .map(|version| text(&version["name"]));
-                        state
-                            .versions
-                            .entry(text(&spec["group"]))
-                            .or_default()
-                            .insert(text(&spec["names"]["plural"]), served.collect());
-                    }
-                }
-                _ => {}
-            }
-            state.table_mut(group, kind).insert(Document::from_json(&json));
-        }
+        objects.into_iter().for_each(|object| state.add(object.json));
         state
+    }
+
+    pub fn add(&mut self, mut json: Json) {
+        let text = |value: &Json| value.as_str().unwrap_or_default().to_owned();
+        let group = text(&json["apiVersion"]).split_once('/').map_or("", |(group, _)| group).to_owned();
+        let [kind, name] = [&json["kind"], &json["metadata"]["name"]].map(text);
+        match (group.as_str(), kind.as_str()) {
+            ("", "Namespace") => {
+                json["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
+                if !json["metadata"]["labels"].is_object() {
+                    json["metadata"]["labels"] = Json::Object(Default::default());
+                }
+                json["metadata"]["labels"][NAMESPACE_NAME_LABEL] = name.as_str().into();
+            }
+            ("apiextensions.k8s.io", "CustomResourceDefinition") => {
+                let spec = &json["spec"];
+                self.schemas.add_definition(spec);
+                let table = self.table_mut(text(&spec["group"]), text(&spec["names"]["kind"]));
+                table.namespaced = Some(spec["scope"] == "Namespaced");
+                if let Some(versions) = spec["versions"].as_array() {
+                    let served = versions
+                        .iter()
+                        .filter(|version| version["served"] != false)
+                        .map(|version| text(&version["name"]));
+                    self.versions
+                        .entry(text(&spec["group"]))
+                        .or_default()
+                        .insert(text(&spec["names"]["plural"]), served.collect());
+                }
+            }
+            _ => {}
+        }
+        self.table_mut(group, kind).insert(Document::from_json(&json));
     }
 
     fn table_mut(&mut self, group: String, kind: String) -> &mut Table {

@@ -1,6 +1,8 @@
 //! Reading documents from files and folders, as kubectl reads them.
 
+mod part;
 mod scalar;
+mod stream;
 mod yaml;
 
 use std::collections::HashSet;
@@ -10,9 +12,8 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
-use crate::document::Lines;
+use self::part::Part;
+pub use self::stream::stream;
 use crate::{Document, Error, Origin};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -56,6 +57,11 @@ pub fn fingerprint(paths: &[PathBuf]) -> u64 {
     hasher.finish()
 }
 
+/// The files that [`read`] reads, in its order.
+pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
+    Ok(list(paths)?.into_iter().map(|(path, _)| path).collect())
+}
+
 fn list(paths: &[PathBuf]) -> Result<Vec<(PathBuf, Metadata)>, Error> {
     let mut files = Vec::new();
     let mut seen = HashSet::new();
@@ -86,18 +92,17 @@ fn is_manifest(path: &Path) -> bool {
 
 /// Parses YAML or JSON text into its documents, with `List`s unpacked and empty documents left out.
 pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
-    let text = decode(bytes).map_err(|line| Error::new(format!("{name}:{line}"), "the text is not UTF-8 or UTF-16"))?;
-    let at = |error: yaml::Error| Error::new(format!("{name}:{}", error.line), error.message);
-    let nodes = match yaml::parse(&text) {
-        Err(error) if error.syntax && text.trim_start().starts_with('{') => json_stream(&text).ok_or(at(error))?,
-        result => result.map_err(at)?,
-    };
-    let origin = Origin::new(name);
+    let text = decode(bytes).map_err(|line| undecodable(name, line))?;
     let mut documents = Vec::new();
-    for (json, lines) in nodes {
-        unpack(json, lines, &origin, &mut documents)?;
-    }
+    Part { origin: &Origin::new(name), text: &text, lines_before: 0 }.visit(&mut 0, &mut |document| {
+        documents.push(document);
+        Ok(())
+    })?;
     Ok(documents)
+}
+
+fn undecodable(name: &str, line: usize) -> Error {
+    Error::new(format!("{name}:{line}"), "the text is not UTF-8 or UTF-16")
 }
 
 /// The text, or the line on which decoding failed.
@@ -121,47 +126,4 @@ fn decode(bytes: &[u8]) -> Result<String, usize> {
         Some(at) => Err(text[..at].split('\n').count()),
         None => Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text)),
     }
-}
-
-/// JSON objects one after another, which kubectl accepts and YAML does not.
-fn json_stream(text: &str) -> Option<Vec<(Value, Lines)>> {
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
-    let (mut nodes, mut line, mut counted) = (Vec::new(), 1, 0);
-    loop {
-        let start = text.len() - text[stream.byte_offset()..].trim_start().len();
-        line += text[counted..start].matches('\n').count();
-        counted = start;
-        match stream.next() {
-            Some(json) => nodes.push((json.ok()?, Lines { line, children: Vec::new() })),
-            None => return Some(nodes),
-        }
-    }
-}
-
-fn unpack(mut json: Value, lines: Lines, origin: &Origin, documents: &mut Vec<Document>) -> Result<(), Error> {
-    if json.is_null() {
-        return Ok(());
-    }
-    if !json.is_object() {
-        return Err(Error::new(origin.with_lines(lines), "expected a Kubernetes object, with apiVersion and kind"));
-    }
-    let item_kind = json["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
-    // A custom kind may end in `List` too, but then it has a name.
-    let is_custom = json["kind"] != "List" && json["metadata"]["name"].as_str().is_some_and(|name| !name.is_empty());
-    let (Some(item_kind), Some(Value::Array(_) | Value::Null), false) = (item_kind, json.get("items"), is_custom)
-    else {
-        documents.push(Document { json, origin: origin.with_lines(lines) });
-        return Ok(());
-    };
-    let Value::Array(items) = json["items"].take() else { return Ok(()) };
-    for (i, mut item) in items.into_iter().enumerate() {
-        if let (Some(fields), false) = (item.as_object_mut(), item_kind.is_empty()) {
-            fields.entry("kind").or_insert_with(|| item_kind.as_str().into());
-            fields.entry("apiVersion").or_insert_with(|| json["apiVersion"].clone());
-        }
-        let found = lines.child("items").and_then(|items| items.children.get(i));
-        let item_lines = found.map_or(Lines { line: lines.line, children: Vec::new() }, |(_, lines)| lines.clone());
-        unpack(item, item_lines, origin, documents)?;
-    }
-    Ok(())
 }

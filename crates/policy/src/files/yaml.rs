@@ -12,6 +12,8 @@ const MAX_DEPTH: usize = 200;
 /// Bytes that anchors and aliases may copy in one file, with each node counted as `NODE_WEIGHT`.
 const ALIAS_BUDGET: usize = 32 << 20;
 const NODE_WEIGHT: usize = 128;
+/// In one document, or in one item of a list that is read item by item.
+const MAX_NODES: usize = 2_000_000;
 
 pub(super) struct Error {
     pub line: usize,
@@ -47,23 +49,38 @@ impl Node {
     }
 }
 
-struct Builder<'a> {
+/// Takes the entries of a document's `items`, which is then left empty. It returns whether to go on.
+pub(super) type Items<'a> = &'a mut dyn FnMut(Value, Lines) -> bool;
+
+struct Builder<'a, 'b> {
     events: Parser<'a, StrInput<'a>>,
+    lines_before: usize,
     anchors: HashMap<usize, Node>,
-    copied: usize,
+    copied: &'b mut usize,
+    nodes: usize,
+    items: Option<Items<'b>>,
+    is_at_items: bool,
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<(Value, Lines)>, Error> {
+/// `copied` is how much of the file's alias budget has been used.
+pub(super) fn parse<'b>(
+    text: &str,
+    lines_before: usize,
+    copied: &'b mut usize,
+    items: Option<Items<'b>>,
+) -> Result<Vec<(Value, Lines)>, Error> {
     let mut options = Options::default();
     options.block_scalar_eof_without_line_feed = true;
     let events = Parser::new_from_str_with_options(text, options);
-    let mut builder = Builder { events, anchors: HashMap::new(), copied: 0 };
+    let mut builder =
+        Builder { events, lines_before, anchors: HashMap::new(), copied, nodes: 0, items, is_at_items: false };
     let mut documents = Vec::new();
     loop {
         match builder.next()? {
             (Event::StreamEnd { .. }, _) => return Ok(documents),
             (Event::DocumentStart { .. }, _) => {
                 builder.anchors.clear();
+                builder.nodes = 0;
                 documents.extend(builder.node(0)?.map(|node| (node.json, node.lines)));
             }
             _ => {}
@@ -71,13 +88,15 @@ pub(super) fn parse(text: &str) -> Result<Vec<(Value, Lines)>, Error> {
     }
 }
 
-impl<'a> Builder<'a> {
+impl<'a> Builder<'a, '_> {
     fn next(&mut self) -> Result<(Event<'a>, usize), Error> {
         match self.events.next() {
-            Some(Ok((event, span))) => Ok((event, span.start.line())),
-            Some(Err(error)) => {
-                Err(Error { line: error.marker().line(), message: error.kind().to_string(), syntax: true })
-            }
+            Some(Ok((event, span))) => Ok((event, self.lines_before + span.start.line())),
+            Some(Err(error)) => Err(Error {
+                line: self.lines_before + error.marker().line(),
+                message: error.kind().to_string(),
+                syntax: true,
+            }),
             None => Ok((Event::stream_end(), 0)),
         }
     }
@@ -89,7 +108,13 @@ impl<'a> Builder<'a> {
         if depth > MAX_DEPTH {
             return Err(too_deep());
         }
+        self.nodes += 1;
+        if self.nodes > MAX_NODES {
+            return Err(invalid(line, "the object has more than two million keys and values"));
+        }
+        let is_at_items = std::mem::take(&mut self.is_at_items);
         let (node, anchor) = match event {
+            Event::SequenceStart { anchor_id: 0, .. } if is_at_items => (self.hand_over_items(line)?, 0),
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 let json = match (tag.as_deref().map(|tag| tag.core_suffix().unwrap_or(tag.suffix())), style) {
                     (Some(tag), _) => scalar::tagged(tag, &value),
@@ -105,12 +130,12 @@ impl<'a> Builder<'a> {
                 if depth + node.height > MAX_DEPTH {
                     return Err(too_deep());
                 }
-                (Self::copy(&mut self.copied, node, line)?, 0)
+                (Self::copy(self.copied, node, line)?, 0)
             }
             _ => return Ok(None),
         };
         if anchor != 0 {
-            self.anchors.insert(anchor, Self::copy(&mut self.copied, &node, line)?);
+            self.anchors.insert(anchor, Self::copy(self.copied, &node, line)?);
         }
         Ok(Some(node))
     }
@@ -131,6 +156,16 @@ impl<'a> Builder<'a> {
         Ok(Node { json: items.into(), ..list })
     }
 
+    fn hand_over_items(&mut self, line: usize) -> Result<Node, Error> {
+        while let Some(Node { json, lines, .. }) = self.node(2)? {
+            self.nodes = 0;
+            if self.items.as_mut().is_some_and(|take| !take(json, lines)) {
+                return Err(invalid(line, "reading was stopped"));
+            }
+        }
+        Ok(Node::new(Value::Array(Vec::new()), line))
+    }
+
     fn map(&mut self, line: usize, depth: usize) -> Result<Node, Error> {
         let (mut map, mut fields, mut merged) = (Node::new(Value::Null, line), Map::new(), Vec::new());
         while let Some(key) = self.node(depth + 1)? {
@@ -140,6 +175,7 @@ impl<'a> Builder<'a> {
                 Value::Bool(_) | Value::Number(_) => key.json.to_string(),
                 _ => return Err(invalid(line, "a key must be a string; is this an unrendered template?")),
             };
+            self.is_at_items = depth == 0 && key == "items" && self.items.is_some();
             let mut value = self.node(depth + 1)?.ok_or_else(|| invalid(line, "a key has no value"))?;
             value.lines.line = line;
             match (key.as_str(), map.adopt(key.clone(), value)) {

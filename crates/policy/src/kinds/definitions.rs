@@ -27,8 +27,13 @@ pub const OWN_KINDS: [OwnKind; 4] = [
         kind: "AdmissionPolicy",
         plural: "admissionpolicies",
         spec: schema::<admission_policy::AdmissionPolicySpec>,
-        status: schema::<Status>,
-        columns: &[["Actions", "string", ".spec.validationActions"], FAILURE_POLICY, ["Pool", "string", ".spec.pool"]],
+        status: schema::<PolicyStatus>,
+        columns: &[
+            ["Actions", "string", ".spec.validationActions"],
+            FAILURE_POLICY,
+            ["Pool", "string", ".spec.pool"],
+            ["Violations", "integer", ".status.audit.violations"],
+        ],
     },
     OwnKind {
         kind: "ClusterQuota",
@@ -71,6 +76,50 @@ pub struct Status {
     pub observed_generation: i64,
     /// `Ready` is true while the object is in force as written.
     pub conditions: Vec<Condition>,
+}
+
+/// The state of the policy, as the controller last saw it.
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "its two parts are written apart")]
+struct PolicyStatus {
+    #[serde(flatten)]
+    status: Status,
+    audit: Option<AuditStatus>,
+}
+
+/// What the last scheduled audit found among the stored objects.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AuditStatus {
+    /// The metadata.generation that this is about.
+    pub observed_generation: i64,
+    /// When the audit ended.
+    pub time: String,
+    /// The objects that the policy applied to.
+    pub objects: u64,
+    /// Those that it denies, or would under Deny.
+    pub violations: u64,
+    /// Those that it could not judge.
+    pub errors: u64,
+    /// Those that an exception lets past.
+    pub excepted: u64,
+    /// The first 20 violations and errors.
+    pub sample: Vec<AuditSample>,
+    /// What could not be listed, and so is missing from the counts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unlisted: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct AuditSample {
+    /// The object's kind.
+    pub kind: String,
+    /// The object's namespace; empty if it has none.
+    pub namespace: String,
+    /// The object's name.
+    pub name: String,
+    /// What the policy says of it.
+    pub message: String,
 }
 
 /// What the stored objects use, as the controller last saw it.

@@ -38,5 +38,8 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
     let expires_at = expires_at.map(|text| text.parse::<jiff::Timestamp>().and_then(SystemTime::try_from)).transpose();
     let expires_at =
         expires_at.map_err(|_| document.error("spec.expiresAt", "must be a time such as 2027-03-01T00:00:00Z"))?;
-    Ok(Lowered::Exception { policies, exception: Box::new(Exception { resources, expires_at }) })
+    Ok(Lowered::Exception {
+        policies,
+        exception: Box::new(Exception { name: document.name().to_owned(), resources, expires_at }),
+    })
 }

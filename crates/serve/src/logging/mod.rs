@@ -1,5 +1,6 @@
 //! Structured logs on standard error. A pipe that nobody reads drops lines and never blocks a request.
 
+mod ring;
 mod sink;
 
 use std::io;
@@ -10,6 +11,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+pub use self::ring::Ring;
 pub use self::sink::Sink;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

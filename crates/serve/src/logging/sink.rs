@@ -47,11 +47,15 @@ impl Sink {
     pub fn push(&self, line: &[u8]) {
         let mut state = self.0.state.lock();
         if state.lines.len() + line.len() > MAX_BYTES {
-            self.0.dropped.fetch_add(1, Ordering::Relaxed);
+            self.count_dropped();
         } else {
             state.lines.extend_from_slice(line);
             self.0.filled.notify_one();
         }
+    }
+
+    pub fn count_dropped(&self) {
+        self.0.dropped.fetch_add(1, Ordering::Relaxed);
     }
 
     pub(super) fn wait_until_written(&self) {

@@ -1,5 +1,7 @@
 //! Commands and flags.
 
+pub mod tools;
+
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -19,6 +21,7 @@ use tollgate_policy::{DEFAULT_POOL, duration};
     max_term_width = 110,
     after_help = "\
 Examples:
+  tollgate check --policies ./policies ./manifests
   tollgate serve --policies ./policies
   tollgate worker --policies ./policies
   tollgate gateway --workers 127.0.0.1:9443
@@ -62,6 +65,14 @@ Examples:
 Examples:
   tollgate crds | kubectl apply -f -")]
     Crds,
+    #[command(flatten)]
+    Tool(tools::Tool),
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = "\
+Examples:
+  tollgate completions bash >~/.local/share/bash-completion/completions/tollgate
+  tollgate completions zsh >~/.zfunc/_tollgate")]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -193,6 +204,9 @@ pub struct Leading {
     /// More namespaces whose requests never reach tollgate
     #[arg(long, env = "TOLLGATE_EXEMPT_NAMESPACES", value_name = "A,B", value_delimiter = ',')]
     pub exempt_namespaces: Vec<String>,
+    /// Audit the stored objects this often, and when policies change. Results go to status and metrics [default: never]
+    #[arg(long, env = "TOLLGATE_AUDIT_INTERVAL", value_name = "DURATION", value_parser = duration::parse_positive)]
+    pub audit_interval: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -203,6 +217,18 @@ pub struct Sources {
     /// Do not start if a policy in the files does not compile
     #[arg(long, env = "TOLLGATE_STRICT_POLICIES")]
     pub strict_policies: bool,
+    #[command(flatten)]
+    pub plugins: Plugins,
+    /// Attach to the cluster of this file's current context
+    #[arg(long, env = "TOLLGATE_KUBECONFIG", value_name = "FILE", conflicts_with = "in_cluster")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Attach to the cluster that this pod runs in
+    #[arg(long, env = "TOLLGATE_IN_CLUSTER")]
+    pub in_cluster: bool,
+}
+
+#[derive(Args)]
+pub struct Plugins {
     /// Kubernetes' admission plugins to run. None is on by default
     #[arg(long, env = "TOLLGATE_ENABLE_ADMISSION_PLUGINS", value_name = "A,B", value_delimiter = ',')]
     pub enable_admission_plugins: Vec<String>,
@@ -218,12 +244,6 @@ pub struct Sources {
     /// For DefaultTolerationSeconds: how long pods stay on a node that is unreachable [default: 300]
     #[arg(long, env = "TOLLGATE_DEFAULT_UNREACHABLE_TOLERATION_SECONDS", value_name = "SECONDS")]
     pub default_unreachable_toleration_seconds: Option<i64>,
-    /// Attach to the cluster of this file's current context
-    #[arg(long, env = "TOLLGATE_KUBECONFIG", value_name = "FILE", conflicts_with = "in_cluster")]
-    pub kubeconfig: Option<PathBuf>,
-    /// Attach to the cluster that this pod runs in
-    #[arg(long, env = "TOLLGATE_IN_CLUSTER")]
-    pub in_cluster: bool,
 }
 
 #[derive(Args)]
@@ -249,6 +269,15 @@ pub struct Front {
     /// The share of allowed requests to log too, from 0 to 1 [default: 0; 1 at the log levels debug and trace]
     #[arg(long, env = "TOLLGATE_DECISION_LOG_SAMPLE", value_name = "SHARE", value_parser = share)]
     pub decision_log_sample: Option<f64>,
+    /// Record reviews in this folder, for `tollgate replay`. They have whole objects, but no Secret's contents
+    #[arg(long, env = "TOLLGATE_RECORD", value_name = "DIR")]
+    pub record: Option<PathBuf>,
+    /// The share of reviews to record, from 0 to 1
+    #[arg(long, env = "TOLLGATE_RECORD_SAMPLE", value_name = "SHARE", default_value = "1", value_parser = share)]
+    pub record_sample: f64,
+    /// The most that the recording may take, 16Mi or more. The oldest reviews make room
+    #[arg(long, env = "TOLLGATE_RECORD_MAX_BYTES", value_name = "QUANTITY", default_value = "256Mi", value_parser = recording_size)]
+    pub record_max_bytes: u64,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -313,6 +342,11 @@ fn budget(text: &str) -> Result<Duration, String> {
 fn cores(text: &str) -> Result<f64, &'static str> {
     let cores = text.parse::<Quantity>().ok().map(|cores| cores.as_approximate_float());
     cores.filter(|cores| *cores > 0.0).ok_or("expected a quantity above zero, such as 250m or 2")
+}
+
+fn recording_size(text: &str) -> Result<u64, &'static str> {
+    let bytes = text.parse::<Quantity>().ok().map(|bytes| bytes.as_approximate_float() as u64);
+    bytes.filter(|bytes| *bytes >= 16 << 20).ok_or("expected a quantity of 16Mi or more")
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {

@@ -1,0 +1,59 @@
+//! The format in which gateways record traffic: one [`Entry`] a line, as JSON. `docs/authoring.md` describes it.
+//!
+//! Every release reads all earlier versions. Fields may be added within a version, and are never removed.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+pub const VERSION: u32 = 1;
+/// The result of a policy whose pool was down or that ran out of time.
+pub const UNKNOWN: &str = "unknown";
+
+#[derive(Deserialize, Serialize)]
+pub struct Entry<'a> {
+    pub version: u32,
+    pub time: String,
+    /// `mutate` or `validate`.
+    pub phase: Cow<'a, str>,
+    /// Those that did anything but allow, without quotas and rate limits.
+    pub policies: Vec<Ruling<'a>>,
+    /// When validating, the mutating policies that the object has been through.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mutators: Vec<Cow<'a, str>>,
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    pub patch: Option<&'a RawValue>,
+    /// The review is of a Secret, and lacks its contents. So does the patch, which is left out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub redacted: bool,
+    #[serde(borrow)]
+    pub review: &'a RawValue,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Ruling<'a> {
+    /// `Kind/name`.
+    pub name: Cow<'a, str>,
+    /// `deny`, `warn`, `audit`, `mutate`, `excepted`, `error` (which did not deny) or [`UNKNOWN`].
+    pub result: Cow<'a, str>,
+}
+
+impl<'a> Entry<'a> {
+    /// The error never quotes the line.
+    pub fn parse(line: &'a [u8]) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Head {
+            version: u32,
+        }
+        let newer = |version| format!("the recording has version {version}, and this tollgate reads only {VERSION}");
+        match serde_json::from_slice::<Self>(line) {
+            Ok(entry) if entry.version == VERSION => Ok(entry),
+            Ok(entry) => Err(newer(entry.version)),
+            Err(error) => Err(match serde_json::from_slice(line) {
+                Ok(Head { version }) if version != VERSION => newer(version),
+                _ => format!("this is not a line of a recording (column {})", error.column()),
+            }),
+        }
+    }
+}

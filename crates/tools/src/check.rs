@@ -1,0 +1,162 @@
+//! `tollgate check`: what admission would make of manifests.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::Duration;
+
+use tollgate_policy::matching::Operation;
+use tollgate_policy::{Document, files, secrets};
+use tollgate_sources::Sources;
+
+use crate::input::{self, Input};
+use crate::judge::{Judge, Manner, Ruling};
+use crate::manifest::{Intent, Kind};
+use crate::report::{Changes, Identity, Report, Row};
+use crate::{Error, Format, Grade, User, load, notice};
+
+/// Documents that have been parsed and wait to be judged.
+const READ_AHEAD: usize = 8;
+const STACK_BYTES: usize = 16 << 20;
+
+pub struct Check {
+    pub sources: Sources,
+    pub paths: Vec<PathBuf>,
+    /// Where the objects are that the manifests replace.
+    pub old: Vec<PathBuf>,
+    pub operation: Option<Operation>,
+    pub subresource: String,
+    pub user: User,
+    pub namespace: String,
+    pub namespace_labels: Option<Vec<(String, String)>>,
+    pub budget: Duration,
+    pub explains: bool,
+    pub format: Format,
+}
+
+type Read = Result<Document, tollgate_policy::Error>;
+
+impl Check {
+    pub async fn run(self) -> Result<Grade, Error> {
+        let Self { operation, subresource, user, namespace, namespace_labels, budget, explains, .. } = self;
+        let intent = Intent { operation, subresource, user, namespace };
+        let (inputs, loaded) = (input::find(&self.paths)?, load(self.sources).await?);
+        let (sender, documents) = sync_channel(READ_AHEAD);
+        let reader = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || read(inputs, &sender))?;
+        let manner = Manner { budget, explains, takes_tokens: false, namespace_labels };
+        let mut judge = Judge::new(loaded.engine, loaded.objects, manner).await?;
+        let mut old = HashMap::new();
+        for document in files::read(&self.old)?.into_iter().filter(|document| !document.is_for_a_tool()) {
+            judge.assume(document.clone(), &intent).await?;
+            old.insert(key(&document, &intent), document);
+        }
+        let (mut report, mut has_used_old) = (Report::new(self.format, "check", "object", explains), false);
+        for document in documents {
+            let rulings = async {
+                let document = document?;
+                let old = if old.is_empty() { None } else { old.get(&key(&document, &intent)).cloned() };
+                if old.is_none() && operation == Some(Operation::Update) && !self.old.is_empty() {
+                    return Err(document.error("metadata.name", "--old has no object of this kind, namespace and name"));
+                }
+                has_used_old |= old.is_some();
+                let write = judge.write(document, old, &intent).await?;
+                judge.submit(write).await
+            };
+            let rows = rulings.await.map_or_else(|error| vec![Row::broken(error)], |it| rows(it, explains));
+            for row in rows {
+                // Where the report goes to a file, the cause of the exit code is still seen.
+                if row.identity.is_none() {
+                    report.flush()?;
+                    row.notes.iter().for_each(|note| notice(&format!("{}: {}", row.location, note.message)));
+                }
+                if row.identity.is_none() && self.format == Format::Text {
+                    report.count(row.grade, row.verdict);
+                } else {
+                    report.add(&row)?;
+                }
+            }
+        }
+        reader.join().map_err(|_| Error::Usage("reading the files failed".into()))?;
+        if report.is_empty() {
+            return Err(Error::Usage("there is no object to judge".into()));
+        }
+        if !self.old.is_empty() && !has_used_old {
+            notice(
+                "no object of --old has the kind, namespace and name of a manifest, so none was judged as an update",
+            );
+        }
+        Ok(report.finish()?)
+    }
+}
+
+fn key(document: &Document, intent: &Intent) -> [String; 4] {
+    let namespace = match document.namespace() {
+        _ if !Kind::usual(document.api_version(), document.kind()).is_namespaced => "",
+        "" => &intent.namespace,
+        own => own,
+    };
+    [document.group(), document.kind(), namespace, document.name()].map(str::to_owned)
+}
+
+/// Namespaces and definitions come first, as when Helm installs. A file's first mistake ends that file.
+fn read(inputs: Vec<Input>, sender: &SyncSender<Read>) {
+    let send = |read: Read| sender.send(read).or(Err(tollgate_policy::Error::new("", "nobody is reading")));
+    let comes_first = |document: &Document| {
+        matches!(
+            (document.group(), document.kind()),
+            ("", "Namespace") | ("apiextensions.k8s.io", "CustomResourceDefinition")
+        )
+    };
+    let may_come_first = |text: &str| text.contains("Namespace") || text.contains("CustomResourceDefinition");
+    let mut rest = Vec::new();
+    for mut input in inputs {
+        let mut sent = 0;
+        let result = input.read(may_come_first, &mut |document| {
+            sent += usize::from(comes_first(&document));
+            if comes_first(&document) { send(Ok(document)) } else { Ok(()) }
+        });
+        match result {
+            Ok(()) => rest.push((input, sent)),
+            Err(error) if send(Err(error.clone())).is_err() => return,
+            Err(_) => {}
+        }
+    }
+    for (mut input, mut sent) in rest {
+        let result = input.read(|_| true, &mut |document| {
+            // One whose kind is spelt with escapes has not been seen yet.
+            let was_sent = comes_first(&document) && sent > 0;
+            sent -= usize::from(was_sent);
+            if was_sent || document.is_for_a_tool() { Ok(()) } else { send(Ok(document)) }
+        });
+        if result.is_err_and(|error| send(Err(error)).is_err()) {
+            return;
+        }
+    }
+}
+
+fn rows(rulings: Vec<Ruling>, explains: bool) -> Vec<Row> {
+    let mut owner = None;
+    let row = |ruling: Ruling| {
+        let Ruling { write, grade, notes, patch, has_private_patch, explanations } = ruling;
+        let namespace = if write.kind.is("", "Namespace") { "" } else { write.field("namespace") };
+        let identity = Identity {
+            api_version: write.kind.api_version(),
+            kind: write.kind.kind.clone(),
+            namespace: namespace.to_owned(),
+            name: write.field("name").to_owned(),
+        };
+        let subject = match &owner {
+            Some(owner) => format!("the {} of {owner}", identity.kind),
+            None => owner.insert(identity.subject()).clone(),
+        };
+        let is_private = write.is_secret() || has_private_patch;
+        let changes = patch
+            .map(|(patch, before)| if is_private { Changes::withheld(&patch) } else { Changes::new(patch, before) });
+        let (location, is_secret) = (write.origin.to_string(), write.is_secret());
+        let mut object = Some(write.object).filter(|_| explains && !(is_private && changes.is_some()));
+        object.iter_mut().filter(|_| is_secret).for_each(secrets::blank);
+        let verdict = ["allowed", "denied", "undecided"][grade as usize];
+        Row { location, subject, identity: Some(identity), verdict, grade, notes, changes, explanations, object }
+    };
+    rulings.into_iter().map(row).collect()
+}

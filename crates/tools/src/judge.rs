@@ -1,0 +1,306 @@
+//! Takes manifests through admission one after another, as if each that passes were stored.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value as Json;
+use tollgate_engine::{Compiled, Engine, Inspected, Inspection, Outcome, Remark, Verdict, Want, bare_namespace};
+use tollgate_policy::{Document, Error, Phase};
+use twox_hash::XxHash3_128;
+
+use crate::manifest::{Intent, Kinds, Write, child};
+use crate::report::{Explanation, Note};
+use crate::tally::{Share, Tally};
+use crate::{Grade, notice};
+
+const MAX_REVIEW_BYTES: usize = 32 << 20;
+const MAX_ASSUMED: usize = 10_000;
+const IN_EVERY_CLUSTER: [&str; 4] = ["default", "kube-system", "kube-public", "kube-node-lease"];
+
+#[derive(Clone, Default)]
+pub(crate) struct Manner {
+    pub budget: Duration,
+    pub explains: bool,
+    /// Otherwise rate limits refuse nothing.
+    pub takes_tokens: bool,
+    /// The labels of any namespace that is not known. Without them, a policy that needs one cannot judge.
+    pub namespace_labels: Option<Vec<(String, String)>>,
+}
+
+pub(crate) struct Judge {
+    engine: Engine,
+    manner: Manner,
+    /// The ids of the policies of each phase.
+    mutating: Vec<u64>,
+    validating: Vec<u64>,
+    kinds: Kinds,
+    /// Those among the manifests, which outrank the cluster's, and those that were assumed.
+    namespaces: HashMap<String, Arc<tollgate_cel::Document>>,
+    tally: Tally,
+    /// How many objects have had their names generated.
+    generated: u64,
+}
+
+/// What became of one request.
+pub(crate) struct Ruling {
+    /// With the object as validation saw it.
+    pub write: Write,
+    pub grade: Grade,
+    pub notes: Vec<Note>,
+    /// With the object that it was applied to.
+    pub patch: Option<(json_patch::Patch, Json)>,
+    /// A mutation may have copied from a Secret.
+    pub has_private_patch: bool,
+    pub explanations: Vec<Explanation>,
+}
+
+impl Judge {
+    /// `objects` are the documents that the engine has as its state.
+    pub async fn new(engine: Engine, objects: Vec<Document>, manner: Manner) -> Result<Self, Error> {
+        let ids = |phase| engine.policies().iter().filter(|it| it.policy.spec.acts_in(phase)).map(|it| it.id).collect();
+        let (mutating, validating) = (ids(Phase::Mutate), ids(Phase::Validate));
+        let (kinds, namespaces, tally) = Default::default();
+        let mut judge = Self { engine, manner, mutating, validating, kinds, namespaces, tally, generated: 0 };
+        objects.iter().filter(|it| it.kind() == "CustomResourceDefinition").for_each(|it| judge.kinds.define(&it.json));
+        if judge.engine.has_quotas() {
+            for object in objects {
+                let write = judge.write(object, None, &Intent::default()).await?;
+                judge.count_existing(write).await?;
+            }
+        }
+        Ok(judge)
+    }
+
+    pub async fn write(&mut self, document: Document, old: Option<Document>, intent: &Intent) -> Result<Write, Error> {
+        if (document.group(), document.kind()) == ("admission.k8s.io", "AdmissionReview") {
+            return Write::from_review(document);
+        }
+        if (document.group(), document.kind()) == ("autoscaling", "Scale") {
+            return Err(document.error("kind", "give the workload itself, with the subresource `scale`"));
+        }
+        let kind = self.kinds.resolve(&document, &self.engine).await?;
+        Write::new(document, old, kind, intent)
+    }
+
+    /// Takes an object to be in the cluster already, whatever the policies say of it.
+    pub async fn assume(&mut self, document: Document, intent: &Intent) -> Result<(), Error> {
+        let intent = Intent { namespace: intent.namespace.clone(), ..Intent::default() };
+        let mut write = self.write(document, None, &intent).await?;
+        write.prepare();
+        self.store(&write);
+        self.count_existing(write).await
+    }
+
+    async fn count_existing(&mut self, mut write: Write) -> Result<(), Error> {
+        let counting = self.engine.policies().iter().filter(|it| it.policy.counts());
+        let policies: Vec<_> = counting.map(|compiled| compiled.id).collect();
+        let mut share = Share { owner: self.owner(&write), copies: 1, exists: true };
+        while self.engine.has_quotas() {
+            write.prepare();
+            let outcome = self.inspect(&write, &write.review(), Phase::Validate, Some(&policies)).await?.outcome;
+            self.tally.reserve(&self.engine, &outcome, share);
+            let Some(next) = child(&write).transpose()? else { break };
+            (write, share) = (next.0, Share { owner: share.owner.wrapping_add(1), copies: next.1, ..share });
+        }
+        Ok(())
+    }
+
+    /// Gives a ruling on the request, and then on each that would follow from it.
+    pub async fn submit(&mut self, write: Write) -> Result<Vec<Ruling>, Error> {
+        let share = Share { owner: self.owner(&write), copies: 1, exists: false };
+        let (mut rulings, mut next) = (Vec::new(), Some((write, share)));
+        while let Some((write, share)) = next {
+            let ruling = self.rule(write, share).await?;
+            let owner = share.owner.wrapping_add(1);
+            // The pods of a workload that is refused use no quota, and are still judged.
+            let is_created = ruling.grade == Grade::Pass && share.copies > 0;
+            next = child(&ruling.write)
+                .transpose()?
+                .map(|(write, copies)| (write, Share { owner, copies: copies * u64::from(is_created), ..share }));
+            rulings.push(ruling);
+        }
+        if let Some(Ruling { write, .. }) = rulings.first().filter(|it| it.grade == Grade::Pass || defines(&it.write)) {
+            self.store(write);
+        }
+        Ok(rulings)
+    }
+
+    fn owner(&mut self, write: &Write) -> u128 {
+        self.generated += u64::from(write.field("name").is_empty());
+        let generated = if write.field("name").is_empty() { self.generated } else { 0 };
+        let key = format!(
+            "{}/{}/{}/{}/{generated}",
+            write.kind.group,
+            write.kind.kind,
+            write.field("namespace"),
+            write.field("name")
+        );
+        XxHash3_128::oneshot(key.as_bytes())
+    }
+
+    /// Only what a policy can read is kept.
+    fn store(&mut self, write: &Write) {
+        let Write { kind, object, .. } = write;
+        let is_read =
+            |compiled: &Compiled| compiled.policy.spec.kinds().any(|it| kind.is(it.group_version().0, &it.kind));
+        if !write.stores() || !(defines(write) || self.engine.policies().iter().any(is_read)) {
+            return;
+        }
+        match &*kind.kind {
+            "Namespace" => drop(
+                self.namespaces.insert(write.field("name").into(), tollgate_cel::Document::from_json(object).into()),
+            ),
+            "CustomResourceDefinition" => self.kinds.define(object),
+            _ => {}
+        }
+        self.engine.store(object.clone());
+    }
+
+    async fn rule(&mut self, write: Write, share: Share) -> Result<Ruling, Error> {
+        let unknown = write.unknown_fields.iter().map(|(field, problem)| {
+            Note::new("warning", "manifest", format!("{}: {field}: {problem}", write.origin.locate(field)))
+        });
+        let notes = unknown.collect();
+        let mut ruling = Ruling {
+            write,
+            grade: Grade::Pass,
+            notes,
+            patch: None,
+            has_private_patch: false,
+            explanations: Vec::new(),
+        };
+        if !self.mutating.is_empty() {
+            let outcome = self.phase(&mut ruling, Phase::Mutate).await?;
+            ruling.has_private_patch =
+                outcome.reports.iter().any(|it| self.engine.policies()[it.policy].sees_secrets());
+            if let Some(patch) = outcome.patch.and_then(|patch| serde_json::from_slice(&patch).ok()) {
+                let before = ruling.write.object.clone();
+                if let Err(problem) = ruling.write.patch(&patch) {
+                    ruling.write.object = before.clone();
+                    ruling.refuse(Note::new("deny", "manifest", problem));
+                }
+                ruling.patch = Some((patch, before));
+            }
+        }
+        ruling.write.prepare();
+        if ruling.grade != Grade::Pass {
+            return Ok(ruling);
+        }
+        let outcome = self.phase(&mut ruling, Phase::Validate).await?;
+        if ruling.write.kind.group == "tollgate.dev"
+            && let Err(problem) = tollgate_engine::check_definition(&ruling.write.review())
+        {
+            ruling.refuse(Note::new("deny", "manifest", problem));
+        }
+        let mut refusals =
+            if self.manner.takes_tokens { self.tally.take_tokens(&self.engine, &outcome) } else { Vec::new() };
+        if ruling.grade == Grade::Pass && refusals.is_empty() {
+            refusals = self.tally.reserve(&self.engine, &outcome, share);
+        }
+        refusals.into_iter().for_each(|remark| ruling.refuse(Note::of(remark, &self.engine)));
+        Ok(ruling)
+    }
+
+    fn inspection<'a>(
+        &'a self,
+        write: &Write,
+        review: &'a [u8],
+        phase: Phase,
+        only: Option<&'a [u64]>,
+    ) -> Inspection<'a> {
+        Inspection {
+            phase,
+            review,
+            policies: only.unwrap_or(if phase == Phase::Mutate { &self.mutating } else { &self.validating }),
+            namespace: self.namespaces.get(write.field("namespace")),
+            budget: self.manner.budget,
+            explains: self.manner.explains,
+        }
+    }
+
+    async fn inspect(
+        &mut self,
+        write: &Write,
+        review: &[u8],
+        phase: Phase,
+        only: Option<&[u64]>,
+    ) -> Result<Inspected, Error> {
+        if review.len() > MAX_REVIEW_BYTES {
+            return Err(Error::new(&write.origin, "the request is larger than 32 MiB"));
+        }
+        loop {
+            let inspected = self.engine.inspect(self.inspection(write, review, phase, only)).await;
+            let inspected = inspected.map_err(|error| Error::new(&write.origin, error))?;
+            let name = write.field("namespace");
+            if !lacks_namespace(&inspected.outcome) || self.namespaces.contains_key(name) {
+                return Ok(inspected);
+            }
+            let labels = match &self.manner.namespace_labels {
+                Some(_) if self.namespaces.len() >= MAX_ASSUMED => return Ok(inspected),
+                Some(labels) => labels.clone(),
+                None if IN_EVERY_CLUSTER.contains(&name) => {
+                    notice(&format!("no file has the Namespace {name}, so it is taken to have no labels but its name"));
+                    Vec::new()
+                }
+                None => return Ok(inspected),
+            };
+            self.namespaces.insert(name.to_owned(), bare_namespace(name, labels).into());
+        }
+    }
+
+    async fn phase(&mut self, ruling: &mut Ruling, phase: Phase) -> Result<Outcome, Error> {
+        let (write, review) = (&ruling.write, ruling.write.review());
+        let Inspected { outcome, passes } = self.inspect(write, &review, phase, None).await?;
+        let remarks =
+            self.engine.remarks(self.inspection(write, &review, phase, None), &outcome, write.is_secret()).await;
+        let remarks: Vec<Remark> = remarks.map_err(|error| Error::new(&write.origin, error))?;
+        ruling.grade = grade(&outcome, &self.engine);
+        ruling.notes.extend(remarks.into_iter().map(|remark| Note::of(remark, &self.engine)));
+        if ruling.grade == Grade::Error && lacks_namespace(&outcome) {
+            let name = write.field("namespace");
+            let advice = format!(
+                "a policy needs the Namespace {name:?}; add it to the files, or pass --namespace-labels or --kubeconfig"
+            );
+            ruling.notes.push(Note::new("error", "manifest", advice));
+        }
+        if self.manner.explains {
+            ruling.explanations.extend(Explanation::all(&self.engine, phase, &outcome, passes));
+        }
+        Ok(outcome)
+    }
+}
+
+impl Ruling {
+    fn refuse(&mut self, note: Note) {
+        self.grade = self.grade.max(Grade::Fail);
+        self.notes.push(note);
+    }
+}
+
+/// Other objects depend on these.
+fn defines(Write { kind, .. }: &Write) -> bool {
+    kind.is("", "Namespace") || kind.is("apiextensions.k8s.io", "CustomResourceDefinition")
+}
+
+fn lacks_namespace(outcome: &Outcome) -> bool {
+    outcome.wanted.iter().any(|(want, _)| matches!(want, Want::Namespace(_)))
+}
+
+/// A policy that lacked time, or state that a cluster would have, leaves the verdict open unless another denies.
+pub(crate) fn grade(outcome: &Outcome, engine: &Engine) -> Grade {
+    let lacks_state = !outcome.wanted.is_empty();
+    let is_open = |report: &tollgate_engine::Report| match report.verdict {
+        Verdict::Timeout => true,
+        Verdict::Error => lacks_state,
+        Verdict::Deny => lacks_state && engine.policies()[report.policy].policy.plugin().is_some(),
+        _ => false,
+    };
+    if outcome.reports.iter().any(|report| !report.allows() && !is_open(report)) {
+        Grade::Fail
+    } else if outcome.reports.iter().any(is_open) {
+        Grade::Error
+    } else {
+        Grade::Pass
+    }
+}

@@ -1,0 +1,71 @@
+//! The tools for policy authors: [`check`], [`suite`] (for `tollgate test`), [`lint`], [`audit`] and [`replay`].
+//!
+//! `manifest` does to a file's object what kube-apiserver would, and `judge` takes it through mutation, validation and
+//! quota on the servers' engine. `report` writes the results. No tool writes to a cluster.
+
+pub mod audit;
+pub mod check;
+mod input;
+mod judge;
+pub mod lint;
+mod manifest;
+pub mod replay;
+mod report;
+pub mod suite;
+mod tally;
+
+use tollgate_sources::{Once, Sources};
+
+pub use crate::manifest::User;
+pub use crate::report::{Format, printable};
+
+/// How a tool ends. The number is its exit code, and the worst of all that it met.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Grade {
+    #[default]
+    Pass = 0,
+    Fail = 1,
+    /// Something could not be judged.
+    Error = 2,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Input(#[from] tollgate_policy::Error),
+    #[error(transparent)]
+    Policies(#[from] tollgate_sources::Error),
+    #[error(transparent)]
+    Cluster(#[from] tollgate_cluster::Error),
+    #[error("cannot write the report: {0}")]
+    Output(#[from] std::io::Error),
+    #[error("{0}")]
+    Usage(String),
+}
+
+/// Tells the user of something beside the results.
+fn notice(text: &str) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "tollgate: {}", printable(text));
+}
+
+/// With no policy in force, everything would pass for the wrong reason.
+async fn load(sources: Sources) -> Result<Once, Error> {
+    let loaded = sources.once().await?;
+    loaded.warnings.iter().for_each(|warning| notice(warning));
+    if loaded.engine.policies().iter().all(|compiled| compiled.policy.bindings.is_empty()) {
+        return Err(Error::Usage("there is no policy in force to judge by; see --policies".into()));
+    }
+    Ok(loaded)
+}
+
+/// The nearest of `known` that `name` may be a misspelling of.
+fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name = tollgate_policy::text::truncate(name, 100).to_lowercase();
+    let distances = known.into_iter().map(|it| (strsim::osa_distance(&name, &it.to_lowercase()), it));
+    distances.filter(|(distance, _)| *distance <= (name.len() / 4).clamp(1, 3)).min().map(|(_, it)| it)
+}
+
+fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(name, known).map(|it| format!("; did you mean {it}?")).unwrap_or_default()
+}

@@ -1,0 +1,107 @@
+//! The kinds that a policy's rules name, and rules that name nothing.
+
+use tollgate_engine::Place;
+use tollgate_policy::matching::Rule;
+use tollgate_policy::{Document, Policy, built_in};
+
+use super::Flaw;
+use crate::manifest::{Kind, Kinds};
+use crate::suggestion;
+
+const SUBRESOURCES: [&str; 16] = [
+    "approval",
+    "attach",
+    "binding",
+    "ephemeralcontainers",
+    "eviction",
+    "exec",
+    "finalize",
+    "log",
+    "portforward",
+    "proxy",
+    "resize",
+    "scale",
+    "status",
+    "token",
+    "rollback",
+    "*",
+];
+
+/// The built-in kinds, and those that the files define.
+pub(super) struct Catalogue(Vec<Kind>);
+
+fn lists(names: &[String], name: &str) -> bool {
+    names.iter().any(|listed| listed == name || listed == "*")
+}
+
+impl Catalogue {
+    pub fn new(objects: &[Document]) -> Self {
+        let mut defined = Kinds::default();
+        objects.iter().filter(|it| it.kind() == "CustomResourceDefinition").for_each(|it| defined.define(&it.json));
+        let all = Place::built_in_kinds().map(|(api_version, kind)| Kind::usual(api_version, kind));
+        Self(
+            all.filter(|it| built_in::is_namespaced(&it.group, &it.kind).is_some()).chain(defined.into_all()).collect(),
+        )
+    }
+
+    /// Those of which `rule` names `resource`, which may be `*`.
+    pub fn named<'a>(&'a self, rule: &'a Rule, resource: &'a str) -> impl Iterator<Item = &'a Kind> {
+        self.0.iter().filter(move |kind| {
+            lists(&rule.api_groups, &kind.group)
+                && lists(&rule.api_versions, &kind.version)
+                && (resource == "*" || resource == kind.resource)
+        })
+    }
+
+    /// Whether all the resources of the group are here.
+    pub fn knows(&self, group: &str) -> bool {
+        group != "*" && built_in::has_group(group)
+    }
+}
+
+/// A rule may be the product of several groups and resources, so each resource need only be in one of them.
+pub(super) fn unknown(policy: &Policy, catalogue: &Catalogue) -> Vec<Flaw> {
+    let mut flaws = Vec::new();
+    let rules = policy.spec.constraints.resource_rules.iter().enumerate();
+    for (i, rule) in rules.filter(|_| policy.kind != tollgate_policy::Kind::ClusterQuota) {
+        for (j, name) in rule.resources.iter().enumerate() {
+            let (resource, subresource) = name.split_once('/').unwrap_or((name, ""));
+            let is_closed = rule.api_groups.iter().all(|group| catalogue.knows(group));
+            let elsewhere =
+                catalogue.0.iter().rfind(|it| it.resource == resource || it.kind.eq_ignore_ascii_case(resource));
+            let is_unlisted_kind = built_in::kinds()
+                .any(|(group, kind)| lists(&rule.api_groups, group) && built_in::plural(kind) == resource);
+            let message = match (catalogue.named(rule, resource).next(), elsewhere) {
+                (Some(kind), _)
+                    if kind.schema.is_none() && !subresource.is_empty() && !SUBRESOURCES.contains(&subresource) =>
+                {
+                    format!("there is no subresource {subresource:?}{}", suggestion(subresource, SUBRESOURCES))
+                }
+                (Some(_), _) => continue,
+                (None, Some(kind))
+                    if is_closed
+                        || kind.resource != resource
+                        || lists(&rule.api_groups, &kind.group) && kind.schema.is_some() =>
+                {
+                    format!(
+                        "the rule matches no {resource:?}; there are {} in the group {:?}, version {}",
+                        kind.resource, kind.group, kind.version
+                    )
+                }
+                (None, _) if is_closed && !is_unlisted_kind => {
+                    format!(
+                        "the rule matches no {resource:?}{}",
+                        suggestion(resource, catalogue.0.iter().map(|it| &*it.resource))
+                    )
+                }
+                (None, _) => continue,
+            };
+            flaws.push(Flaw {
+                check: "unknown-resource",
+                field: format!("spec.matchConstraints.resourceRules[{i}].resources[{j}]"),
+                message,
+            });
+        }
+    }
+    flaws
+}

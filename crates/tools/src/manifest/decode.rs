@@ -1,0 +1,162 @@
+//! What becomes of JSON that kube-apiserver reads into its types and writes out again: wrong types are refused, empty
+//! values go, quantities take their canonical form, and defaults appear.
+
+use base64::Engine;
+use serde_json::Value as Json;
+use tollgate_engine::{Holds, Place};
+use tollgate_policy::quantity;
+
+use super::{Kind, defaults};
+use crate::suggestion;
+
+const MAX_UNKNOWN: usize = 10;
+/// The fields that are left out when they are false or 0. Most others of their types tell that from being absent.
+const PLAIN: [&str; 17] = [
+    "failureThreshold",
+    "globalDefault",
+    "hostIPC",
+    "hostNetwork",
+    "hostPID",
+    "hostPort",
+    "initialDelaySeconds",
+    "minReadySeconds",
+    "nodePort",
+    "paused",
+    "periodSeconds",
+    "publishNotReadyAddresses",
+    "readOnly",
+    "stdin",
+    "stdinOnce",
+    "successThreshold",
+    "tty",
+];
+/// The fields that stay when they are empty strings.
+const KEPT_EMPTY: [&str; 4] = ["ingressClassName", "runtimeClassName", "storageClassName", "volumeAttributesClassName"];
+
+/// A field, and what is wrong with it. It never quotes a value.
+pub(crate) type Problem = (String, String);
+
+/// Gives the fields that the kind does not have. They stay, since a later Kubernetes may have them.
+pub(super) fn decode(object: &mut Json, kind: &Kind) -> Result<Vec<Problem>, Problem> {
+    let mut decoder = Decoder { path: String::new(), unknown: Vec::new() };
+    if let Some(place) = Place::built_in(&kind.api_version(), &kind.kind) {
+        decoder.value(object, place)?;
+        return Ok(decoder.unknown);
+    }
+    let metadata = Place::built_in("v1", "Pod").and_then(|pod| pod.field("metadata"));
+    if let (Some(value), Some(place)) = (object.get_mut("metadata").filter(|it| !it.is_null()), metadata) {
+        decoder.path.push_str(".metadata");
+        decoder.value(value, place)?;
+    }
+    kind.schema.iter().for_each(|schema| defaults::of_custom(object, schema));
+    Ok(decoder.unknown)
+}
+
+struct Decoder {
+    path: String,
+    unknown: Vec<Problem>,
+}
+
+impl Decoder {
+    fn problem(&self, message: impl Into<String>) -> Problem {
+        (self.path.trim_start_matches('.').to_owned(), message.into())
+    }
+
+    fn under(
+        &mut self,
+        step: std::fmt::Arguments<'_>,
+        job: impl FnOnce(&mut Self) -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
+        let length = self.path.len();
+        let _ = std::fmt::Write::write_fmt(&mut self.path, step);
+        job(self).map(|()| self.path.truncate(length))
+    }
+
+    fn value(&mut self, value: &mut Json, place: Place<'_>) -> Result<(), Problem> {
+        let expected = match (place.holds(), &mut *value) {
+            (Holds::Anything, _) if place.name() == "api.resource.Quantity" => return self.quantity(value),
+            (Holds::Anything, _)
+            | (Holds::String, Json::String(_))
+            | (Holds::Number, Json::Number(_))
+            | (Holds::Boolean, Json::Bool(_)) => return Ok(()),
+            (Holds::String, Json::Null) => {
+                *value = "".into();
+                return Ok(());
+            }
+            (Holds::List(item), Json::Array(items)) => {
+                let mut items = items.iter_mut().enumerate();
+                return items
+                    .try_for_each(|(i, value)| self.under(format_args!("[{i}]"), |this| this.value(value, item)));
+            }
+            (Holds::Fields | Holds::Entries, Json::Object(_)) => return self.map(value, place),
+            (Holds::Fields, Json::Null) => {
+                *value = Json::Object(Default::default());
+                return self.map(value, place);
+            }
+            (Holds::String, Json::Bool(_) | Json::Number(_)) => "a string; put it in quotes",
+            (Holds::String, _) => "a string",
+            (Holds::Number, _) => "a number",
+            (Holds::Boolean, _) => "true or false",
+            (Holds::List(_), _) => "a list",
+            (Holds::Fields | Holds::Entries, _) => "a map",
+        };
+        Err(self.problem(format!("must be {expected}")))
+    }
+
+    fn quantity(&self, value: &mut Json) -> Result<(), Problem> {
+        let canonical = match &*value {
+            Json::String(text) => quantity::canonical(text.trim()).ok(),
+            Json::Number(number) => quantity::canonical(&number.to_string()).ok(),
+            Json::Null => Some("0".into()),
+            _ => None,
+        };
+        *value = canonical.ok_or_else(|| self.problem("must be a quantity, such as 500m or 2Gi"))?.into();
+        Ok(())
+    }
+
+    fn map(&mut self, value: &mut Json, place: Place<'_>) -> Result<(), Problem> {
+        let Some(fields) = value.as_object_mut() else { return Ok(()) };
+        let (is_struct, mut result) = (matches!(place.holds(), Holds::Fields), Ok(()));
+        fields.retain(|name, value| {
+            let inner = place.field(name);
+            if result.is_err() || (is_struct && value.is_null()) {
+                return result.is_err();
+            }
+            result = self.under(format_args!(".{name}"), |this| match inner {
+                Some(inner) => this.value(value, inner),
+                None if this.unknown.len() == MAX_UNKNOWN => Ok(()),
+                None => {
+                    let hint = suggestion(name, place.field_names());
+                    this.unknown.push(this.problem(format!("Kubernetes 1.34 has no such field{hint}")));
+                    Ok(())
+                }
+            });
+            !(is_struct && inner.is_some_and(|inner| is_left_out(name, value, inner, place)))
+        });
+        result?;
+        if place.name() == "core.v1.Secret" {
+            let data = fields.get("data").and_then(Json::as_object).into_iter().flatten();
+            let is_encoded = |value: &Json| {
+                base64::engine::general_purpose::STANDARD.decode(super::text(value).replace(['\n', '\r'], "")).is_ok()
+            };
+            if let Some((key, _)) = data.into_iter().find(|(_, value)| !is_encoded(value)) {
+                return Err((format!("data.{key}"), "must be base64".into()));
+            }
+        }
+        defaults::of_built_in(place.name(), value);
+        Ok(())
+    }
+}
+
+fn is_left_out(name: &str, value: &Json, place: Place<'_>, parent: Place<'_>) -> bool {
+    match (place.holds(), value) {
+        (Holds::String, Json::String(text)) => text.is_empty() && !KEPT_EMPTY.contains(&name),
+        (Holds::List(_), Json::Array(items)) => items.is_empty(),
+        (Holds::Entries, Json::Object(entries)) => entries.is_empty(),
+        (Holds::Boolean, Json::Bool(false)) => PLAIN.contains(&name) && parent.name() != "core.v1.CSIVolumeSource",
+        (Holds::Number, _) => {
+            *value == 0 && (PLAIN.contains(&name) || parent.name() == "core.v1.Probe" && name == "timeoutSeconds")
+        }
+        _ => false,
+    }
+}

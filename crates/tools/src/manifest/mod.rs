@@ -1,0 +1,38 @@
+//! From an object in a file to the requests that admission would see. `kinds` finds its resource, `decode` and `defaults`
+//! read it as kube-apiserver does, `write` makes the request, and `workloads` the pod that a controller would create.
+
+mod decode;
+mod defaults;
+mod kinds;
+mod workloads;
+mod write;
+
+use serde_json::Value as Json;
+
+pub(crate) use self::kinds::{Kind, Kinds};
+pub(crate) use self::workloads::child;
+pub use self::write::User;
+pub(crate) use self::write::{Intent, Write};
+
+fn text(value: &Json) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn items(list: &Json) -> &[Json] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn items_mut(list: Option<&mut Json>) -> impl Iterator<Item = &mut Json> {
+    list.and_then(Json::as_array_mut).into_iter().flatten()
+}
+
+/// Gives `value` whatever `defaults` has and it lacks, at any depth.
+fn fill(value: &mut Json, defaults: &Json) {
+    match (value, defaults) {
+        (value @ Json::Null, _) => *value = defaults.clone(),
+        (Json::Object(fields), Json::Object(defaults)) => {
+            defaults.iter().for_each(|(name, default)| fill(fields.entry(name).or_insert(Json::Null), default));
+        }
+        _ => {}
+    }
+}

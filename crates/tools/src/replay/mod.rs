@@ -1,0 +1,236 @@
+//! `tollgate replay`: recorded reviews under other policies. Quotas and rate limits depend on the moment, and take no part.
+
+mod lines;
+mod summary;
+
+use std::collections::{BTreeMap, HashSet};
+use std::io::{self, Write as _};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use json_patch::Patch;
+use serde::Deserialize;
+use serde_json::Value as Json;
+use tollgate_engine::{Engine, Inspection, Outcome, Verdict, Want, bare_namespace};
+use tollgate_policy::Phase;
+use tollgate_policy::recording::{Entry, UNKNOWN};
+use tollgate_policy::text::truncate;
+use tollgate_sources::Sources;
+
+use self::lines::Lines;
+pub use self::lines::print;
+use self::summary::{Change, Example, Summary};
+use crate::judge::grade;
+use crate::{Error, Format, Grade, load, notice};
+
+pub struct Replay {
+    pub sources: Sources,
+    pub paths: Vec<PathBuf>,
+    /// The labels of any namespace that is not known.
+    pub namespace_labels: Option<Vec<(String, String)>>,
+    pub budget: Duration,
+    /// Text or JSON.
+    pub format: Format,
+}
+
+#[derive(Deserialize)]
+struct Review {
+    request: Request,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Request {
+    operation: String,
+    resource: Json,
+    sub_resource: Option<String>,
+    namespace: Option<String>,
+    name: Option<String>,
+    user_info: Json,
+}
+
+struct Player<'a> {
+    engine: &'a Engine,
+    namespace_labels: Option<Vec<(String, String)>>,
+    budget: Duration,
+    summary: Summary,
+    /// The positions of the policies that have met a request.
+    reached: HashSet<usize>,
+}
+
+/// What the policies make of a review now.
+#[derive(Default)]
+struct Now {
+    /// By policy: its result, and its first message.
+    results: BTreeMap<String, (&'static str, String)>,
+    patch: Option<Vec<u8>>,
+    is_undecided: bool,
+}
+
+impl Replay {
+    pub async fn run(self) -> Result<Grade, Error> {
+        let (mut lines, loaded) = (Lines::new(&self.paths)?, load(self.sources).await?);
+        let (engine, namespace_labels, budget) = (&loaded.engine, self.namespace_labels, self.budget);
+        let mut player =
+            Player { engine, namespace_labels, budget, summary: Summary::default(), reached: HashSet::new() };
+        while lines.advance()? {
+            let played = async { player.play(&Entry::parse(lines.line())?).await };
+            played.await.map_err(|problem| tollgate_policy::Error::new(lines.location(), problem))?;
+        }
+        if player.summary.totals.reviews == 0 {
+            return Err(Error::Usage("there is no recorded review in these files".into()));
+        }
+        let policies = engine.policies().iter().enumerate().filter(|(_, it)| !it.policy.counts());
+        let idle: Vec<_> = policies.filter(|(i, _)| !player.reached.contains(i)).map(|(_, it)| &*it.key).collect();
+        if !idle.is_empty() {
+            notice(&format!(
+                "no recorded review matches {}; a gateway records only what the policies of the time asked for",
+                idle.join(", ")
+            ));
+        }
+        let mut out = io::BufWriter::new(io::stdout());
+        if self.format == Format::Json {
+            player.summary.write_json(&mut out)
+        } else {
+            player.summary.write_text(&mut out)
+        }?;
+        out.flush()?;
+        Ok(player.summary.grade())
+    }
+}
+
+const MALFORMED: &str = "the recorded review is malformed";
+
+fn patched(review: &str, patch: Option<&[u8]>) -> Result<Json, String> {
+    let mut review: Json = serde_json::from_str(review).or(Err(MALFORMED))?;
+    let patch: Patch = patch.map_or(Ok(Patch::default()), serde_json::from_slice).or(Err(MALFORMED))?;
+    json_patch::patch(review.pointer_mut("/request/object").ok_or(MALFORMED)?, &patch).or(Err(MALFORMED))?;
+    Ok(review)
+}
+
+impl Player<'_> {
+    async fn play(&mut self, entry: &Entry<'_>) -> Result<(), String> {
+        let review = entry.review.get();
+        let Review { request } = serde_json::from_str(review).or(Err(MALFORMED))?;
+        let mut now = Now::default();
+        match &*entry.phase {
+            "mutate" => self.evaluate(Phase::Mutate, review, &request, entry, &mut now).await?,
+            "validate" => {
+                // The object has been through the mutations of the time. Those that are new come on top.
+                self.evaluate(Phase::Mutate, review, &request, entry, &mut now).await?;
+                let mutated =
+                    now.patch.take().map(|patch| patched(review, Some(&patch))).transpose()?.map(|it| it.to_string());
+                self.evaluate(Phase::Validate, mutated.as_deref().unwrap_or(review), &request, entry, &mut now).await?;
+            }
+            _ => return Err("the phase must be mutate or validate".into()),
+        }
+        let recorded = entry.patch.map(|patch| patch.get().as_bytes());
+        let was_denied = entry.policies.iter().any(|ruling| ruling.result == "deny");
+        let is_denied = now.results.values().any(|(result, _)| *result == "deny");
+        let has_outage = entry.policies.iter().any(|ruling| ruling.result == UNKNOWN);
+        let is_comparable = !(entry.redacted || was_denied || is_denied || has_outage || now.is_undecided);
+        let patch_differs = is_comparable
+            && recorded != now.patch.as_deref()
+            && patched(review, recorded)? != patched(review, now.patch.as_deref())?;
+
+        let before: BTreeMap<_, _> = entry.policies.iter().map(|ruling| (&*ruling.name, &*ruling.result)).collect();
+        let mut changes = Vec::new();
+        let names =
+            before.keys().copied().chain(now.results.keys().map(String::as_str).filter(|it| !before.contains_key(it)));
+        for name in names {
+            let (after, message) = now.results.get(name).map_or(("allow", ""), |(result, message)| (result, message));
+            changes.push((name, before.get(name).copied().unwrap_or("allow"), after, message));
+        }
+        // If the same policies made another patch, it cannot be told which of them has changed.
+        let is_unexplained = patch_differs && changes.iter().all(|(_, before, after, _)| before == after);
+        changes.iter_mut().filter(|it| is_unexplained && it.2 == "mutate").for_each(|it| it.2 = "another patch");
+        changes.retain(|(_, before, after, _)| before != after && (*before != UNKNOWN || *after == "undecided"));
+        // A request that a new mutation will see has a mutating review of its own, if any policy asked for one.
+        changes.retain(|(_, _, after, _)| {
+            !(entry.phase == "validate" && *after == "mutate" && !entry.mutators.is_empty())
+        });
+
+        let totals = &mut self.summary.totals;
+        totals.reviews += 1;
+        totals.undecided += u64::from(now.is_undecided);
+        totals.changed += u64::from(changes.iter().any(|it| it.2 != "undecided"));
+        totals.newly_denied += u64::from(!was_denied && changes.iter().any(|it| it.2 == "deny"));
+        totals.newly_allowed += u64::from(was_denied && !is_denied && !now.is_undecided);
+        let short = |text: &str| truncate(text, 300).to_owned();
+        for (policy, before, after, message) in changes {
+            let [policy, namespace, before, after] =
+                [policy, request.namespace.as_deref().unwrap_or_default(), before, after].map(short);
+            self.summary.add(Change { policy, namespace, before, after, uncertain: entry.redacted }, || Example {
+                request: short(&request.describe()),
+                user: short(request.user_info["username"].as_str().unwrap_or_default()),
+                time: short(&entry.time),
+                message: short(message),
+            });
+        }
+        Ok(())
+    }
+
+    async fn evaluate(
+        &mut self,
+        phase: Phase,
+        review: &str,
+        request: &Request,
+        entry: &Entry<'_>,
+        now: &mut Now,
+    ) -> Result<(), String> {
+        let is_done = |key: &str| phase == Phase::Mutate && entry.mutators.iter().any(|known| known == key);
+        let wanted = self
+            .engine
+            .policies()
+            .iter()
+            .filter(|it| it.policy.spec.acts_in(phase) && !it.policy.counts() && !is_done(&it.key));
+        let policies: Vec<_> = wanted.map(|compiled| compiled.id).collect();
+        if policies.is_empty() {
+            return Ok(());
+        }
+        let mut inspection = Inspection {
+            phase,
+            review: review.as_bytes(),
+            policies: &policies,
+            namespace: None,
+            budget: self.budget,
+            explains: false,
+        };
+        let mut outcome: Outcome = self.engine.inspect(inspection).await.or(Err(MALFORMED))?.outcome;
+        let assumed;
+        if let (Some(labels), Some(name)) = (&self.namespace_labels, &request.namespace)
+            && outcome.wanted.iter().any(|(want, _)| matches!(want, Want::Namespace(_)))
+        {
+            assumed = Arc::new(bare_namespace(name, labels.clone()));
+            inspection.namespace = Some(&assumed);
+            outcome = self.engine.inspect(inspection).await.or(Err(MALFORMED))?.outcome;
+        }
+        let remarks = self.engine.remarks(inspection, &outcome, false).await.or(Err(MALFORMED))?;
+        now.is_undecided |= grade(&outcome, self.engine) == Grade::Error;
+        for report in &outcome.reports {
+            self.reached.insert(report.policy);
+            let result = match report.verdict {
+                Verdict::Allow => continue,
+                Verdict::Timeout => "undecided",
+                Verdict::Error if !outcome.wanted.is_empty() => "undecided",
+                _ if !report.allows() => "deny",
+                verdict => verdict.as_str(),
+            };
+            let message = remarks.iter().find(|it| it.policy == report.policy).map(|it| it.message.clone());
+            now.results
+                .insert(self.engine.policies()[report.policy].key.clone(), (result, message.unwrap_or_default()));
+        }
+        now.patch = outcome.patch;
+        Ok(())
+    }
+}
+
+impl Request {
+    fn describe(&self) -> String {
+        let subresource = self.sub_resource.as_deref().filter(|it| !it.is_empty()).map(|it| format!("/{it}"));
+        let (resource, name) =
+            (self.resource["resource"].as_str().unwrap_or_default(), self.name.as_deref().unwrap_or_default());
+        format!("{} {resource}{} {name}", self.operation, subresource.unwrap_or_default()).trim_end().to_owned()
+    }
+}

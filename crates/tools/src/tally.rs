@@ -1,0 +1,108 @@
+//! Quotas and rate limits over the objects of one run. Time stands still, so no token comes back.
+
+use std::collections::HashMap;
+
+use tollgate_engine::{Engine, Finding, Outcome, Remark, Reservation, Verdict};
+use tollgate_policy::quota::{self, Excess};
+use tollgate_policy::{Counter, quota::Quota};
+
+/// A quota's id, a partition, and the position of a limit.
+type Place = (u64, String, usize);
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    used: HashMap<Place, u128>,
+    /// What each owner has of each quota. An object that comes again replaces itself.
+    entries: HashMap<(u64, u128), Vec<(Place, u128)>>,
+    /// The tokens that were taken, by policy and key.
+    tokens: HashMap<(usize, Vec<u8>), u32>,
+}
+
+/// Who takes the quota.
+#[derive(Clone, Copy)]
+pub(crate) struct Share {
+    pub owner: u128,
+    /// How many objects like this one there will be.
+    pub copies: u64,
+    /// They are there already, and count even if they do not fit.
+    pub exists: bool,
+}
+
+fn refusal(policy: usize, message: String) -> Remark {
+    Remark { policy, verdict: Verdict::Deny, message }
+}
+
+impl Tally {
+    /// Takes a token from every bucket, or none and tells which are empty.
+    pub fn take_tokens(&mut self, engine: &Engine, outcome: &Outcome) -> Vec<Remark> {
+        let (mut wanted, mut refusals) = (Vec::new(), Vec::new());
+        for (policy, finding) in findings(outcome) {
+            let (key, burst, message) = match (finding, &engine.policies()[policy].policy.spec.counter) {
+                (Finding::Token { key }, Some(Counter::Rate(rate))) => {
+                    (key, rate.burst, format!("rate limit exceeded ({})", rate.description))
+                }
+                (Finding::Bucket(bucket), _) => (&bucket.key, bucket.burst, bucket.refusal.clone()),
+                _ => continue,
+            };
+            wanted.push((policy, key.clone()));
+            if self.tokens.get(&(policy, key.clone())).is_some_and(|taken| *taken >= burst) {
+                refusals.push(refusal(policy, message));
+            }
+        }
+        wanted.into_iter().filter(|_| refusals.is_empty()).for_each(|key| *self.tokens.entry(key).or_default() += 1);
+        refusals
+    }
+
+    /// Takes from every quota, or from none and tells which have no room.
+    pub fn reserve(&mut self, engine: &Engine, outcome: &Outcome, share: Share) -> Vec<Remark> {
+        let (mut entries, mut refusals) = (Vec::new(), Vec::new());
+        for (policy, finding) in findings(outcome) {
+            let Finding::Reservation(reservation) = finding else { continue };
+            let counted = reservation.native.map_or(&engine.policies()[policy], |it| &engine.native_quotas()[it]);
+            let Some(Counter::Quota(quota)) = &counted.policy.spec.counter else { continue };
+            let place = |limit| (counted.id, reservation.partition.clone(), limit);
+            let amounts = reservation
+                .amounts
+                .iter()
+                .map(|it| (place(it.limit), u128::from(it.amount) * u128::from(share.copies)));
+            let (key, amounts) = ((counted.id, share.owner), amounts.collect::<Vec<_>>());
+            let excesses =
+                self.excesses(quota, reservation, self.entries.get(&key).map_or(&[], Vec::as_slice), &amounts);
+            if !excesses.is_empty() && !share.exists {
+                refusals
+                    .push(refusal(policy, quota::exceeded(&counted.policy.name, &reservation.partition, &excesses)));
+            }
+            entries.push((key, amounts));
+        }
+        for (key, amounts) in entries.into_iter().filter(|_| refusals.is_empty()) {
+            for (place, amount) in &amounts {
+                let used = self.used.entry(place.clone()).or_default();
+                *used = used.saturating_add(*amount);
+            }
+            for (place, amount) in self.entries.insert(key, amounts).unwrap_or_default() {
+                self.used.entry(place).and_modify(|used| *used = used.saturating_sub(amount));
+            }
+        }
+        refusals
+    }
+
+    fn excesses<'a>(
+        &self,
+        quota: &'a Quota,
+        reservation: &Reservation,
+        had: &[(Place, u128)],
+        wanted: &[(Place, u128)],
+    ) -> Vec<Excess<'a>> {
+        let growing = wanted.iter().zip(&reservation.amounts).filter(|(_, it)| it.grows && reservation.refusable);
+        let all = growing.map(|((place, amount), _)| {
+            let had = had.iter().find(|(own, _)| own == place).map_or(0, |(_, amount)| *amount);
+            let (limit, used) = (&quota.limits[place.2], self.used.get(place).copied().unwrap_or(0));
+            Excess { name: &limit.name, requested: amount.saturating_sub(had), used, limit: limit.amount.into() }
+        });
+        all.filter(|it| it.requested > 0 && it.used.saturating_add(it.requested) > it.limit).collect()
+    }
+}
+
+fn findings(outcome: &Outcome) -> impl Iterator<Item = (usize, &Finding)> {
+    outcome.reports.iter().flat_map(|report| report.findings.iter().map(|finding| (report.policy, finding)))
+}

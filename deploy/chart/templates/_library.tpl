@@ -1,0 +1,34 @@
+{{/* The chosen policies of the library with their settings, as a JSON object with the list "items". It takes the root. */}}
+{{- define "tollgate.library" -}}
+{{- $items := list }}
+{{- range $name, $choice := .Values.library }}
+{{- if dig "enabled" true ($choice | default dict) }}
+{{- $text := $.Files.Get (printf "library/%s/policy.yaml" $name) }}
+{{- if not $text }}{{ fail (printf "library.%s: the library has no such policy" $name) }}{{ end }}
+{{- $policy := fromYaml $text }}
+{{- range $setting, $value := dig "settings" dict ($choice | default dict) }}
+{{- if not (contains (printf "- name: %s  # A setting" $setting) $text) }}
+{{- fail (printf "library.%s.settings.%s: the policy has no such setting" $name $setting) }}
+{{- end }}
+{{- range $policy.spec.variables }}
+{{- if eq .name $setting }}{{ $_ := set . "expression" (toJson $value) }}{{ end }}
+{{- end }}
+{{- end }}
+{{- range $field, $value := dig "spec" dict ($choice | default dict) }}
+{{- $_ := set $policy.spec $field $value }}
+{{- end }}
+{{- $_ := set $policy.metadata "labels" (include "tollgate.selector" (dict "root" $ "role" "library") | fromYaml) }}
+{{- $items = append $items $policy }}
+{{- end }}
+{{- end }}
+{{- toJson (dict "items" $items) }}
+{{- end }}
+
+{{/* What the chosen policies look up, as RBAC rules. */}}
+{{- define "tollgate.library.rules" -}}
+{{- range (include "tollgate.library" . | fromJson).items }}
+{{- if eq .metadata.name "unique-ingress-hosts" }}
+- {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, watch]}
+{{- end }}
+{{- end }}
+{{- end }}

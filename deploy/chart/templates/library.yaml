@@ -1,0 +1,4 @@
+{{- range (include "tollgate.library" . | fromJson).items }}
+---
+{{ toYaml . }}
+{{- end }}

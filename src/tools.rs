@@ -1,0 +1,94 @@
+//! Puts each tool together with its flags.
+
+use anyhow::{Error, Result};
+use tollgate_cluster::Api;
+use tollgate_sources::Sources;
+use tollgate_tools::audit::Audit;
+use tollgate_tools::check::Check;
+use tollgate_tools::lint::Lint;
+use tollgate_tools::replay::{self, Replay};
+use tollgate_tools::suite::Test;
+use tollgate_tools::{Grade, User};
+
+use crate::cli::tools::{Policies, Tool};
+use crate::roles;
+use crate::runtime::STACK_BYTES;
+
+pub fn run(tool: Tool) -> Result<Grade> {
+    // The watches go on beside the evaluation, which has a thread of its own for the size of its stack.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build()?;
+    let handle = runtime.handle().clone();
+    let result = runtime.block_on(runtime.spawn_blocking(move || handle.block_on(start(tool))));
+    runtime.shutdown_background();
+    result?
+}
+
+async fn start(tool: Tool) -> Result<Grade> {
+    Ok(match tool {
+        Tool::Check(flags) => {
+            let check = Check {
+                sources: sources(&flags.policies, false).await?,
+                paths: flags.paths,
+                old: flags.old,
+                operation: flags.operation,
+                subresource: flags.subresource.unwrap_or_default(),
+                user: User::new(&flags.user, &flags.group),
+                namespace: flags.namespace,
+                namespace_labels: flags.assumed.namespace_labels.map(|labels| labels.0),
+                budget: flags.policies.budget.budget,
+                explains: flags.explain,
+                format: flags.output.output,
+            };
+            check.run().await?
+        }
+        Tool::Test(flags) => {
+            let (budget, format) = (flags.budget.budget, flags.output.output);
+            Test { paths: flags.paths, policies: flags.policies, budget, format }.run().await?
+        }
+        Tool::Lint(flags) => {
+            Lint { paths: [flags.paths, flags.policies].concat(), format: flags.output.output }.run().await?
+        }
+        Tool::Audit(flags) => {
+            let audit = Audit {
+                sources: sources(&flags.policies, true).await?,
+                policies: flags.policy,
+                namespace: flags.namespace,
+                exempt_namespaces: flags.exempt_namespaces,
+                budget: flags.policies.budget.budget,
+                format: flags.output.output,
+            };
+            audit.run().await?
+        }
+        Tool::Replay(flags) => {
+            let replay = Replay {
+                sources: sources(&flags.policies, false).await?,
+                paths: flags.paths,
+                namespace_labels: flags.assumed.namespace_labels.map(|labels| labels.0),
+                budget: flags.policies.budget.budget,
+                format: flags.output,
+            };
+            replay.run().await?
+        }
+        Tool::Recording { paths } => replay::print(&paths).map(|()| Grade::Pass)?,
+    })
+}
+
+async fn sources(flags: &Policies, needs_cluster: bool) -> Result<Sources> {
+    let cluster = match &flags.kubeconfig {
+        _ if flags.in_cluster => Some(Api::in_cluster()),
+        None if !needs_cluster && flags.context.is_none() => None,
+        path => Some(Api::from_context(path.as_deref(), flags.context.clone()).await),
+    };
+    Ok(Sources {
+        paths: flags.policies.clone(),
+        plugins: roles::plugin_flags(&flags.plugins).load()?.0,
+        cluster: cluster.transpose().map_err(Error::msg)?,
+        with_state: true,
+        with_backends: false,
+        strict: true,
+    })
+}
