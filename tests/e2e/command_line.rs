@@ -8,7 +8,8 @@ use crate::{assert_contains, site};
 
 #[test]
 fn help_has_examples_and_version_has_the_number() {
-    for command in [&[][..], &["serve"], &["gateway"], &["worker"], &["controller"], &["crds"]] {
+    let commands = "serve gateway worker controller crds check test lint audit replay recording completions";
+    for command in commands.split(' ').map(Some).chain([None]) {
         let print = |flag| {
             String::from_utf8(
                 Command::new(env!("CARGO_BIN_EXE_tollgate")).args(command).arg(flag).output().unwrap().stdout,

@@ -1,9 +1,12 @@
-//! Taking a Secret's contents out of what is recorded or reported.
+//! Taking a Secret's contents, and a user's credentials, out of what is recorded or reported.
 
-use std::collections::HashSet;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashSet};
 
 use base64::Engine;
+use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 /// Annotations that name things. Any other may hold a copy of the Secret, as kubectl's last applied configuration does.
 const HARMLESS: [&str; 4] = [
@@ -39,6 +42,31 @@ pub fn blank(secret: &mut Value) {
             }
         }
     }
+}
+
+/// An AdmissionReview without the values of `userInfo.extra`, where an authenticator may put a token. Those that name a
+/// service account's pod and node stay. `None` if it cannot be read.
+pub fn blank_extras(review: &[u8]) -> Option<Cow<'_, [u8]>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Level<'a> {
+        #[serde(borrow)]
+        request: Option<Box<Level<'a>>>,
+        #[serde(borrow)]
+        user_info: Option<Box<Level<'a>>>,
+        extra: Option<&'a RawValue>,
+    }
+    let user = serde_json::from_slice::<Level<'_>>(review).ok()?.request?.user_info;
+    let Some(text) = user.and_then(|user| user.extra).map(RawValue::get) else { return Some(review.into()) };
+    let mut extras: BTreeMap<String, Vec<String>> = serde_json::from_str(text).ok()?;
+    for (key, values) in &mut extras {
+        let name = key.strip_prefix("authentication.kubernetes.io/");
+        if !matches!(name, Some("pod-name" | "pod-uid" | "node-name" | "node-uid")) {
+            values.iter_mut().for_each(String::clear);
+        }
+    }
+    let start = text.as_ptr().addr() - review.as_ptr().addr();
+    Some([&review[..start], &serde_json::to_vec(&extras).ok()?, &review[start + text.len()..]].concat().into())
 }
 
 /// An AdmissionReview of a Secret with both objects [`blank`]; `None` if it cannot be read.

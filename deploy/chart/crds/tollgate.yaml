@@ -27,6 +27,9 @@ spec:
     - jsonPath: .spec.pool
       name: Pool
       type: string
+    - jsonPath: .status.audit.violations
+      name: Violations
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -604,8 +607,62 @@ spec:
                 type: array
             type: object
           status:
-            description: The state of the object, as the controller last saw it.
+            description: The state of the policy, as the controller last saw it.
             properties:
+              audit:
+                description: What the last scheduled audit found among the stored objects.
+                properties:
+                  errors:
+                    description: Those that it could not judge.
+                    minimum: 0
+                    type: integer
+                  excepted:
+                    description: Those that an exception lets past.
+                    minimum: 0
+                    type: integer
+                  objects:
+                    description: The objects that the policy applied to.
+                    minimum: 0
+                    type: integer
+                  observedGeneration:
+                    description: The metadata.generation that this is about.
+                    type: integer
+                  sample:
+                    description: The first 20 violations and errors.
+                    items:
+                      properties:
+                        kind:
+                          description: The object's kind.
+                          type: string
+                        message:
+                          description: What the policy says of it.
+                          type: string
+                        name:
+                          description: The object's name.
+                          type: string
+                        namespace:
+                          description: The object's namespace; empty if it has none.
+                          type: string
+                      required:
+                      - kind
+                      - namespace
+                      - name
+                      - message
+                      type: object
+                    type: array
+                  time:
+                    description: When the audit ended.
+                    type: string
+                  unlisted:
+                    description: What could not be listed, and so is missing from the counts.
+                    items:
+                      type: string
+                    type: array
+                  violations:
+                    description: Those that it denies, or would under Deny.
+                    minimum: 0
+                    type: integer
+                type: object
               conditions:
                 description: "`Ready` is true while the object is in force as written."
                 items:

@@ -36,7 +36,8 @@ impl Recorder {
 fn line(Admission { view, phase, envelope, body, .. }: &Admission<'_>, answer: &Answer) -> Option<Vec<u8>> {
     let request = envelope.attributes();
     let redacted = request.is_secret();
-    let blanked = if redacted { Some(secrets::blank_review(body)?) } else { None };
+    let body = secrets::blank_extras(body)?;
+    let blanked = if redacted { Some(secrets::blank_review(&body)?) } else { None };
     let patch = answer.patch.as_deref().filter(|_| answer.is_allowed() && !redacted);
     let stops = if *phase == Phase::Validate { view.routes.stops(Phase::Mutate, &request) } else { Vec::new() };
     let mut policies = rulings(answer);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tollgate_rig::Cluster;
 use tollgate_rig::fixtures::*;
 
-use crate::{assert_contains, site};
+use crate::{assert_contains, site, tools};
 
 fn render(values: &Value) -> Result<Vec<Value>, String> {
     let site = site(&[]);
@@ -39,6 +39,7 @@ async fn every_object_is_valid_every_pod_restricted_and_every_flag_known() {
         "rbac": {"params": [{"apiGroups": [""], "resources": ["configmaps"]}]}, "image": {"pullSecrets": ["s"]}, "priorityClassName": "own",
         "networkPolicy": {"apiserver": [{"ipBlock": {"cidr": "10.0.0.0/28"}}]}, "tolerations": [{"operator": "Exists"}], "podAnnotations": {"a": "b"},
         "latencyObjective": "2.5ms", "decisionLog": {"stream": "stdout", "sample": 0.00001}, "tracing": {"endpoint": "http://collector:4317", "sample": 1},
+        "audit": {"interval": "1h"}, "recording": {"enabled": true, "sample": 0.5},
         "monitoring": {"dashboards": {"enabled": true, "annotations": {"grafana_folder": "Admission"}}},
     });
     for (values, deployments) in [(json!({}), 4), (unusual, 5)] {
@@ -73,6 +74,8 @@ fn a_mistake_in_the_values_is_named() {
     for (values, expected) in [
         (json!({"gateway": {"replica": 3}}), "replica"),
         (json!({"policies": {"a.txt": ""}}), "a.txt"),
+        (json!({"library": {"no-hostpath": {"enabled": true}}}), "no such policy"),
+        (json!({"library": {"probes": {"settings": {"probe": []}}}}), "no such setting"),
         (json!({"redis": {"url": "redis://:password@host"}}), "url"),
         (json!({"certificates": {"source": "cert-manager"}}), "issuerRef needs a name"),
         (json!({"monitoring": {"rules": {"latencyTarget": 99}}}), "latencyTarget"),
@@ -134,4 +137,29 @@ fn monitors_find_every_pod_and_rules_and_dashboards_arrive_whole() {
         let file = format!("{}/dashboards/{}", env!("CARGO_MANIFEST_DIR"), name.strip_prefix("tollgate-").unwrap());
         assert_eq!(*text, std::fs::read_to_string(file).unwrap());
     }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_library_is_installed_whole_or_with_its_settings() {
+    let chosen = |library: Value| -> Vec<_> {
+        render(&json!({"library": library}))
+            .unwrap()
+            .into_iter()
+            .filter(|it| it["apiVersion"] == "tollgate.dev/v1")
+            .collect()
+    };
+    let all = chosen(tools::library_names().into_iter().map(|name| (name, json!({"enabled": true}))).collect());
+    assert_eq!(all.len(), tools::library_names().len());
+    for policy in all {
+        assert_eq!(policy["spec"], tools::library(policy["metadata"]["name"].as_str().unwrap())["spec"]);
+    }
+    let site = site(&chosen(json!({
+        "trusted-registries": {"settings": {"registries": ["a&b.example.com"]}, "spec": {"validationActions": ["Warn"]}},
+        "replica-bounds": {"settings": {"max": 2_000_000}},
+        "inject-label": {"settings": {"labels": {"site": "it's \"here\""}}},
+        "probes": {"enabled": false},
+    })));
+    tools::check(&site, "", &[tools::deployment("web", 2_000_000, &pod(""))])
+        .gives(0, &["must come from a&b.example.com", r#"it's \"here\""#]);
 }

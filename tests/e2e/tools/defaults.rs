@@ -1,0 +1,98 @@
+//! What `check` shows to policies, against what kube-apiserver sends to a webhook.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tollgate_rig::fixtures::*;
+use tollgate_rig::{Cluster, Process, eventually};
+
+use super::{ROOT, check, on, run};
+use crate::{join, site};
+
+/// Without what is random, allocated, or hashed from a template.
+fn settled(object: &Value) -> Value {
+    const UNSETTLED: [&str; 14] = [
+        "batch.kubernetes.io/controller-uid",
+        "clusterIP",
+        "clusterIPs",
+        "controller-revision-hash",
+        "controller-uid",
+        "creationTimestamp",
+        "deprecated.daemonset.template.generation",
+        "ipFamilies",
+        "ipFamilyPolicy",
+        "lastPhaseTransitionTime",
+        "managedFields",
+        "nodePort",
+        "pod-template-hash",
+        "uid",
+    ];
+    match object {
+        Value::Array(items) => items.iter().map(settled).collect(),
+        Value::Object(fields) => {
+            let kept = fields.iter().filter(|(name, _)| !UNSETTLED.contains(&name.as_str()));
+            let all = kept.map(|(name, value)| (name.clone(), settled(value)));
+            all.filter(|(name, value)| name != "annotations" || *value != json!({})).collect()
+        }
+        other => other.clone(),
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver, kube-controller-manager and kubectl"]
+async fn objects_and_their_pods_look_as_they_do_in_a_cluster() {
+    let manifests = tollgate_policy::files::read(&[format!("{ROOT}/tests/e2e/tools/defaults.yaml").into()]).unwrap();
+    let manifests: Vec<_> = manifests.into_iter().map(|document| document.json).collect();
+    let site = site(&[validating("all", "request.name != 'probe'", on("*", &["CREATE"], &["*"]))]);
+    let plugins =
+        "--disable-admission-plugins=ServiceAccount,Priority,DefaultTolerationSeconds,StorageObjectInUseProtection";
+    let cluster = Cluster::start_with(&["--unsafe-no-fsync"], &[plugins]).await;
+    let _server = join(&cluster, &site, &[&format!("--record={}", site.path("recording").display())]).await;
+    eventually("it is called", async || cluster.dry_run(&pod("probe")).await.status != 201).await;
+    cluster.create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "one"}})).await;
+    cluster.send("PATCH", "/api/v1/nodes/one", &json!({"spec": {"taints": null}})).await;
+    for manifest in &manifests {
+        if manifest["kind"] == "CustomResourceDefinition" {
+            cluster.define(manifest).await
+        } else {
+            drop(cluster.create(manifest).await)
+        }
+    }
+    let controllers = "--controllers=deployment,replicaset,replicationcontroller,statefulset,daemonset,job";
+    let flags = [&cluster.kubeconfig("admin"), controllers, "--leader-elect=false", "--secure-port=0"];
+    let _controllers = Process::start(Command::new("kube-controller-manager").args(flags));
+
+    let (report, mut differences) =
+        (check(&site, "--explain -o json", &manifests).gives(0, &[]).lacks("no such field").json(), Vec::new());
+    // No CronJob is due, and a Secret is withheld from both.
+    let is_comparable = |row: &&Value| {
+        !row["subject"].as_str().unwrap().contains("of CronJob")
+            && !matches!(row["kind"].as_str(), Some("Secret" | "CustomResourceDefinition"))
+    };
+    for row in report["results"].as_array().unwrap().iter().filter(is_comparable) {
+        let (mut ours, mut theirs) = (settled(&row["object"]), Value::Null);
+        let is_child = ours["metadata"].get("ownerReferences").is_some();
+        let stem = |object: &Value| object["metadata"]["name"].as_str().unwrap().split('-').next().unwrap().to_owned();
+        eventually(&format!("{} is recorded", row["subject"]), async || {
+            let recording = run(&site, "recording recording").out;
+            let mut objects =
+                recording.lines().map(|line| line.parse::<Value>().unwrap()["review"]["request"]["object"].take());
+            theirs =
+                settled(&objects.find(|it| it["kind"] == ours["kind"] && stem(it) == stem(&ours)).unwrap_or_default());
+            !theirs.is_null()
+        })
+        .await;
+        for object in [&mut ours, &mut theirs].into_iter().filter(|_| is_child) {
+            let owner = with(object["metadata"]["ownerReferences"][0].take(), json!({"name": null}));
+            // A DaemonSet's pod is tied to its node.
+            *object = with(
+                object.take(),
+                json!({"metadata": {"name": null, "generateName": null, "ownerReferences": [owner]}, "spec": {"affinity": null}}),
+            );
+        }
+        if ours != theirs {
+            differences.push(format!("{}: {}", row["subject"], json_patch::diff(&ours, &theirs)));
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
