@@ -6,12 +6,12 @@ metadata:
 spec:
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, pods/ephemeralcontainers]}
   variables:
     - name: unpinned
       expression: >-
-        (object.spec.containers + object.spec.?initContainers.orValue([])).map(c, c.image)
-          .filter(image, image.endsWith(':latest') || !image.matches(':[^/]+$'))
+        (object.spec.containers + object.spec.?initContainers.orValue([]) + object.spec.?ephemeralContainers.orValue([]))
+          .map(c, c.image).filter(image, image.endsWith(':latest') || !image.matches(':[^/]+$'))
   validations:
     - expression: variables.unpinned.size() == 0
       messageExpression: "'pin a version for ' + variables.unpinned.join(', ')"

@@ -83,7 +83,7 @@ fn what_is_broken_or_ambiguous_is_exit_2_with_its_line() {
         (format!("{POD}long: {}\n", "x".repeat(65 << 20)), ":", "64 MiB"),
     ] {
         save(&site, "pod.yaml", &text);
-        run(&site, "check pod.yaml").gives(2, &[&format!("pod.yaml{line}"), cause]).lacks("allowed");
+        run(&site, "check pod.yaml").gives(2, &[&format!("pod.yaml{line}"), cause]).lacks(" allowed");
     }
     save(&site, "pod.yaml", [POD.as_bytes(), b"note: caf\xe9\n"].concat());
     run(&site, "check pod.yaml").gives(2, &["pod.yaml:8", "UTF-8"]);

@@ -128,7 +128,7 @@ impl Case {
         let (location, subresource) = (Cluster::location(&self.object), self.field("subresource"));
         let (method, path, body) = match (self.field("operation"), subresource) {
             ("DELETE", _) => ("DELETE", location, Value::Null),
-            (_, "exec" | "attach") => ("POST", format!("{location}/{subresource}"), Value::Null),
+            (_, "exec" | "attach") => ("POST", format!("{location}/{subresource}?stdout=true&command=sh"), Value::Null),
             (_, "scale") => {
                 ("PATCH", format!("{location}/scale"), json!({"spec": {"replicas": self.object["spec"]["replicas"]}}))
             }
@@ -138,15 +138,8 @@ impl Case {
                 ("PATCH", format!("{location}/{subresource}").trim_end_matches('/').into(), change)
             }
         };
-        send_as(
-            cluster,
-            "tollgate-user",
-            &self.groups(),
-            method,
-            &format!("{path}?dryRun=All&stdout=true&command=sh"),
-            &body,
-        )
-        .await
+        let path = if path.contains('?') { path } else { format!("{path}?dryRun=All") };
+        send_as(cluster, "tollgate-user", &self.groups(), method, &path, &body).await
     }
 }
 

@@ -28,7 +28,7 @@ fn each_kind_of_mistake_is_found() {
         (validating("a", "1 +", json!({})), "compile", "spec.validations[0].expression"),
         (validating("a", "true", json!({"failurPolicy": "Fail"})), "invalid", "failurPolicy"),
         (validating("a", "!has(object.spec.hostNetwrok)", json!({})), "unknown-field", "did you mean hostNetwork?"),
-        (validating("a", "variables.all.all(c, has(c.livenesProbe))", variables), "unknown-field", "livenessProbe"),
+        (validating("a", "variables.all.all(c, has(c.livenessProbe.httpGt))", variables), "unknown-field", "httpGet"),
         (validating("a", "true", on("", &["CREATE"], &["pod"])), "unknown-resource", "pods"),
         (validating("a", "true", on("", &["CREATE"], &["deployments"])), "unknown-resource", "apps"),
         (unbound, "unbound", "binding"),

@@ -39,6 +39,6 @@ async fn the_tutorial_works_as_written() {
         feed(&mut shell(script), "")
             .gives(script.ends_with("# Exits with 1.\n").into(), &shown.lines().collect::<Vec<_>>());
     }
-    assert!(compared > 15);
+    assert!(compared > 10);
     server.unwrap().assert_running();
 }

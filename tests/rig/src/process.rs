@@ -78,11 +78,18 @@ impl Process {
 
     /// Resident memory in bytes, now and at its peak. Linux only.
     pub fn memory(&self) -> (u64, u64) {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let field = |name| {
-            status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok())
-        };
-        (field("VmRSS:").unwrap() << 10, field("VmHWM:").unwrap() << 10)
+        (self.bytes("VmRSS:").unwrap(), self.bytes("VmHWM:").unwrap())
+    }
+
+    /// The peak so far; `None` once it has exited.
+    pub fn peak_while_running(&self) -> Option<u64> {
+        self.bytes("VmHWM:")
+    }
+
+    fn bytes(&self, field: &str) -> Option<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+        Some(kibibytes?.parse::<u64>().ok()? << 10)
     }
 }
 

@@ -144,7 +144,7 @@ fn stateful_set(spec: &mut Json) {
     }
     strategy.get_mut("rollingUpdate").into_iter().for_each(|rolling| fill(rolling, &json!({"partition": 0})));
     for claim in items_mut(spec.get_mut("volumeClaimTemplates")) {
-        fill(claim, &json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim"}));
+        fill(claim, &json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "status": {"phase": "Pending"}}));
     }
 }
 

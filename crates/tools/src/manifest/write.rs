@@ -12,7 +12,8 @@ use super::{Kind, fill, items, text};
 /// Stands for the random end of a generated name.
 pub(super) const SUFFIX: &str = "xxxxx";
 const SUBRESOURCES: &str = "scale, status, ephemeralcontainers, resize, exec, attach, portforward or eviction";
-const HAVE_GENERATIONS: [&str; 5] = ["apps", "batch", "policy", "networking.k8s.io", "apiextensions.k8s.io"];
+const HAVE_GENERATIONS: [&str; 6] =
+    ["apps", "batch", "policy", "networking.k8s.io", "scheduling.k8s.io", "apiextensions.k8s.io"];
 
 #[derive(Clone)]
 pub struct User {

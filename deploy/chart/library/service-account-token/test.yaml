@@ -20,6 +20,7 @@ cases:
   - name: as a volume too
     object:
       spec:
+        serviceAccountName: default
         automountServiceAccountToken: false
         volumes: [{name: token, projected: {sources: [{serviceAccountToken: {path: token}}]}}]
     expect: {verdict: deny, message: a volume with a token}
