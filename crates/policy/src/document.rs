@@ -1,8 +1,10 @@
 //! A Kubernetes object as JSON, with the place it was read from.
 
 use std::fmt;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -26,16 +28,23 @@ impl Error {
     }
 }
 
-/// The line of a node and of everything under it. List items are keyed by their index.
+/// The line of a node and of everything under it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Lines {
     pub line: usize,
-    pub children: Vec<(String, Lines)>,
+    /// By [`Lines::key`], which saves a copy of every name.
+    pub children: Vec<(u64, Lines)>,
 }
 
 impl Lines {
-    pub fn child(&self, key: &str) -> Option<&Lines> {
-        self.children.iter().find(|(name, _)| name == key).map(|(_, lines)| lines)
+    /// An index stands for itself, and any other name for its hash.
+    pub fn key(name: &str) -> u64 {
+        name.parse().unwrap_or_else(|_| FixedState::default().hash_one(name))
+    }
+
+    pub fn child(&self, name: &str) -> Option<&Lines> {
+        let key = Self::key(name);
+        self.children.iter().find(|(own, _)| *own == key).map(|(_, lines)| lines)
     }
 }
 

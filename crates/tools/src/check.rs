@@ -107,7 +107,10 @@ fn read(inputs: Vec<Input>, sender: &SyncSender<Read>) {
             ("", "Namespace") | ("apiextensions.k8s.io", "CustomResourceDefinition")
         )
     };
-    let may_come_first = |text: &str| text.contains("Namespace") || text.contains("CustomResourceDefinition");
+    let may_come_first = |text: &str| {
+        let is_a_word = |(at, _)| !text[..at].ends_with(char::is_alphanumeric);
+        text.match_indices("Namespace").any(is_a_word) || text.contains("CustomResourceDefinition")
+    };
     let mut rest = Vec::new();
     for mut input in inputs {
         let mut sent = 0;

@@ -18,7 +18,7 @@ pub use self::place::{Holds, Place};
 pub struct Schemas {
     /// The names of shapes, by `apiVersion/kind`.
     kinds: BTreeMap<String, String>,
-    shapes: BTreeMap<String, Shape>,
+    shapes: foldhash::HashMap<String, Shape>,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -123,6 +123,10 @@ impl Schemas {
             let line = |(name, value)| format!("{}:{}", serde_json::json!(name), serde_json::json!(value));
             entries.iter().map(line).collect::<Vec<_>>().join(",\n")
         }
-        format!("{{\"kinds\":{{\n{}\n}},\"shapes\":{{\n{}\n}}}}\n", lines(&self.kinds), lines(&self.shapes))
+        format!(
+            "{{\"kinds\":{{\n{}\n}},\"shapes\":{{\n{}\n}}}}\n",
+            lines(&self.kinds),
+            lines(&self.shapes.clone().into_iter().collect())
+        )
     }
 }

@@ -84,7 +84,7 @@ impl Part<'_> {
             return visitor(Document { json, origin: self.origin.with_lines(lines) });
         }
         let Value::Array(items) = json["items"].take() else { return Ok(()) };
-        let of_items = lines.children.iter_mut().find(|(key, _)| key == "items");
+        let of_items = lines.children.iter_mut().find(|(key, _)| *key == Lines::key("items"));
         let mut of_items = of_items.map(|(_, it)| std::mem::take(&mut it.children)).unwrap_or_default().into_iter();
         items.into_iter().try_for_each(|item| {
             let own = of_items.next().map_or(Lines { line: lines.line, children: Vec::new() }, |(_, lines)| lines);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use granit_parser::{Event, Options, Parser, ScalarStyle, StrInput};
+use serde_json::map::Entry;
 use serde_json::{Map, Value};
 
 use super::scalar;
@@ -41,8 +42,8 @@ impl Node {
     }
 
     /// Accounts for `child`, and hands back its value.
-    fn adopt(&mut self, key: String, child: Node) -> Value {
-        self.weight += child.weight + key.len();
+    fn adopt(&mut self, key: u64, child: Node) -> Value {
+        self.weight += child.weight;
         self.height = self.height.max(child.height + 1);
         self.lines.children.push((key, child.lines));
         child.json
@@ -151,7 +152,7 @@ impl<'a> Builder<'a, '_> {
     fn list(&mut self, line: usize, depth: usize) -> Result<Node, Error> {
         let (mut list, mut items) = (Node::new(Value::Null, line), Vec::new());
         while let Some(item) = self.node(depth + 1)? {
-            items.push(list.adopt(items.len().to_string(), item));
+            items.push(list.adopt(items.len() as u64, item));
         }
         Ok(Node { json: items.into(), ..list })
     }
@@ -178,11 +179,14 @@ impl<'a> Builder<'a, '_> {
             self.is_at_items = depth == 0 && key == "items" && self.items.is_some();
             let mut value = self.node(depth + 1)?.ok_or_else(|| invalid(line, "a key has no value"))?;
             value.lines.line = line;
-            match (key.as_str(), map.adopt(key.clone(), value)) {
-                ("<<", Value::Array(sources)) => merged.extend(sources),
-                ("<<", source) => merged.push(source),
-                _ if fields.contains_key(&key) => return Err(invalid(line, format!("the key {key:?} is given twice"))),
-                (_, value) => drop(fields.insert(key, value)),
+            map.weight += key.len();
+            match (key == "<<", map.adopt(Lines::key(&key), value), fields.entry(key)) {
+                (true, Value::Array(sources), _) => merged.extend(sources),
+                (true, source, _) => merged.push(source),
+                (_, value, Entry::Vacant(slot)) => _ = slot.insert(value),
+                (.., Entry::Occupied(it)) => {
+                    return Err(invalid(line, format!("the key {:?} is given twice", it.key())));
+                }
             }
         }
         for source in merged {

@@ -62,13 +62,9 @@ impl Decoder {
         (self.path.trim_start_matches('.').to_owned(), message.into())
     }
 
-    fn under(
-        &mut self,
-        step: std::fmt::Arguments<'_>,
-        job: impl FnOnce(&mut Self) -> Result<(), Problem>,
-    ) -> Result<(), Problem> {
+    fn under(&mut self, step: [&str; 2], job: impl FnOnce(&mut Self) -> Result<(), Problem>) -> Result<(), Problem> {
         let length = self.path.len();
-        let _ = std::fmt::Write::write_fmt(&mut self.path, step);
+        self.path.extend(step);
         job(self).map(|()| self.path.truncate(length))
     }
 
@@ -86,7 +82,7 @@ impl Decoder {
             (Holds::List(item), Json::Array(items)) => {
                 let mut items = items.iter_mut().enumerate();
                 return items
-                    .try_for_each(|(i, value)| self.under(format_args!("[{i}]"), |this| this.value(value, item)));
+                    .try_for_each(|(i, value)| self.under([&format!("[{i}"), "]"], |this| this.value(value, item)));
             }
             (Holds::Fields | Holds::Entries, Json::Object(_)) => return self.map(value, place),
             (Holds::Fields, Json::Null) => {
@@ -122,7 +118,7 @@ impl Decoder {
             if result.is_err() || (is_struct && value.is_null()) {
                 return result.is_err();
             }
-            result = self.under(format_args!(".{name}"), |this| match inner {
+            result = self.under([".", name], |this| match inner {
                 Some(inner) => this.value(value, inner),
                 None if this.unknown.len() == MAX_UNKNOWN => Ok(()),
                 None => {

@@ -1,10 +1,10 @@
 //! API defaults. Those that depend on nothing are in `defaults.json`, by the name of their type. The end-to-end tests hold
 //! all of them to what kube-apiserver sends.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use base64::Engine;
+use foldhash::HashMap;
 use serde_json::{Value as Json, json};
 use tollgate_policy::selector::NAMESPACE_NAME_LABEL;
 

@@ -31,7 +31,12 @@ fn fill(value: &mut Json, defaults: &Json) {
     match (value, defaults) {
         (value @ Json::Null, _) => *value = defaults.clone(),
         (Json::Object(fields), Json::Object(defaults)) => {
-            defaults.iter().for_each(|(name, default)| fill(fields.entry(name).or_insert(Json::Null), default));
+            for (name, default) in defaults {
+                match fields.get_mut(name) {
+                    Some(field) => fill(field, default),
+                    None => drop(fields.insert(name.clone(), default.clone())),
+                }
+            }
         }
         _ => {}
     }

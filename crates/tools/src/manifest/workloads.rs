@@ -44,8 +44,9 @@ pub(crate) fn child(parent: &Write) -> Option<Result<(Write, u64), Error>> {
     };
     let reference = json!({"apiVersion": parent.kind.api_version(), "kind": owner_kind, "name": owner, "uid": metadata["uid"],
         "controller": true, "blockOwnerDeletion": true});
-    let mut object = json!({"apiVersion": kind.api_version(), "kind": kind.kind, "spec": template["spec"],
+    let mut object = json!({"apiVersion": kind.api_version(), "kind": kind.kind,
         "metadata": {"namespace": metadata["namespace"], "ownerReferences": [reference]}});
+    object["spec"] = template["spec"].clone();
     if controller != "cronjob" {
         object["metadata"]["generateName"] = format!("{owner}-").into();
     }
