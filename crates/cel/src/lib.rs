@@ -25,5 +25,7 @@ pub use frame::{Frame, Limits};
 pub use go::Quoted;
 pub use host::{Access, Decision, Host, Target};
 pub use json::Document;
+pub use library::convert::DoubleText;
+pub use library::regex::GoRegex;
 pub use selections::{Selection, Step, Tracer};
 pub use value::{Map, Opaque, Struct, Timestamp, Value};

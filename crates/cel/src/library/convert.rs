@@ -124,7 +124,7 @@ pub(super) fn string<'a>(frame: &mut Frame<'a>, value: Value<'a>) -> Eval<'a, &'
 }
 
 /// A double as Go's `%g` prints it.
-pub(crate) struct DoubleText(pub f64);
+pub struct DoubleText(pub f64);
 
 impl fmt::Display for DoubleText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

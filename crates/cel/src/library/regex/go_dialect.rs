@@ -19,10 +19,11 @@ enum Atom {
 struct Translator<'a> {
     rest: &'a str,
     out: String,
+    keeps_groups: bool,
 }
 
-pub(super) fn translate(pattern: &str) -> Result<String, Problem> {
-    let mut translator = Translator { rest: pattern, out: String::with_capacity(2 * pattern.len()) };
+pub(super) fn translate(pattern: &str, keeps_groups: bool) -> Result<String, Problem> {
+    let mut translator = Translator { rest: pattern, out: String::with_capacity(2 * pattern.len()), keeps_groups };
     translator.pattern()?;
     Ok(translator.out)
 }
@@ -101,13 +102,17 @@ impl<'a> Translator<'a> {
         Ok(Some(format!("{{{body}}}")))
     }
 
-    /// Whether a group was opened, as opposed to flags being set. Nothing here reads captures, so none is kept.
+    /// Whether a group was opened, as opposed to flags being set.
     fn group(&mut self) -> Result<bool, Problem> {
         const UNSUPPORTED: Problem = "invalid or unsupported Perl syntax";
         if self.eat("?P<") || self.eat("?<") {
             let is_name =
                 |name: &&str| !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
-            self.until(">").filter(is_name).ok_or("invalid named capture")?;
+            let name = self.until(">").filter(is_name).ok_or("invalid named capture")?;
+            if self.keeps_groups {
+                self.out.extend(["(?P<", name, ">"]);
+                return Ok(true);
+            }
         } else if self.eat("?") {
             let (flags, rest) = self.rest.split_at(self.rest.find(|c| !"imsU-".contains(c)).ok_or(UNSUPPORTED)?);
             self.rest = rest;
@@ -124,7 +129,7 @@ impl<'a> Translator<'a> {
             }
             return Ok(end == ':');
         }
-        self.out.push_str("(?:");
+        self.out.push_str(if self.keeps_groups { "(" } else { "(?:" });
         Ok(true)
     }
 

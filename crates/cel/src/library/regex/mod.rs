@@ -6,6 +6,7 @@ mod pattern;
 use std::cell::RefCell;
 use std::rc::Rc;
 
+pub use self::pattern::GoRegex;
 pub(crate) use pattern::Pattern;
 
 use super::strings::at_most;

@@ -27,6 +27,30 @@ pub(crate) struct Pattern {
     stepwise: OnceLock<Option<Box<hybrid::regex::Regex>>>,
 }
 
+/// A pattern in Go's dialect, for use outside an expression. Its searches cannot be interrupted.
+pub struct GoRegex(Pattern);
+
+impl GoRegex {
+    pub const MAX_BYTES: usize = 16 << 20;
+
+    pub fn new(text: &str) -> Result<Self, String> {
+        Pattern::new(text, Self::MAX_BYTES).map(Self)
+    }
+
+    /// Into the dialect of the `regex` crate.
+    pub fn translate(text: &str) -> Result<String, &'static str> {
+        go_dialect::translate(text, true)
+    }
+
+    pub fn is_match(&self, text: &str) -> bool {
+        self.0.whole.is_match(text)
+    }
+
+    pub fn memory(&self) -> usize {
+        self.0.memory()
+    }
+}
+
 fn width(tree: &Hir) -> usize {
     let inner = tree.kind().subs().iter().map(width).fold(0, usize::saturating_add);
     match tree.kind() {
@@ -44,7 +68,7 @@ impl Pattern {
 
     pub(super) fn new(text: &str, max_bytes: usize) -> Result<Self, String> {
         let describe = |problem: &str| format!("error parsing regexp: {problem}: `{text:.256}`");
-        let source = go_dialect::translate(text).map_err(describe)?;
+        let source = go_dialect::translate(text, false).map_err(describe)?;
         let tree = regex_syntax::parse(&source).map_err(|error| {
             describe(error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "))
         })?;

@@ -1,0 +1,105 @@
+//! Rego, as Gatekeeper runs it. No I/O.
+//!
+//! regorus parses and evaluates. Where it would differ from OPA, it never sees the construct: `layout` mends the text
+//! before it is parsed, `normal` writes each module anew in a small part of the language, and `builtins` replaces some
+//! functions. `tests/opa.rs` holds the results to OPA's.
+
+mod builtins;
+mod layout;
+mod machine;
+mod normal;
+mod value;
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+pub use regorus::Value;
+
+use self::machine::Machine;
+pub use self::value::{convert, object, with_field};
+
+/// A template and its libraries, compiled.
+pub struct Program {
+    machine: Machine,
+    uses: normal::Uses,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("line {line}: {message}")]
+pub struct CompileError {
+    /// A position among the sources.
+    pub module: usize,
+    pub line: usize,
+    pub message: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the deadline has passed")]
+    Deadline,
+    /// It may quote values.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Program {
+    /// The first of `sources` has the rule `violation`, and the others are libraries. The stack must be large enough for
+    /// a parser.
+    pub fn new(sources: &[&str]) -> Result<Self, CompileError> {
+        let normal = normal::rewrite(sources, false)?;
+        let machine = match Machine::compile(&normal)? {
+            Some(machine) => machine,
+            None => Machine::interpret(&normal::rewrite(sources, true)?)?,
+        };
+        Ok(Self { machine, uses: normal.uses })
+    }
+
+    /// Whether it runs on regorus's interpreter, which is several times slower.
+    pub fn is_interpreted(&self) -> bool {
+        matches!(self.machine, Machine::Interpreted(..))
+    }
+
+    pub fn reads_inventory(&self) -> bool {
+        self.uses.inventory
+    }
+
+    /// Whether it names `namespaceObject`, which is worth fetching only then.
+    pub fn reads_namespace(&self) -> bool {
+        self.uses.namespace
+    }
+
+    /// The value of `violation`. `inventory` is `data.inventory`.
+    pub fn evaluate(&self, input: Value, inventory: Value, deadline: Instant) -> Result<Value, Error> {
+        self.machine.run(object([(normal::INPUT, input), (normal::INVENTORY, inventory)]), deadline)
+    }
+
+    /// The `msg` of each violation. As in Gatekeeper, those with equal `details` are one, and one without it is none.
+    pub fn messages(&self, input: Value, inventory: Value, deadline: Instant) -> Result<Vec<String>, Error> {
+        let result = self.evaluate(input, inventory, deadline)?;
+        let all: Vec<_> = match &result {
+            Value::Set(items) => items.iter().collect(),
+            Value::Object(entries) => {
+                entries.iter().filter(|(_, it)| **it != false.into()).map(|(key, _)| key).collect()
+            }
+            Value::Undefined => Vec::new(),
+            _ => return Err(Error::Failed("violation must be a set".into())),
+        };
+        let distinct: BTreeSet<_> = all.into_iter().map(|it| (&it["msg"], &it["details"])).collect();
+        let message = |(message, _): (&Value, _)| match message {
+            Value::Undefined => None,
+            Value::String(text) => Some(Ok(text.to_string())),
+            _ => Some(Err(Error::Failed("the msg of a violation must be a string".into()))),
+        };
+        distinct.into_iter().filter_map(message).collect()
+    }
+}
+
+/// regorus quotes the line, under `--> file:line:column`, and gives the cause last. The files are named by position.
+fn locate(error: impl std::fmt::Display) -> CompileError {
+    let text = error.to_string();
+    let place = text.split_once("--> ").and_then(|(_, rest)| rest.lines().next()).unwrap_or_default();
+    let mut numbers = place.split(':').map(|it| it.parse().ok());
+    let (module, line) = (numbers.next().flatten().unwrap_or(0), numbers.next().flatten().unwrap_or(1));
+    let cause = text.rsplit_once("\nerror: ").map_or(&*text, |(_, cause)| cause);
+    CompileError { module, line, message: cause.lines().find(|it| !it.is_empty()).unwrap_or_default().to_owned() }
+}

@@ -1,0 +1,118 @@
+//! Writes modules anew, so that regorus gives OPA's results for them.
+//!
+//! - All is Rego v1, with one body for each rule and plain variables for parameters.
+//! - Names are resolved: rules have their whole paths, and each declared variable a name of its own.
+//! - What OPA evaluates before a `not` is a statement before it.
+//! - An assignment is followed by a check that it has a value, and a match by a check that its objects are equal.
+//! - For the virtual machine, which does not notice, a rule that could have two values collects them all.
+//! - `input` and `data.inventory` are two fields of the input, so that one program serves every review.
+
+mod names;
+mod rules;
+mod statements;
+mod terms;
+
+use std::num::NonZeroU32;
+
+use foldhash::HashMap;
+use regorus::Source;
+use regorus::unstable::{Module, Parser, Span};
+
+use self::names::Names;
+use crate::{CompileError, layout, locate};
+
+pub(crate) const INPUT: &str = "i";
+pub(crate) const INVENTORY: &str = "d";
+const PRELUDE: &str = include_str!("../prelude.rego");
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Uses {
+    pub inventory: bool,
+    pub namespace: bool,
+    /// Something that the virtual machine gets wrong.
+    pub interpreter: bool,
+    prelude: bool,
+}
+
+pub(crate) struct Normal {
+    /// Before each statement is a comment with the number of the line that it came from.
+    pub modules: Vec<String>,
+    /// The path of `violation`.
+    pub entry: String,
+    pub uses: Uses,
+}
+
+/// Writes one module.
+struct Writer<'a> {
+    names: Names,
+    /// How many parameters each function of any module has, by its path.
+    arities: &'a HashMap<String, usize>,
+    uses: &'a mut Uses,
+    is_for_interpreter: bool,
+    /// Statements that the current one needs after it.
+    checks: Vec<String>,
+    /// The current body may hold in more than one way.
+    iterates: bool,
+}
+
+type Written<T = String> = Result<T, CompileError>;
+
+fn problem(span: &Span, message: impl Into<String>) -> CompileError {
+    CompileError { module: span.source.file().parse().unwrap_or(0), line: span.line as usize, message: message.into() }
+}
+
+/// A module that is valid in both versions means the same in both.
+fn parse(position: usize, text: &str) -> Written<Module> {
+    let parse_as = |is_v1| {
+        let parsed = Source::from_contents(position.to_string(), layout::mend(text)).and_then(|source| {
+            let mut parser = Parser::new(&source)?;
+            parser.set_max_col(NonZeroU32::MAX);
+            if is_v1 {
+                parser.enable_rego_v1()?;
+            }
+            parser.parse()
+        });
+        parsed.map_err(|error| CompileError { module: position, ..locate(error) })
+    };
+    parse_as(true).or_else(|as_v1| match parse_as(false) {
+        // Without its import, `if` would start a rule of that name.
+        Ok(module) if module.policy.iter().all(|rule| names::path(names::head(rule).0) != ["if"]) => Ok(module),
+        Err(as_v0) if as_v0.line >= as_v1.line => Err(as_v0),
+        _ => Err(as_v1),
+    })
+}
+
+pub(crate) fn rewrite(sources: &[&str], is_for_interpreter: bool) -> Written<Normal> {
+    let all = sources.iter().chain([&PRELUDE]).enumerate().map(|(position, text)| parse(position, text));
+    let modules = all.collect::<Written<Vec<_>>>()?;
+    let (arities, mut uses, mut written) =
+        (names::arities(&modules), Uses { interpreter: is_for_interpreter, ..Uses::default() }, Vec::new());
+    for (position, module) in modules.iter().enumerate() {
+        if position < sources.len() || uses.prelude {
+            let (names, is_for_interpreter) =
+                (Names::new(module, &modules)?, is_for_interpreter && position < sources.len());
+            let mut writer = Writer {
+                names,
+                arities: &arities,
+                uses: &mut uses,
+                is_for_interpreter,
+                checks: Vec::new(),
+                iterates: false,
+            };
+            written.push(writer.module(module, &modules)?);
+        }
+    }
+    let entry = Names::new(&modules[0], &modules)?.rule("violation");
+    let entry = entry.ok_or_else(|| problem(&modules[0].package.span, "there is no rule `violation`"))?;
+    uses.namespace = sources.iter().any(|text| text.contains("namespaceObject"));
+    Ok(Normal { modules: written, entry, uses })
+}
+
+impl Normal {
+    /// Points an error about the written text at what the author wrote.
+    pub fn trace(&self, error: CompileError) -> CompileError {
+        let before = self.modules.get(error.module).into_iter().flat_map(|text| text.lines().take(error.line));
+        let line = before.filter_map(|line| line.strip_prefix('#')?.parse().ok()).last().unwrap_or(1);
+        CompileError { line, message: names::restore(&error.message), ..error }
+    }
+}
