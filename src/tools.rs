@@ -5,6 +5,7 @@ use tollgate_cluster::Api;
 use tollgate_sources::Sources;
 use tollgate_tools::audit::Audit;
 use tollgate_tools::check::Check;
+use tollgate_tools::convert::Convert;
 use tollgate_tools::lint::Lint;
 use tollgate_tools::replay::{self, Replay};
 use tollgate_tools::suite::Test;
@@ -51,6 +52,9 @@ async fn start(tool: Tool) -> Result<Grade> {
         }
         Tool::Lint(flags) => {
             Lint { paths: [flags.paths, flags.policies].concat(), format: flags.output.output }.run().await?
+        }
+        Tool::Convert { paths, policies, audit } => {
+            Convert { paths: [paths, policies].concat(), audits: audit }.run()?
         }
         Tool::Audit(flags) => {
             let audit = Audit {

@@ -20,7 +20,7 @@ Examples:
   helm template shop ./chart | tollgate check --policies ./policies --namespace shop -
   tollgate check --policies ./policies --old live.yaml --user alice --explain new.yaml")]
     Check(Check),
-    /// Run PolicyTest suites. Exit 0 only if some cases ran and all passed
+    /// Run suites: tollgate's PolicyTest, gator's Suite and Kyverno's Test. Exit 0 only if some cases ran and all passed
     #[command(after_help = "\
 Examples:
   tollgate test ./policies
@@ -31,6 +31,22 @@ Examples:
 Examples:
   tollgate lint ./policies")]
     Lint(Lint),
+    /// Print Gatekeeper's, Kyverno's and native policies as AdmissionPolicies. Exit 2 if one cannot be converted
+    #[command(after_help = "\
+Examples:
+  tollgate convert ./policies | kubectl apply -f -
+  kubectl get constrainttemplates,constraints -o yaml | tollgate convert --audit -")]
+    Convert {
+        /// Files and folders of policies; `-` is standard input
+        #[arg(value_name = "PATH", required_unless_present = "policies")]
+        paths: Vec<PathBuf>,
+        /// The same as PATH
+        #[arg(long, value_name = "PATH")]
+        policies: Vec<PathBuf>,
+        /// Make every validation only audit, to run beside the old engine
+        #[arg(long)]
+        audit: bool,
+    },
     /// Judge the objects that a cluster already has. Exit 0 if none breaks a policy, 1 if one does, 2 if one cannot be judged
     #[command(after_help = "\
 Examples:

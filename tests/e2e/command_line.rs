@@ -8,7 +8,7 @@ use crate::{assert_contains, site};
 
 #[test]
 fn help_has_examples_and_version_has_the_number() {
-    let commands = "serve gateway worker controller crds check test lint audit replay recording completions";
+    let commands = "serve gateway worker controller crds check test lint convert audit replay recording completions";
     for command in commands.split(' ').map(Some).chain([None]) {
         let print = |flag| {
             String::from_utf8(

@@ -42,10 +42,11 @@ pub enum Opaque {
     Collection,
     /// What `cel.bind` holds in place of a value that failed. No expression sees it.
     Failure,
+    Image,
 }
 
 impl Opaque {
-    pub(crate) const NAMED: [(Self, &'static str); 12] = [
+    pub(crate) const NAMED: [(Self, &'static str); 13] = [
         (Self::Url, "kubernetes.URL"),
         (Self::Ip, "net.IP"),
         (Self::Cidr, "net.CIDR"),
@@ -58,6 +59,7 @@ impl Opaque {
         (Self::Decision, "kubernetes.authorization.Decision"),
         (Self::Collection, "tollgate.Collection"),
         (Self::Failure, "error"),
+        (Self::Image, "kyverno.Image"),
     ];
 
     pub(crate) fn name(self) -> &'static str {

@@ -4,13 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tollgate_cel::{CompileError, Environment, Expect, Program};
-use tollgate_policy::{Counter, NamedExpression, PatchType, Policy, Spec};
+use tollgate_cel::{CompileError, Document, Environment, Expect, Program};
+use tollgate_policy::assign::Plan;
+use tollgate_policy::{Counter, Dialect, NamedExpression, PatchType, Policy, Spec};
 use twox_hash::XxHash3_64;
 
 use crate::plugins::{self, Plugin};
+use crate::rego::Rego;
 
-/// The top-level names, in slot order. `params` is declared only for a policy that has a `paramKind`.
+/// The top-level names, in slot order. `params` is declared only for a policy that has some.
 const INPUTS: [&str; 5] = ["object", "oldObject", "request", "namespaceObject", "params"];
 pub(crate) const OBJECT: usize = 0;
 const OLD_OBJECT: usize = 1;
@@ -31,6 +33,7 @@ pub(crate) struct Code {
     /// Compiled apart from the body, so that a broken policy fails only the requests that it is about.
     pub conditions: Vec<Program>,
     pub body: Result<Body, Broken>,
+    pub parameters: Option<Arc<Document>>,
     /// Empty unless the policy is a quota.
     pub definition: String,
     /// A hint for scheduling, which never changes a verdict that is reached.
@@ -41,10 +44,16 @@ pub(crate) struct Code {
 pub(crate) struct Body {
     pub validations: Vec<(Program, Option<Program>)>,
     pub audit_annotations: Vec<Program>,
-    pub mutations: Vec<Program>,
+    pub mutations: Vec<Mutator>,
+    pub rego: Option<Rego>,
     /// A quota's `partitionBy`, or a rate limit's `key`.
     pub key: Option<Program>,
     pub plugin: Option<Box<dyn Plugin>>,
+}
+
+pub(crate) enum Mutator {
+    Expression(Program),
+    Assign(Plan),
 }
 
 pub(crate) struct Broken {
@@ -104,7 +113,13 @@ impl Compiled {
 
     /// Whether a mutation could copy from a Secret, or from the request's `userInfo`.
     pub fn may_copy_private_text(&self) -> bool {
-        self.sees_secrets() || self.code.body.iter().flat_map(|body| &body.mutations).any(|it| it.reads(REQUEST))
+        let mut mutations = self.code.body.iter().flat_map(|body| &body.mutations);
+        self.sees_secrets() || mutations.any(|it| matches!(it, Mutator::Expression(program) if program.reads(REQUEST)))
+    }
+
+    /// Whether its Rego looks at other objects.
+    pub fn reads_inventory(&self) -> bool {
+        self.code.body.iter().flat_map(|body| &body.rego).any(Rego::reads_inventory)
     }
 
     /// The kubeconfig of the backend that it asks about images.
@@ -125,10 +140,16 @@ fn at(list: &str, index: usize, field: &str) -> impl FnOnce(CompileError) -> Bro
 
 impl Code {
     fn new(spec: &Spec) -> Self {
-        let mut environment = Environment::new(&INPUTS[..if spec.param_kind.is_some() { 5 } else { 4 }]);
+        let has_params = spec.param_kind.is_some() || spec.parameters.is_some();
+        let mut environment = Environment::new(&INPUTS[..if has_params { 5 } else { 4 }]);
+        if spec.dialect == Dialect::Kyverno {
+            environment.use_kyverno();
+        }
         spec.reads.iter().for_each(|read| environment.add_collection(&read.name));
         let mut conditions = Vec::new();
-        let mut broken = None;
+        let variables_come_first =
+            spec.dialect == Dialect::Kyverno && spec.conditions.iter().any(|it| it.expression.contains("variables"));
+        let mut broken = variables_come_first.then(|| add_variables(spec, &mut environment).err()).flatten();
         for (i, NamedExpression { expression, .. }) in spec.conditions.iter().enumerate() {
             match environment.compile(expression, Expect::Bool) {
                 Ok(program) => conditions.push(program),
@@ -142,9 +163,26 @@ impl Code {
             let (field, message) = error.split_once(": ").unwrap_or(("spec", error));
             Broken { field: field.to_owned(), message: message.to_owned() }
         });
-        let body = invalid.or(broken).map_or_else(|| Body::new(spec, &mut environment), Err);
-        Self { environment, conditions, body, definition: crate::counting::definition(spec), is_slow: false.into() }
+        let broken = invalid
+            .or(broken)
+            .or_else(|| (!variables_come_first).then(|| add_variables(spec, &mut environment).err()).flatten());
+        let body = broken.map_or_else(|| Body::new(spec, &mut environment), Err);
+        let parameters = spec.parameters.as_ref().map(|json| Document::from_json(json).into());
+        Self {
+            environment,
+            conditions,
+            body,
+            parameters,
+            definition: crate::counting::definition(spec),
+            is_slow: false.into(),
+        }
     }
+}
+
+fn add_variables(spec: &Spec, environment: &mut Environment) -> Result<(), Broken> {
+    spec.variables.iter().enumerate().try_for_each(|(i, NamedExpression { name, expression })| {
+        environment.add_variable(name, expression).map_err(at("variables", i, "expression"))
+    })
 }
 
 fn key(spec: &Spec, environment: &mut Environment) -> Result<Option<Program>, Broken> {
@@ -166,10 +204,7 @@ fn key(spec: &Spec, environment: &mut Environment) -> Result<Option<Program>, Br
 impl Body {
     fn new(spec: &Spec, environment: &mut Environment) -> Result<Self, Broken> {
         let plugin = spec.plugin.as_ref().map(plugins::build).transpose()?;
-        let mut body = Self { key: key(spec, environment)?, plugin, ..Self::default() };
-        for (i, NamedExpression { name, expression }) in spec.variables.iter().enumerate() {
-            environment.add_variable(name, expression).map_err(at("variables", i, "expression"))?;
-        }
+        let mut body = Self { key: key(spec, environment)?, plugin, rego: Rego::new(spec)?, ..Self::default() };
         for (i, validation) in spec.validations.iter().enumerate() {
             let test = environment.compile(&validation.expression, Expect::Bool).map_err(at(
                 "validations",
@@ -185,15 +220,20 @@ impl Body {
             body.audit_annotations.push(program.map_err(at("auditAnnotations", i, "valueExpression"))?);
         }
         for (i, mutation) in spec.mutations.iter().enumerate() {
-            let (expect, field) = match mutation.patch_type {
-                PatchType::JsonPatch => (Expect::List, "jsonPatch.expression"),
-                PatchType::ApplyConfiguration => (Expect::Object, "applyConfiguration.expression"),
+            let (expect, field) = match (mutation.patch_type, &mutation.assign) {
+                (_, Some(assign)) => {
+                    let broken = |(field, message): (&str, &str)| Broken {
+                        field: format!("spec.mutations[{i}].assign.{field}"),
+                        message: message.into(),
+                    };
+                    body.mutations.push(Mutator::Assign(assign.plan().map_err(broken)?));
+                    continue;
+                }
+                (PatchType::JsonPatch, _) => (Expect::List, "jsonPatch.expression"),
+                _ => (Expect::Object, "applyConfiguration.expression"),
             };
-            body.mutations.push(environment.compile(mutation.expression(), expect).map_err(at(
-                "mutations",
-                i,
-                field,
-            ))?);
+            let program = environment.compile(mutation.expression(), expect).map_err(at("mutations", i, field))?;
+            body.mutations.push(Mutator::Expression(program));
         }
         Ok(body)
     }

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use tollgate_cel::{Arena, Value};
 use tollgate_policy::matching::{Index, Operation};
 use tollgate_policy::plugins::RESOURCE_QUOTA;
-use tollgate_policy::{Kind, Other, Phase, ReinvocationPolicy, Set};
+use tollgate_policy::{Dialect, Kind, Other, Phase, Reason, ReinvocationPolicy, Set};
 use twox_hash::XxHash3_64;
 
 use crate::compile::{Compiled, Problem};
 use crate::evaluation::Turn;
-use crate::mutate::{Draft, mutate};
+use crate::mutate::{Draft, Rounds, fail, mutate};
 use crate::outcome::{Cause, Outcome, Report, Verdict};
 use crate::review::{InvalidReview, Notes, Review};
 use crate::schema::Place;
@@ -395,6 +395,8 @@ impl<'a> Run<'a> {
             let pool = |position: usize| &self.engine.policies[position].policy.spec.pool;
             queue.sort_by_key(|(position, _)| (!self.is_plugin(*position)).then(|| pool(*position)));
         }
+        let is_mutator = |position: &usize| self.engine.policies[*position].policy.spec.dialect == Dialect::Gatekeeper;
+        let mut rounds = Rounds::new(queue.iter().map(|(position, _)| *position).filter(is_mutator).collect());
         let mut next = 0;
         while let Some((position, only)) = queue.get_mut(next).map(|(position, only)| (*position, only.take())) {
             next += 1;
@@ -416,9 +418,16 @@ impl<'a> Run<'a> {
                 if self.on_pause == Cause::Overloaded { Some(now + FIRST_TURN) } else { pause_at },
             );
             let mut report = Report::new(position);
-            let Some(invocations) = mutate(&turn, self.scratch, &mut draft, &mut report, only.as_deref()) else {
-                continue;
-            };
+            let mut invocations = mutate(&turn, self.scratch, &mut draft, &mut report, only.as_deref());
+            match rounds.is_due(position, &mut draft) {
+                Ok(false) => {}
+                Ok(true) => drop(queue.splice(next..next, rounds.members.iter().map(|member| (*member, None)))),
+                Err(cause) => {
+                    fail(&turn, None, &mut report, Reason::Invalid, cause.into());
+                    invocations.get_or_insert_default();
+                }
+            }
+            let Some(invocations) = invocations else { continue };
             if may_pause && pause_at.is_some() && report.verdict == Verdict::Timeout {
                 return None;
             }
@@ -429,7 +438,10 @@ impl<'a> Run<'a> {
             }
             report.elapsed = now.elapsed();
             let ends_the_chain = self.is_plugin(position) && !report.allows();
-            outcome.reports.push(report);
+            match outcome.reports.iter_mut().find(|it| it.policy == position && rounds.members.contains(&position)) {
+                Some(earlier) => earlier.absorb(report),
+                None => outcome.reports.push(report),
+            }
             if ends_the_chain {
                 break;
             }

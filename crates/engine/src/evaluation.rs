@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use tollgate_cel::{Arena, Document, Error, Frame, Halt, Limits, Value};
 use tollgate_policy::text::truncate;
-use tollgate_policy::{FailurePolicy, Spec};
+use tollgate_policy::{Dialect, FailurePolicy, Spec};
 
-use crate::compile::{Body, Broken, Compiled};
+use crate::compile::{Body, Broken, Compiled, NAMESPACE_OBJECT};
 use crate::outcome::{Cause, Finding, Report};
 use crate::remarks::FAILED_OPEN;
 use crate::review::Review;
@@ -64,9 +64,9 @@ impl<'a> Turn<'a> {
     where
         'a: 'f,
     {
-        let param = param.as_ref().map_or(Value::Null, |param| param.value());
-        let inputs = [object, self.review.old_object, self.review.request, Value::Null, param];
-        let declared = if self.spec().param_kind.is_some() { &inputs[..] } else { &inputs[..4] };
+        let param = param.as_ref().or(self.compiled.code.parameters.as_ref()).map(|param| param.value());
+        let inputs = [object, self.review.old_object, self.review.request, Value::Null, param.unwrap_or(Value::Null)];
+        let declared = if param.is_some() { &inputs[..] } else { &inputs[..4] };
         let limits = Limits { deadline: Some(self.deadline), cancelled: self.cancelled };
         Frame::new(&self.compiled.code.environment, arena, declared, limits).with_host(self)
     }
@@ -77,7 +77,7 @@ impl<'a> Turn<'a> {
         if cancelled || now >= self.deadline { Err(self.timeout()) } else { Ok(()) }
     }
 
-    fn timeout(&self) -> Failure {
+    pub fn timeout(&self) -> Failure {
         if self.late == Cause::Overloaded {
             return Failure { message: "the worker is too overloaded to evaluate it".into(), cause: self.late };
         }
@@ -92,8 +92,15 @@ impl<'a> Turn<'a> {
     {
         let code = &*self.compiled.code;
         let mut errors = Vec::new();
+        // Its `orValue` would hide the error of a lookup.
+        if self.spec().dialect == Dialect::Kyverno {
+            self.spec().reads.iter().try_for_each(|read| self.review.state.check(&read.as_kind(), "reads"))?;
+        }
         frame.set_budget(CONDITIONS_BUDGET);
         for (program, condition) in code.conditions.iter().zip(&self.spec().conditions) {
+            if self.spec().dialect != Dialect::Kubernetes && program.reads(NAMESPACE_OBJECT) {
+                frame.set_input(NAMESPACE_OBJECT, self.review.namespace()?);
+            }
             match frame.test(program) {
                 Ok(true) => {}
                 Ok(false) => {

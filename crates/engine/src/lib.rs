@@ -17,6 +17,7 @@ mod matching;
 mod mutate;
 mod outcome;
 mod plugins;
+mod rego;
 mod remarks;
 mod review;
 mod schema;

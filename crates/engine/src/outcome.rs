@@ -190,10 +190,22 @@ impl Report {
         self.verdict = self.verdict.max(verdict);
     }
 
+    /// Takes in a later run of the same policy.
+    pub(crate) fn absorb(&mut self, later: Self) {
+        (self.verdict, self.elapsed) = (self.verdict.max(later.verdict), self.elapsed + later.elapsed);
+        later.findings.into_iter().for_each(|finding| self.add(finding));
+    }
+
     pub(crate) fn add(&mut self, finding: Finding) {
+        if !self.findings.contains(&finding) {
+            self.add_again(finding);
+        }
+    }
+
+    /// Even if it has an equal one.
+    pub(crate) fn add_again(&mut self, finding: Finding) {
         let alike = self.findings.iter().filter(|other| discriminant(*other) == discriminant(&finding)).count();
-        let is_charge = matches!(finding, Finding::Bucket(_) | Finding::Reservation(_));
-        if (is_charge || alike < MAX_FINDINGS) && !self.findings.contains(&finding) {
+        if alike < MAX_FINDINGS || matches!(finding, Finding::Bucket(_) | Finding::Reservation(_)) {
             self.findings.push(finding);
         }
     }

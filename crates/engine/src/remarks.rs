@@ -1,7 +1,8 @@
 //! What each policy had to say, for people to read.
 
-use tollgate_policy::{Action, secrets};
+use tollgate_policy::{Action, Spec, secrets};
 
+use crate::validate::prefix;
 use crate::{Compiled, Engine, Finding, Inspection, InvalidReview, Outcome, Verdict};
 
 const WITHHELD: &str = "the message is withheld, since it may quote a Secret";
@@ -20,6 +21,9 @@ pub struct Remark {
 
 /// kube-apiserver's wording names the policy and its binding first.
 fn bare(text: &str, compiled: &Compiled) -> String {
+    if let Some(rest) = prefix(&compiled.policy).and_then(|prefix| text.strip_prefix(&prefix)) {
+        return rest.to_owned();
+    }
     let subject = text.strip_prefix("Validation failed for ").unwrap_or(text);
     let names_it = subject.starts_with("policy ") || subject.starts_with(&format!("{} '", compiled.policy.kind));
     let start = ["': ", "' denied request: ", "\" denied request: "]
@@ -46,9 +50,9 @@ impl Engine {
             }
         }
         let is_computed = |remark: &Remark| {
-            let validations = &self.policies()[remark.policy].policy.spec.validations;
+            let Spec { validations, rego, .. } = &self.policies()[remark.policy].policy.spec;
             matches!(remark.verdict, Verdict::Deny | Verdict::Warn | Verdict::Audit)
-                && validations.iter().any(|it| !it.message_expression.is_empty())
+                && (rego.is_some() || validations.iter().any(|it| !it.message_expression.is_empty()))
                 && validations.iter().all(|it| it.message.trim() != remark.message)
         };
         // A message that comes out the same without the contents does not quote them.

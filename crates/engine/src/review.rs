@@ -36,6 +36,7 @@ pub(crate) struct Review<'a> {
     pub served_versions: Option<&'a [String]>,
     pub state: &'a State,
     pub usage: OnceCell<[Usage; 2]>,
+    pub for_rego: OnceCell<tollgate_rego::Value>,
     pub facts: Option<&'a Facts>,
     /// Why policies passed it over, by their ids. It is `None` unless that is to be explained.
     pub notes: Option<RefCell<Notes>>,
@@ -82,6 +83,7 @@ impl<'a> Review<'a> {
             state,
             bytes,
             usage: OnceCell::new(),
+            for_rego: OnceCell::new(),
             facts,
             notes: None,
             lookups: FrozenMap::new(),

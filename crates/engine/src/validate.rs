@@ -3,10 +3,10 @@
 use std::fmt;
 use std::time::Instant;
 
-use tollgate_cel::{Arena, Frame, Halt, Value};
+use tollgate_cel::{Arena, Document, Frame, Halt, Value};
 use tollgate_policy::matching::Match;
 use tollgate_policy::text::truncate;
-use tollgate_policy::{Action, Binding, Phase, Reason, Validation};
+use tollgate_policy::{Action, Binding, Dialect, Phase, Policy, Reason, Validation};
 
 use crate::charge::charge;
 use crate::compile::{Body, NAMESPACE_OBJECT};
@@ -55,7 +55,9 @@ pub(crate) fn validate(turn: &Turn<'_>, arena: &mut Arena, report: &mut Report) 
                 break;
             }
             recycle(arena);
-            if let Err(failure) = contain(|| judge.evaluate(arena, &mut turn.frame(arena, review.object, param))) {
+            if let Err(failure) =
+                contain(|| judge.evaluate(arena, &mut turn.frame(arena, review.object, param), param.as_deref()))
+            {
                 judge.failed(0, failure);
             }
         }
@@ -81,7 +83,7 @@ impl fmt::Display for Judge<'_, '_> {
 }
 
 impl<'a> Judge<'a, '_> {
-    fn evaluate<'f>(&mut self, arena: &'f Arena, frame: &mut Frame<'f>) -> Result<(), Failure>
+    fn evaluate<'f>(&mut self, arena: &'f Arena, frame: &mut Frame<'f>, param: Option<&Document>) -> Result<(), Failure>
     where
         'a: 'f,
     {
@@ -100,14 +102,17 @@ impl<'a> Judge<'a, '_> {
                     if matches!(computed, Some(Err(error)) if error.halt() == Some(Halt::Deadline)) {
                         self.report.raise(Verdict::Timeout);
                     }
-                    self.act(
-                        i,
-                        validation.reason,
-                        &describe(validation, computed.and_then(|result| result.ok()?.as_str())),
-                    );
+                    let computed = computed.and_then(|result| result.ok()?.as_str());
+                    self.act(i, validation.reason, &describe(validation, computed, turn.spec().dialect));
+                    if matches!(turn.spec().dialect, Dialect::Kyverno | Dialect::KyvernoClusterPolicy) {
+                        break;
+                    }
                 }
                 Err(error) => self.failed(i, turn.expression_error(&validation.expression, error)?.into()),
             }
+        }
+        for message in body.rego.as_ref().map(|rego| rego.violations(turn, param)).transpose()?.unwrap_or_default() {
+            self.act(body.validations.len(), Reason::Forbidden, truncate(&message, MAX_MESSAGE));
         }
         if let Some(finding) = charge(turn, arena, frame, body)? {
             self.report.raise(if matches!(finding, Finding::Denial { .. }) { Verdict::Deny } else { Verdict::Allow });
@@ -149,7 +154,9 @@ impl<'a> Judge<'a, '_> {
                 Action::Deny => self.deny(reason, message),
                 Action::Warn => {
                     self.report.raise(Verdict::Warn);
-                    self.report.add(Finding::Warning(format!("Validation failed for {self}: {message}")));
+                    self.report.add(Finding::Warning(
+                        self.in_dialect(message).unwrap_or_else(|| format!("Validation failed for {self}: {message}")),
+                    ));
                 }
                 Action::Audit => {
                     let (binding, actions) = (binding.name.clone(), binding.actions.clone());
@@ -160,10 +167,21 @@ impl<'a> Judge<'a, '_> {
         }
     }
 
+    /// The message as another engine words it.
+    fn in_dialect(&self, message: &str) -> Option<String> {
+        prefix(&self.turn.compiled.policy).map(|prefix| prefix + message)
+    }
+
     fn deny(&mut self, reason: Reason, message: &str) {
-        let message = format!("{self} denied request: {message}");
+        let message = self.in_dialect(message).unwrap_or_else(|| format!("{self} denied request: {message}"));
         self.report.raise(Verdict::Deny);
-        self.report.add(Finding::denial(message, reason, reason.code()));
+        match (self.turn.spec().dialect, reason) {
+            // It counts violations, whether or not their messages differ.
+            (Dialect::Gatekeeper, Reason::Invalid | Reason::Forbidden) => {
+                self.report.add_again(Finding::denial(message, Reason::Forbidden, 403))
+            }
+            _ => self.report.add(Finding::denial(message, reason, reason.code())),
+        }
     }
 
     /// An evaluation error follows the binding's actions.
@@ -182,8 +200,20 @@ impl<'a> Judge<'a, '_> {
     }
 }
 
-fn describe(validation: &Validation, computed: Option<&str>) -> String {
-    let usable = |text: &&str| !text.is_empty() && text.len() <= MAX_MESSAGE && !text.contains('\n');
+/// What another engine puts before a policy's message.
+pub(crate) fn prefix(policy: &Policy) -> Option<String> {
+    match policy.spec.dialect {
+        Dialect::Kubernetes => None,
+        Dialect::Gatekeeper => Some(format!("[{}] ", policy.family())),
+        Dialect::Kyverno => Some(format!("Policy {} failed: ", policy.family())),
+        Dialect::KyvernoClusterPolicy => Some(format!("Policy {} failed: ", policy.name)),
+    }
+}
+
+fn describe(validation: &Validation, computed: Option<&str>, dialect: Dialect) -> String {
+    let usable = |text: &&str| {
+        !text.is_empty() && text.len() <= MAX_MESSAGE && (dialect == Dialect::Kyverno || !text.contains('\n'))
+    };
     match (computed.map(str::trim).filter(usable), validation.message.trim()) {
         (Some(text), _) => text.to_owned(),
         (None, "") => format!("failed expression: {}", validation.expression.trim()),

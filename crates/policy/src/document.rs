@@ -127,7 +127,8 @@ impl Document {
 
     /// Whether it is for a tool to read, and never for a cluster.
     pub fn is_for_a_tool(&self) -> bool {
-        self.is_test() || self.group() == "kustomize.config.k8s.io"
+        let groups = ["kustomize.config.k8s.io", "test.gatekeeper.sh", "cli.kyverno.io", "chainsaw.kyverno.io"];
+        self.is_test() || groups.contains(&self.group())
     }
 
     /// It has an `apiVersion` and a `kind`.

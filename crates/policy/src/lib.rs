@@ -1,15 +1,17 @@
 //! What users write, and what it applies to. No network, and no evaluation.
 //!
 //! [`files`] reads YAML and JSON into [`Document`]s. [`Set::from_documents`] lowers every accepted kind to the one
-//! [`Policy`] model and keeps the other documents as stand-ins for cluster state. [`matching`] decides which requests a
-//! policy wants, for the gateway and the workers alike.
+//! [`Policy`] model and keeps the other documents as stand-ins for cluster state; [`foreign`] first rewrites Gatekeeper's
+//! and Kyverno's kinds as tollgate's own. [`matching`] decides which requests a policy wants, for the gateway and the workers alike.
 
+pub mod assign;
 pub mod built_in;
 pub mod diff;
 mod document;
 pub mod duration;
 pub mod files;
 pub mod finalizers;
+pub mod foreign;
 mod kinds;
 pub mod matching;
 mod model;
@@ -17,6 +19,7 @@ pub mod plugins;
 pub mod quantity;
 pub mod quota;
 pub mod recording;
+pub mod schema;
 pub mod secrets;
 pub mod selector;
 mod set;
@@ -25,8 +28,8 @@ pub mod text;
 pub use document::{Document, Error, Origin};
 pub use kinds::definitions::{self, OWN_KINDS};
 pub use model::{
-    Action, AuditAnnotation, Binding, Counter, DEFAULT_POOL, Exception, Expression, FailurePolicy, Kind, Mutation,
-    NamedExpression, NotFoundAction, ParamKind, ParamRef, PatchType, Phase, Policy, Rate, Read, Reason,
+    Action, AuditAnnotation, Binding, Counter, DEFAULT_POOL, Dialect, Exception, Expression, FailurePolicy, Kind,
+    Mutation, NamedExpression, NotFoundAction, ParamKind, ParamRef, PatchType, Phase, Policy, Rate, Read, Reason, Rego,
     ReinvocationPolicy, Spec, Validation,
 };
 pub use set::{Beside, Other, Set};

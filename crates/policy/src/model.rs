@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::assign::Assign;
 use crate::matching::MatchResources;
 use crate::plugins::Plugin;
 use crate::quota::Quota;
@@ -90,9 +91,15 @@ impl Policy {
         self.kind.counts() || self.plugin().is_some_and(|entry| entry.counts)
     }
 
-    /// Whether an update that only removes finalizers passes it. What Kubernetes defines keeps Kubernetes' behaviour.
+    /// Whether an update that only removes finalizers passes it. What others define keeps their behaviour.
     pub fn spares_finalizer_removal(&self) -> bool {
-        self.counts() || (self.kind == Kind::AdmissionPolicy && self.spec.plugin.is_none())
+        let is_own = self.kind == Kind::AdmissionPolicy && self.spec.dialect == Dialect::Kubernetes;
+        self.counts() || (is_own && self.spec.plugin.is_none())
+    }
+
+    /// The name that its author gave it, which the policies made from one document share.
+    pub fn family(&self) -> &str {
+        self.spec.part_of.as_deref().unwrap_or(&self.name)
     }
 
     pub(crate) fn new(kind: Kind, document: &Document, spec: Spec, bindings: Vec<Binding>) -> Self {
@@ -144,6 +151,11 @@ pub struct Spec {
     pub timeout: Option<Duration>,
     pub counter: Option<Counter>,
     pub plugin: Option<Plugin>,
+    pub rego: Option<Rego>,
+    /// In place of params from the cluster.
+    pub parameters: Option<serde_json::Value>,
+    pub dialect: Dialect,
+    pub part_of: Option<String>,
     /// Why an object in the cluster is no valid policy. It then fails whatever its constraints match.
     pub invalid: Option<String>,
 }
@@ -161,6 +173,7 @@ impl Spec {
             Phase::Validate => {
                 !self.validations.is_empty()
                     || !self.audit_annotations.is_empty()
+                    || self.rego.is_some()
                     || self.counter.is_some()
                     || self.invalid.is_some()
             }
@@ -190,6 +203,26 @@ impl Binding {
             actions: vec![Action::Deny],
         }
     }
+}
+
+/// Whose wording and functions a policy has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+pub enum Dialect {
+    #[default]
+    Kubernetes,
+    Gatekeeper,
+    Kyverno,
+    KyvernoClusterPolicy,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rego {
+    /// A module of Rego v0 or v1 with the set `violation`, as in a ConstraintTemplate.
+    pub source: String,
+    /// The modules that it imports.
+    #[serde(default)]
+    pub libs: Vec<String>,
 }
 
 /// What happens when a policy cannot be evaluated.
@@ -356,12 +389,14 @@ pub struct AuditAnnotation {
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Mutation {
-    /// Which of the two forms is given.
+    /// Which of the forms is given.
     pub patch_type: PatchType,
     /// Gives a list of JSONPatch.
     pub json_patch: Option<Expression>,
     /// Gives an Object to merge.
     pub apply_configuration: Option<Expression>,
+    /// Sets what is at a location, as Gatekeeper's mutators do.
+    pub assign: Option<Assign>,
 }
 
 impl Mutation {
@@ -375,6 +410,7 @@ pub enum PatchType {
     #[serde(rename = "JSONPatch")]
     JsonPatch,
     ApplyConfiguration,
+    Assign,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

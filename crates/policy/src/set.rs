@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use crate::kinds::{self, Lowered, resource_quota};
 use crate::plugins::{self, RESOURCE_QUOTA};
-use crate::{Document, Error, Kind, Policy};
+use crate::{Document, Error, Kind, Policy, foreign};
 
 #[derive(Clone, Debug, Default)]
 pub struct Set {
@@ -56,7 +56,9 @@ impl Set {
     /// Only `files` can be in error. Nobody is there to mend an invalid object in the cluster, so it is kept as a
     /// broken policy. Of two objects with one name, the file's counts.
     pub fn merge(files: Vec<Document>, beside: &Beside<'_>) -> Result<Self, Error> {
-        let (mut set, files) = (Self::default(), distinct(files)?);
+        let foreign::Translation { documents, warnings, refusals } = foreign::translate(distinct(files)?);
+        refusals.into_iter().next().map_or(Ok(()), Err)?;
+        let (mut set, files) = (Self { warnings, ..Self::default() }, distinct(documents)?);
         let (mut lowered, Beside { plugins, cluster, .. }) = (Vec::new(), beside);
         for document in cluster.iter().filter(|document| !resource_quota::is_one(document)) {
             let is_twin = |it: &&Document| {
@@ -87,7 +89,7 @@ impl Set {
                 Some(Lowered::Policy(policy)) => policy.stored = Some(stored(document)),
                 Some(Lowered::Exception { policies, exception }) => {
                     let is_named = |other: &Document| {
-                        policies.iter().any(|name| name == other.name())
+                        policies.iter().any(|name| name == other.name() || other.json["spec"]["partOf"] == **name)
                             && (other.kind().ends_with("AdmissionPolicy") || other.kind() == "RateLimit")
                     };
                     let names_a_plugin = plugins.iter().any(|plugin| policies.contains(&plugin.name));
@@ -155,11 +157,8 @@ impl Set {
                 },
                 Lowered::Exception { policies: names, exception } => {
                     for name in names {
-                        let from =
-                            policies.range_mut((name.clone(), Kind::AdmissionPolicy)..).map(|(_, policy)| policy);
-                        let named = from
-                            .take_while(|policy| policy.name == name)
-                            .filter(|policy| policy.kind != Kind::ClusterQuota);
+                        let is_named = |policy: &&mut Policy| policy.name == name || policy.family() == name;
+                        let named = policies.values_mut().filter(is_named).filter(|it| it.kind != Kind::ClusterQuota);
                         if named.map(|policy| policy.exceptions.push((*exception).clone())).count() == 0 {
                             self.warn(&document, "spec.policies", format!("there is no policy or rate limit {name:?}"));
                         }
@@ -193,7 +192,7 @@ impl Set {
 }
 
 /// Drops exact repeats. Two different documents for one object are an error, since either choice would lose one.
-fn distinct(documents: Vec<Document>) -> Result<Vec<Document>, Error> {
+pub(crate) fn distinct(documents: Vec<Document>) -> Result<Vec<Document>, Error> {
     let mut seen = BTreeMap::new();
     for document in documents {
         document.check_type()?;
@@ -201,7 +200,8 @@ fn distinct(documents: Vec<Document>) -> Result<Vec<Document>, Error> {
             continue;
         }
         let group = document.group();
-        let cluster_scoped = matches!(group, "admissionregistration.k8s.io" | "tollgate.dev");
+        let cluster_scoped =
+            matches!(group, "admissionregistration.k8s.io" | "tollgate.dev" | "constraints.gatekeeper.sh");
         let namespace = if cluster_scoped { "" } else { document.namespace() };
         match seen.entry([group, document.kind(), namespace, document.name()].map(str::to_owned)) {
             Entry::Vacant(slot) => drop(slot.insert(document)),

@@ -16,7 +16,7 @@ use std::time::Instant;
 pub use regorus::Value;
 
 use self::machine::Machine;
-pub use self::value::{convert, object, with_field};
+pub use self::value::{convert, object, union, with_field};
 
 /// A template and its libraries, compiled.
 pub struct Program {

@@ -29,3 +29,9 @@ pub fn with_field(of: &Value, name: &str, value: Value) -> Value {
     fields.insert(name.into(), value);
     fields.into_value()
 }
+
+/// The fields of two objects, without looking into them. The second's win.
+pub fn union(first: &Value, second: &Value) -> Value {
+    let fields = [first, second].into_iter().filter_map(|it| it.as_object().ok()).flat_map(Object::iter);
+    fields.map(|(name, value)| (name.clone(), value.clone())).collect::<Object>().into_value()
+}

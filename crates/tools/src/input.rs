@@ -45,8 +45,15 @@ pub(crate) fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
 
 /// The files in folders, each once; and last `-`, if it is among them.
 pub(crate) fn find(paths: &[PathBuf]) -> Result<Vec<Input>, Error> {
+    find_by(files::find, paths)
+}
+
+pub(crate) fn find_by(
+    list: fn(&[PathBuf]) -> Result<Vec<PathBuf>, Error>,
+    paths: &[PathBuf],
+) -> Result<Vec<Input>, Error> {
     let (stdin, others): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|path| path == "-");
-    let all = files::find(&others)?.into_iter().chain(stdin.into_iter().take(1));
+    let all = list(&others)?.into_iter().chain(stdin.into_iter().take(1));
     Ok(all.map(|path| Input { name: name(&path), path, spool: None }).collect())
 }
 

@@ -142,8 +142,10 @@ impl Judge {
     /// Only what a policy can read is kept.
     fn store(&mut self, write: &Write) {
         let Write { kind, object, .. } = write;
-        let is_read =
-            |compiled: &Compiled| compiled.policy.spec.kinds().any(|it| kind.is(it.group_version().0, &it.kind));
+        let is_read = |compiled: &Compiled| {
+            compiled.policy.spec.kinds().any(|it| kind.is(it.group_version().0, &it.kind))
+                || (compiled.reads_inventory() && compiled.policy.spec.reads.is_empty())
+        };
         if !write.stores() || !(defines(write) || self.engine.policies().iter().any(is_read)) {
             return;
         }

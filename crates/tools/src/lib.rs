@@ -1,10 +1,11 @@
-//! The tools for policy authors: [`check`], [`suite`] (for `tollgate test`), [`lint`], [`audit`] and [`replay`].
+//! The tools for policy authors: [`check`], [`suite`] (for `tollgate test`), [`lint`], [`convert`], [`audit`] and [`replay`].
 //!
 //! `manifest` does to a file's object what kube-apiserver would, and `judge` takes it through mutation, validation and
 //! quota on the servers' engine. `report` writes the results. No tool writes to a cluster.
 
 pub mod audit;
 pub mod check;
+pub mod convert;
 mod input;
 mod judge;
 pub mod lint;

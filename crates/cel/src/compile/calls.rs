@@ -17,16 +17,17 @@ impl<'a> Compiler<'a> {
         if let Some(node) = self.expand(id, call)? {
             return Ok(node);
         }
+        let is_kyverno = self.environment.is_kyverno;
         // `sets.contains(a, b)` parses as a method of `sets`.
         let prefix = call.target.as_deref().and_then(|target| self.free_name(target));
         let qualified = prefix.map(|prefix| format!("{prefix}.{}", call.func_name));
-        let qualified = qualified.filter(|name| library::find(name, Style::Global).is_some());
+        let qualified = qualified.filter(|name| library::find(name, Style::Global, is_kyverno).is_some());
         let receiver = call.target.as_deref().filter(|_| qualified.is_none());
         let name = qualified.as_deref().unwrap_or(call.func_name.trim_start_matches('.'));
         let trees: Vec<_> = receiver.into_iter().chain(&call.args).collect();
         let operands = self.expressions(trees.iter().copied())?;
-        let function = library::find(name, if receiver.is_some() { Style::Method } else { Style::Global });
-        if !library::has(name) {
+        let function = library::find(name, if receiver.is_some() { Style::Method } else { Style::Global }, is_kyverno);
+        if library::named(name, is_kyverno).next().is_none() {
             return Err(Problem(id, undeclared(name)));
         }
         // Those that take any number of operands are checked as taking each alone.
@@ -47,7 +48,7 @@ impl<'a> Compiler<'a> {
             ("sum", Some(Type::List(item))) => lists::sum_of(&item).map_or(function.body, Body::Value),
             _ => function.body,
         };
-        let is_constant = all_constant(&operands);
+        let is_constant = all_constant(&operands) && name != "time.now";
         let node = self
             .apply(function.name, body, operands)
             .map_err(|message| Problem(call.args.last().map_or(id, |arg| arg.id), message))?;

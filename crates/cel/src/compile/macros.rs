@@ -197,6 +197,14 @@ impl<'a> Compiler<'a> {
 
     fn or(&mut self, id: u64, name: &str, target: &'a IdedExpr, fallback: &'a IdedExpr) -> Compiled {
         let (operands, unwrap) = ((self.expression(target)?, self.expression(fallback)?), name == "orValue");
+        if unwrap && self.environment.is_kyverno {
+            return Ok(Node::value(operands, |(target, fallback), frame| match target.eval(frame) {
+                Ok(Value::Optional(Some(value))) => Ok(*value),
+                Ok(Value::Optional(None)) => fallback.eval(frame),
+                Err(error) if error.halt().is_none() => fallback.eval(frame),
+                other => other,
+            }));
+        }
         let signature = if unwrap { "optional(T), T -> T" } else { "optional(T), optional(T) -> optional(T)" };
         self.check_call(id, name, types::overloads(signature), &[target, fallback], 1)?;
         Ok(Node::value(operands, move |(target, fallback), frame| match target.eval(frame)? {

@@ -29,6 +29,7 @@ pub struct Environment {
     inputs: Vec<&'static str>,
     variables: Vec<Variable>,
     collections: Vec<String>,
+    is_kyverno: bool,
     /// Inputs and the loops of variables have slots of their own, since a variable is first evaluated in the middle of
     /// another expression. Other expressions never overlap, and share the rest.
     reserved_slots: usize,
@@ -95,10 +96,16 @@ impl Environment {
             inputs: inputs.to_vec(),
             variables: Vec::new(),
             collections: Vec::new(),
+            is_kyverno: false,
             reserved_slots: inputs.len(),
             slots: inputs.len(),
             kept_bytes: 0,
         }
+    }
+
+    /// Adds Kyverno's functions, and its `orValue`, which takes any value and passes over an error.
+    pub fn use_kyverno(&mut self) {
+        self.is_kyverno = true;
     }
 
     /// Declares `cluster.<name>`. The [`Host`](crate::Host) knows it by the order of these calls.

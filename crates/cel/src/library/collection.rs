@@ -26,7 +26,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
 ];
 
-fn objects<'a>(frame: &mut Frame<'a>, of: Value<'a>, namespace: Option<&str>, name: Option<&str>) -> Eval<'a> {
+pub(super) fn objects<'a>(
+    frame: &mut Frame<'a>,
+    of: Value<'a>,
+    namespace: Option<&str>,
+    name: Option<&str>,
+) -> Eval<'a> {
     let Opaque(Kind::Collection, [Int(position)]) = of else { return Err(NO_OVERLOAD) };
     frame.scan(namespace.map_or(0, str::len) + name.map_or(0, str::len))?;
     let found = frame.or_error(frame.host()?.objects(*position as usize, namespace, name))?;

@@ -8,6 +8,7 @@ mod collection;
 pub(crate) mod convert;
 mod encoders;
 pub(crate) mod format;
+mod kyverno;
 pub(crate) mod lists;
 mod math;
 mod named_formats;
@@ -95,12 +96,13 @@ fn all() -> impl Iterator<Item = &'static Function> {
     .flatten()
 }
 
-pub(crate) fn has(name: &str) -> bool {
-    all().any(|function| function.name == name)
+/// The overloads of a name in both styles.
+pub(crate) fn named(name: &str, is_kyverno: bool) -> impl Iterator<Item = &'static Function> {
+    all().chain(if is_kyverno { kyverno::FUNCTIONS } else { &[] }).filter(move |function| function.name == name)
 }
 
-pub(crate) fn find(name: &str, style: Style) -> Option<&'static Function> {
-    all().find(|function| function.name == name && function.style == style)
+pub(crate) fn find(name: &str, style: Style, is_kyverno: bool) -> Option<&'static Function> {
+    named(name, is_kyverno).find(|function| function.style == style)
 }
 
 #[cfg(test)]

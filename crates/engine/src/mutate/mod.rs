@@ -1,9 +1,11 @@
 //! Mutating policies, run one after another over a working copy of the object.
 
 mod apply;
+mod assign;
 mod conformity;
 mod draft;
 mod patch;
+mod rounds;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -15,7 +17,8 @@ use tollgate_policy::{Binding, Kind, PatchType, Phase, Reason};
 
 use self::apply::Merger;
 pub(crate) use self::draft::{Draft, Edit, MAX_PATCH_BYTES};
-use crate::compile::NAMESPACE_OBJECT;
+pub(crate) use self::rounds::Rounds;
+use crate::compile::{Mutator, NAMESPACE_OBJECT};
 use crate::evaluation::{BUDGET, Failure, Turn, contain, recycle};
 use crate::matching::{self, Applies, Params};
 use crate::outcome::{Cause, Finding, Report, Verdict};
@@ -105,8 +108,19 @@ fn invoke(
     turn.check_clock(std::time::Instant::now())?;
     recycle(arena);
     let Some(body) = turn.enter(&mut turn.frame(arena, draft.view(arena), param))? else { return Ok(false) };
-    for (program, mutation) in body.mutations.iter().zip(&turn.spec().mutations) {
+    for (mutator, mutation) in body.mutations.iter().zip(&turn.spec().mutations) {
         turn.check_clock(std::time::Instant::now())?;
+        let program = match mutator {
+            Mutator::Expression(program) => program,
+            Mutator::Assign(plan) => {
+                let is_changed = mutation
+                    .assign
+                    .iter()
+                    .try_fold(false, |_, it| assign::apply(it, plan, &turn.review.attributes, draft))?;
+                report.raise(if is_changed { Verdict::Mutate } else { Verdict::Allow });
+                continue;
+            }
+        };
         recycle(arena);
         let mut budget = draft.budget;
         let mut frame = turn.frame(arena, draft.view(arena), param);
@@ -118,7 +132,7 @@ fn invoke(
             (Ok(value), PatchType::JsonPatch) => {
                 patch::read(value, &mut budget).map(Change::Patch).map_err(|it| turn.discreet(it))
             }
-            (Ok(value), PatchType::ApplyConfiguration) => {
+            (Ok(value), _) => {
                 apply::read(value, &mut budget).map(Change::Configuration).map_err(|it| turn.discreet(it))
             }
             (Err(error), _) => Err(turn.expression_error(mutation.expression(), error)?),
@@ -190,7 +204,7 @@ fn refuse_unknown_fields(turn: &Turn<'_>, before: &Json, after: &Json, report: &
     true
 }
 
-fn fail(turn: &Turn<'_>, binding: Option<&Binding>, report: &mut Report, reason: Reason, failure: Failure) {
+pub(crate) fn fail(turn: &Turn<'_>, binding: Option<&Binding>, report: &mut Report, reason: Reason, failure: Failure) {
     if !turn.fails_closed(report, &failure) {
         return;
     }

@@ -151,7 +151,7 @@ fn prepare_metadata(object: &mut Json, path: &PointerBuf, lenient: bool) {
 }
 
 /// Roughly the bytes of a value, and how deep it nests.
-fn measure(value: &Json) -> (usize, usize) {
+pub(super) fn measure(value: &Json) -> (usize, usize) {
     let add = |(size, depth): (usize, usize), (inner_size, inner_depth): (usize, usize)| {
         (size + inner_size, depth.max(inner_depth + 1))
     };

@@ -1,6 +1,7 @@
 //! The cluster state that policies read: Namespaces, params, the kinds that they declare, and schemas.
 
 mod facts;
+mod inventory;
 mod table;
 
 use std::collections::HashMap;
@@ -14,6 +15,7 @@ use tollgate_policy::selector::NAMESPACE_NAME_LABEL;
 use tollgate_policy::{ParamKind, ParamRef, built_in};
 
 pub use self::facts::{Decisions, Fact, Facts, Found, Reader, Want};
+pub(crate) use self::inventory::Inventory;
 pub use self::table::Table;
 use crate::{Compiled, Schemas};
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Included, Unbounded};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use tollgate_cel::Document;
 use tollgate_policy::ParamRef;
@@ -13,6 +14,9 @@ use super::label;
 #[derive(Default)]
 pub struct Table {
     objects: BTreeMap<String, BTreeMap<String, Arc<Document>>>,
+    /// For each namespace, once Rego has asked: its objects by `apiVersion` and name.
+    converted: BTreeMap<String, OnceLock<Vec<(String, tollgate_rego::Value)>>>,
+    stamp: u64,
     /// The scope, if it is known.
     pub namespaced: Option<bool>,
 }
@@ -24,13 +28,42 @@ fn place(object: &Document) -> [&str; 2] {
 impl Table {
     pub fn insert(&mut self, object: Document) {
         let [namespace, name] = place(&object).map(str::to_owned);
+        self.touch(&namespace);
         self.objects.entry(namespace).or_default().insert(name, Arc::new(object));
+    }
+
+    fn touch(&mut self, namespace: &str) {
+        static CHANGES: AtomicU64 = AtomicU64::new(1);
+        self.stamp = CHANGES.fetch_add(1, Ordering::Relaxed);
+        self.converted.insert(namespace.to_owned(), OnceLock::new());
+    }
+
+    /// Two tables with one stamp have the same objects.
+    pub(super) fn stamp(&self) -> u64 {
+        self.stamp
+    }
+
+    /// Each namespace and `apiVersion`, with its objects by name.
+    pub(super) fn for_rego(&self) -> impl Iterator<Item = (&str, &str, &tollgate_rego::Value)> {
+        self.objects.iter().flat_map(|(namespace, objects)| {
+            let versions = self.converted[namespace].get_or_init(|| {
+                let mut versions = BTreeMap::<_, Vec<_>>::new();
+                for (name, object) in objects {
+                    let version = object.value().get("apiVersion").as_str().unwrap_or_default();
+                    versions.entry(version).or_default().push((&**name, tollgate_rego::convert(object.value())));
+                }
+                versions.into_iter().map(|(version, all)| (version.to_owned(), tollgate_rego::object(all))).collect()
+            });
+            versions.iter().map(move |(version, objects)| (&**namespace, &**version, objects))
+        })
     }
 
     pub fn remove(&mut self, object: &Document) {
         let [namespace, name] = place(object);
-        if self.objects.get_mut(namespace).is_some_and(|objects| objects.remove(name).is_some() && objects.is_empty()) {
+        self.touch(namespace);
+        if self.objects.get_mut(namespace).is_none_or(|objects| objects.remove(name).is_some() && objects.is_empty()) {
             self.objects.remove(namespace);
+            self.converted.remove(namespace);
         }
     }
 

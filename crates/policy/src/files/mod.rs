@@ -6,6 +6,7 @@ mod stream;
 mod yaml;
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
@@ -62,7 +63,16 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
     Ok(list(paths)?.into_iter().map(|(path, _)| path).collect())
 }
 
+/// Like [`find`], and also in the hidden folders where Kyverno's suites are kept.
+pub fn find_with_suites(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
+    Ok(list_with(paths, Some(".kyverno-test"))?.into_iter().map(|(path, _)| path).collect())
+}
+
 fn list(paths: &[PathBuf]) -> Result<Vec<(PathBuf, Metadata)>, Error> {
+    list_with(paths, None)
+}
+
+fn list_with(paths: &[PathBuf], unhidden: Option<&str>) -> Result<Vec<(PathBuf, Metadata)>, Error> {
     let mut files = Vec::new();
     let mut seen = HashSet::new();
     let mut pending: Vec<_> = paths.iter().rev().cloned().collect();
@@ -78,7 +88,8 @@ fn list(paths: &[PathBuf]) -> Result<Vec<(PathBuf, Metadata)>, Error> {
         }
         let entries = fs::read_dir(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(failed)?;
         // Hidden entries include editors' swap files, and the `..data` folders behind a ConfigMap mount's links.
-        let visible = entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+        let is_visible = |name: OsString| !name.as_encoded_bytes().starts_with(b".") || name.to_str() == unhidden;
+        let visible = entries.iter().filter(|entry| is_visible(entry.file_name()));
         let mut wanted: Vec<_> = visible.map(|entry| entry.path()).filter(|p| is_manifest(p) || p.is_dir()).collect();
         wanted.sort();
         pending.extend(wanted.into_iter().rev());

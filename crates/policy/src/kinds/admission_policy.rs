@@ -8,8 +8,8 @@ use super::{Lowered, check, decode};
 use crate::matching::MatchResources;
 use crate::plugins::{self, Named, Plugin};
 use crate::{
-    Action, AuditAnnotation, Binding, Document, Error, FailurePolicy, Kind, Mutation, NamedExpression, ParamKind,
-    ParamRef, Policy, Read, ReinvocationPolicy, Spec, Validation,
+    Action, AuditAnnotation, Binding, Dialect, Document, Error, FailurePolicy, Kind, Mutation, NamedExpression,
+    ParamKind, ParamRef, Policy, Read, Rego, ReinvocationPolicy, Spec, Validation,
 };
 
 /// Validates or mutates requests: a native policy's spec and its binding's, in one object.
@@ -26,12 +26,17 @@ pub(super) struct AdmissionPolicySpec {
     param_kind: Option<ParamKind>,
     /// Which objects of paramKind to use.
     param_ref: Option<ParamRef>,
+    /// What expressions see as `params`, and Rego as `input.parameters`, in place of a paramKind.
+    #[schemars(schema_with = "anything")]
+    parameters: Value,
     /// Kinds whose objects expressions can look up. Workers watch them.
     reads: Vec<Read>,
     /// Expressions that others can use as `variables.<name>`.
     variables: Vec<NamedExpression>,
     /// What must hold for the request to pass.
     validations: Vec<Validation>,
+    /// Rego, each of whose violations is a failed validation.
+    rego: Option<Rego>,
     /// What a failed validation leads to. Deny by default.
     validation_actions: Option<Vec<Action>>,
     /// Values for the audit log.
@@ -48,6 +53,10 @@ pub(super) struct AdmissionPolicySpec {
     pool: Option<String>,
     /// How long it may take for one request, such as `100ms`. The gateway's budget by default.
     timeout: Option<String>,
+    /// The engine whose wording and functions it has. Kubernetes by default.
+    dialect: Dialect,
+    /// The policy that this was converted from. Messages and exceptions use that name.
+    part_of: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -65,6 +74,10 @@ fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
+pub(crate) fn anything(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-preserve-unknown-fields": true})
+}
+
 fn with_plugin(document: &Document, written: PluginSpec, mut spec: Spec, binding: Binding) -> Result<Policy, Error> {
     let entry = match plugins::find(&written.name).map_err(|problem| document.error("spec.plugin.name", problem))? {
         Named::Plugin(entry) => entry,
@@ -72,7 +85,9 @@ fn with_plugin(document: &Document, written: PluginSpec, mut spec: Spec, binding
     };
     let is_given = |field: &&str| !document.json["spec"][field].is_null();
     if let Some(field) =
-        ["validations", "mutations", "auditAnnotations", "variables", "paramKind", "reads"].into_iter().find(is_given)
+        ["validations", "mutations", "auditAnnotations", "variables", "paramKind", "reads", "rego", "parameters"]
+            .into_iter()
+            .find(is_given)
     {
         return Err(document.error(&format!("spec.{field}"), "cannot be used with spec.plugin"));
     }
@@ -97,6 +112,12 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
     if written.param_ref.is_some() && written.param_kind.is_none() {
         return Err(document.error("spec.paramRef", "needs spec.paramKind"));
     }
+    if !written.parameters.is_null() && written.param_kind.is_some() {
+        return Err(document.error("spec.parameters", "cannot be used with spec.paramKind"));
+    }
+    if let Some(name) = &written.part_of {
+        check::name(document, "spec.partOf", name)?;
+    }
     let binding = Binding {
         name: None,
         phase: None,
@@ -117,6 +138,11 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
         reinvocation_policy: written.reinvocation_policy,
         pool: check::pool(document, written.pool)?,
         timeout: written.timeout.map(|text| check::duration(document, "spec.timeout", &text)).transpose()?,
+        rego: written.rego,
+        // Decoding has dropped their nulls.
+        parameters: Some(document.json["spec"]["parameters"].clone()).filter(|it| !it.is_null()),
+        dialect: written.dialect,
+        part_of: written.part_of,
         ..Spec::default()
     };
     let kind = Kind::AdmissionPolicy;

@@ -43,7 +43,7 @@ pub(super) fn spec(document: &Document, kind: Kind, spec: &Spec) -> Result<(), E
         let needed = match kind {
             Kind::ValidatingAdmissionPolicy => "needs validations or auditAnnotations",
             Kind::MutatingAdmissionPolicy => "needs mutations",
-            _ => "needs validations, auditAnnotations or mutations, or a plugin",
+            _ => "needs validations, auditAnnotations or mutations, or rego, or a plugin",
         };
         return Err(document.error("spec", needed));
     }
@@ -62,14 +62,24 @@ pub(super) fn spec(document: &Document, kind: Kind, spec: &Spec) -> Result<(), E
     unique(document, "variables", "name", spec.variables.iter().map(|variable| &variable.name))?;
     unique(document, "auditAnnotations", "key", spec.audit_annotations.iter().map(|annotation| &annotation.key))?;
     for (i, mutation) in spec.mutations.iter().enumerate() {
-        let problem = match (mutation.patch_type, &mutation.json_patch, &mutation.apply_configuration) {
-            (PatchType::JsonPatch, Some(_), None) | (PatchType::ApplyConfiguration, None, Some(_)) => continue,
+        let field = format!("spec.mutations[{i}]");
+        let problem = match (mutation.patch_type, &mutation.json_patch, &mutation.apply_configuration, &mutation.assign)
+        {
+            (PatchType::JsonPatch, Some(_), None, None) | (PatchType::ApplyConfiguration, None, Some(_), None) => {
+                continue;
+            }
+            (PatchType::Assign, ..) if kind.is_native() => "only an AdmissionPolicy has the patchType Assign",
+            (PatchType::Assign, None, None, Some(assign)) => match assign.plan() {
+                Ok(_) => continue,
+                Err((inner, problem)) => return Err(document.error(&format!("{field}.assign.{inner}"), problem)),
+            },
             (PatchType::JsonPatch, ..) => "patchType JSONPatch takes jsonPatch, and only that",
             (PatchType::ApplyConfiguration, ..) => {
                 "patchType ApplyConfiguration takes applyConfiguration, and only that"
             }
+            (PatchType::Assign, ..) => "patchType Assign takes assign, and only that",
         };
-        return Err(document.error(&format!("spec.mutations[{i}]"), problem));
+        return Err(document.error(&field, problem));
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The document kinds that are policies: how each is recognised, decoded and lowered.
 
-mod admission_policy;
+pub(crate) mod admission_policy;
 mod check;
 mod cluster_quota;
 pub mod definitions;
@@ -73,9 +73,6 @@ pub(crate) fn lower(document: &Document) -> Result<Option<Lowered>, Error> {
         let known: Vec<_> = ACCEPTED.iter().filter(|a| a.group == group).map(|a| a.kind).collect();
         return Err(document.error("kind", format!("unknown in {group}; expected one of {}", known.join(", "))));
     }
-    if ["gatekeeper.sh", "kyverno.io"].iter().any(|engine| group.strip_suffix(engine).is_some_and(is_subdomain)) {
-        return Err(document.error("apiVersion", "this is another engine's policy, which tollgate cannot enforce"));
-    }
     Ok(None)
 }
 
@@ -95,6 +92,8 @@ pub(crate) fn salvage(document: &Document, error: &Error) -> Option<Policy> {
         conditions: field(document, "matchConditions").unwrap_or_default(),
         failure_policy: field(document, "failurePolicy").unwrap_or_default(),
         pool: check::pool(document, field(document, "pool")).unwrap_or_else(|_| DEFAULT_POOL.to_owned()),
+        dialect: field(document, "dialect").unwrap_or_default(),
+        part_of: field(document, "partOf"),
         invalid: Some(error.message.trim_start_matches(&format!("{kind} {:?}: ", document.name())).to_owned()),
         ..Spec::default()
     };
@@ -111,14 +110,10 @@ pub(crate) fn salvage(document: &Document, error: &Error) -> Option<Policy> {
     Some(Policy::new(kind, document, spec, bindings))
 }
 
-fn is_subdomain(prefix: &str) -> bool {
-    prefix.is_empty() || prefix.ends_with('.')
-}
-
 /// The fields around a spec. Those that only a cluster fills in are accepted and ignored.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Object<T> {
+pub(crate) struct Object<T> {
     #[serde(rename = "apiVersion")]
     _api_version: IgnoredAny,
     #[serde(rename = "kind")]
@@ -126,7 +121,7 @@ struct Object<T> {
     #[serde(default, rename = "status")]
     _status: IgnoredAny,
     metadata: Metadata,
-    spec: T,
+    pub spec: T,
 }
 
 #[derive(Deserialize)]
@@ -138,7 +133,7 @@ struct Metadata {
     others: BTreeMap<String, IgnoredAny>,
 }
 
-fn decode<T: DeserializeOwned>(document: &Document) -> Result<Object<T>, Error> {
+pub(crate) fn decode<T: DeserializeOwned>(document: &Document) -> Result<Object<T>, Error> {
     const OTHERS: [&str; 13] = [
         "creationTimestamp",
         "deletionGracePeriodSeconds",

@@ -129,7 +129,8 @@ impl Writer<'_> {
         let is_bound = before.is_some() || self.names.bound.contains(&text);
         self.iterates |= matches!(tree, Expr::Var { .. } | Expr::Array { .. }) && !is_bound;
         // regorus takes a variable that stands as an index for one that the reference may bind, and can put that first.
-        let is_variable = text.strip_prefix(MARK).is_some_and(|rest| !rest.starts_with(PARAMETER) && !rest.contains(['.', '[']));
+        let is_variable =
+            text.strip_prefix(MARK).is_some_and(|rest| !rest.starts_with(PARAMETER) && !rest.contains(['.', '[']));
         Ok(if is_bound && is_variable { format!("[{text}][0]") } else { text })
     }
 

@@ -11,7 +11,7 @@ use std::time::SystemTime;
 
 use tollgate_cel::{Selection, Tracer};
 use tollgate_engine::Engine;
-use tollgate_policy::{Counter, Document, Policy, Set};
+use tollgate_policy::{Counter, Document, Policy, Set, foreign};
 
 use self::resources::Catalogue;
 use crate::report::{Note, Report, Row};
@@ -61,6 +61,9 @@ impl Lint {
             grade: Grade::Error,
             ..row("error", "invalid", error.location, String::new(), error.message)
         };
+        documents.retain(|document| document.is_test() || !document.is_for_a_tool());
+        let foreign::Translation { mut documents, warnings, refusals } = foreign::translate(documents);
+        rows.extend(refusals.into_iter().map(invalid));
         // Each document is loaded alone first, so that one mistake does not hide the next.
         documents.retain(|document| {
             let suite = if document.is_test() { Suite::read(document) } else { Ok(None) };
@@ -71,7 +74,9 @@ impl Lint {
                 .map_err(|error| rows.push(invalid(error)))
                 .is_ok()
         });
-        match Set::from_documents(documents.clone()) {
+        match Set::from_documents(documents.clone())
+            .map(|set| Set { warnings: [warnings, set.warnings].concat(), ..set })
+        {
             Ok(set) if set.policies.is_empty() && set.warnings.is_empty() && rows.is_empty() => {
                 return Err(Error::Usage("there is no policy in these files".into()));
             }

@@ -4,7 +4,7 @@
 use base64::Engine;
 use serde_json::Value as Json;
 use tollgate_engine::{Holds, Place};
-use tollgate_policy::quantity;
+use tollgate_policy::{quantity, schema};
 
 use super::{Kind, defaults};
 use crate::suggestion;
@@ -48,7 +48,7 @@ pub(super) fn decode(object: &mut Json, kind: &Kind) -> Result<Vec<Problem>, Pro
         decoder.path.push_str(".metadata");
         decoder.value(value, place)?;
     }
-    kind.schema.iter().for_each(|schema| defaults::of_custom(object, schema));
+    kind.schema.iter().for_each(|schema| schema::apply_defaults(object, schema));
     Ok(decoder.unknown)
 }
 

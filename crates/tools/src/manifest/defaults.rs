@@ -51,28 +51,6 @@ pub(super) fn of_built_in(type_name: &str, value: &mut Json) {
     fill(value, &more);
 }
 
-/// The `default`s of a CustomResourceDefinition's schema.
-pub(super) fn of_custom(value: &mut Json, schema: &Json) {
-    match value {
-        Json::Array(items) => items.iter_mut().for_each(|item| of_custom(item, &schema["items"])),
-        Json::Object(fields) => {
-            for (name, field) in schema["properties"].as_object().into_iter().flatten() {
-                if fields.get(name).is_some_and(Json::is_null) && field["nullable"] != true {
-                    fields.remove(name);
-                }
-                if let Some(default) = field.get("default") {
-                    fields.entry(name).or_insert_with(|| default.clone());
-                }
-            }
-            for (name, value) in fields {
-                let field = schema["properties"].get(name).or(schema.get("additionalProperties"));
-                field.into_iter().for_each(|field| of_custom(value, field));
-            }
-        }
-        _ => {}
-    }
-}
-
 fn pull_policy(image: &str) -> &'static str {
     let (name, has_digest) = image.split_once('@').map_or((image, false), |(name, _)| (name, true));
     match name.rsplit('/').next().and_then(|last| last.split_once(':')) {

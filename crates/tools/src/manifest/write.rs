@@ -162,6 +162,15 @@ impl Write {
         }
         let sent = if object.is_null() { &old_object } else { &object };
         let kind = Kind::usual(text(&sent["apiVersion"]), text(&sent["kind"]));
+        // One that is written by hand may leave out what its object tells.
+        let told = json!({"uid": "", "name": text(&sent["metadata"]["name"]), "namespace": text(&sent["metadata"]["namespace"]), "userInfo": {},
+            "kind": {"group": kind.group, "version": kind.version, "kind": kind.kind},
+            "resource": {"group": kind.group, "version": kind.version, "resource": kind.resource}});
+        fill(&mut request, &told);
+        request
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|name, value| name == "uid" || *value != ""));
         Ok(Self {
             kind,
             origin: document.origin,

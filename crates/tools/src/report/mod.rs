@@ -189,6 +189,11 @@ impl Report {
         self.summary.counts.is_empty()
     }
 
+    /// It holds of an empty report too.
+    pub fn has_only(&self, verdict: &str) -> bool {
+        self.summary.counts.keys().all(|(_, own)| *own == verdict)
+    }
+
     pub fn flush(&mut self) -> io::Result<()> {
         self.out.flush()
     }

@@ -73,11 +73,6 @@ struct WrittenCase {
     expect: Written,
 }
 
-/// Whether a text is worth parsing in search of suites.
-pub(crate) fn may_hold_one(text: &str) -> bool {
-    ["PolicyTest", "cases:", "\"cases\""].iter().any(|mark| text.contains(mark))
-}
-
 impl Suite {
     /// `None` if the document is something else. What only looks like a suite is an error, since it would never run.
     pub fn read(document: &Document) -> Result<Option<Self>, Error> {
@@ -97,7 +92,7 @@ impl Suite {
         if written.cases.is_empty() {
             return Err(document.error("cases", "must have at least one case"));
         }
-        let folder = Path::new(document.origin.source()).parent().filter(|it| *it != "").unwrap_or(".".as_ref());
+        let folder = super::folder(document);
         let reader = Reader { document, folder };
         Ok(Some(Self {
             name: written.metadata.name,

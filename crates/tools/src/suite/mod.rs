@@ -1,13 +1,17 @@
-//! `tollgate test`: runs each case of each suite in a cluster of its own imagining.
+//! `tollgate test`: runs each case of each suite in a cluster of its own imagining. The suites of `gator` and `kyverno`
+//! have their objects judged `verbatim`, as those tools do.
 
 mod expectation;
 mod format;
+mod gator;
+mod kyverno;
+mod verbatim;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tollgate_engine::Engine;
-use tollgate_policy::{Set, files};
+use tollgate_policy::{Document, Set, files};
 
 use self::format::Case;
 pub(crate) use self::format::Suite;
@@ -28,33 +32,45 @@ type Broken = tollgate_policy::Error;
 impl Test {
     pub async fn run(self) -> Result<Grade, Error> {
         let mut report = Report::new(self.format, "test", "case", true);
-        for mut input in input::find(&self.paths)? {
-            let mut suites = Vec::new();
-            let read =
-                input.read(format::may_hold_one, &mut |document| Suite::read(&document).map(|it| suites.extend(it)));
-            for suite in suites {
-                let rows = self.run_suite(&suite).await.unwrap_or_else(|error| vec![Row::broken(error)]);
+        for mut input in input::find_by(files::find_with_suites, &self.paths)? {
+            let mut documents = Vec::new();
+            let read = input.read(may_hold_a_suite, &mut |document| {
+                documents.push(document);
+                Ok(())
+            });
+            for document in documents {
+                let rows = self.run_document(&document).await.unwrap_or_else(|error| vec![Row::broken(error)]);
                 rows.iter().try_for_each(|row| report.add(row))?;
             }
             read.or_else(|error| report.add(&Row::broken(error)))?;
         }
-        if report.is_empty() {
-            return Err(Error::Usage("there is no document of the kind PolicyTest in these files".into()));
+        if report.has_only("skipped") {
+            return Err(Error::Usage(
+                "there is no document of the kind PolicyTest, Suite or Test in these files".into(),
+            ));
         }
         Ok(report.finish()?)
+    }
+
+    async fn run_document(&self, document: &Document) -> Result<Vec<Row>, Broken> {
+        let has = |field: &str| document.json.get(field).is_some();
+        match (document.group(), document.kind()) {
+            ("test.gatekeeper.sh", _) => gator::run(document, self.budget).await,
+            ("cli.kyverno.io", "Test") => kyverno::run(document, self.budget).await,
+            // Kyverno's older suites have no type.
+            (_, "") if has("policies") && has("results") => kyverno::run(document, self.budget).await,
+            _ => match Suite::read(document)? {
+                Some(suite) => self.run_suite(&suite).await,
+                None => Ok(Vec::new()),
+            },
+        }
     }
 
     async fn run_suite(&self, suite: &Suite) -> Result<Vec<Row>, Broken> {
         let usual = if self.policies.is_empty() { std::slice::from_ref(&suite.folder) } else { &self.policies };
         let set = Set::from_documents(files::read(suite.policies.as_deref().unwrap_or(usual))?)?;
         set.warnings.iter().for_each(|warning| notice(warning));
-        let compiled = Engine::new(set.clone(), None);
-        if let Some(problem) = compiled.problems().first() {
-            return Err(Broken::new(
-                &problem.location,
-                format!("{}: {}: {}", problem.policy, problem.field, problem.message),
-            ));
-        }
+        let compiled = compile(set.clone())?;
         if set.policies.iter().all(|policy| policy.bindings.is_empty()) {
             return Err(Broken::new(&suite.cases[0].location, "the suite has no policy in force; see `policies`"));
         }
@@ -71,6 +87,35 @@ impl Test {
         }
         Ok(rows)
     }
+}
+
+/// Whether a text is worth parsing in search of suites.
+fn may_hold_a_suite(text: &str) -> bool {
+    let marks = ["PolicyTest", "cases:", "\"cases\"", "test.gatekeeper.sh", "cli.kyverno.io", "\nresults:"];
+    marks.iter().any(|mark| text.contains(mark))
+}
+
+fn compile(set: Set) -> Result<Engine, Broken> {
+    let engine = Engine::new(set, None);
+    match engine.problems().first() {
+        Some(it) => Err(Broken::new(&it.location, format!("{}: {}: {}", it.policy, it.field, it.message))),
+        None => Ok(engine),
+    }
+}
+
+/// The folder that a suite's paths start from.
+fn folder(suite: &Document) -> &Path {
+    Path::new(suite.origin.source()).parent().filter(|it| *it != "").unwrap_or(".".as_ref())
+}
+
+/// The row of a case that differs from what was expected in these ways.
+fn outcome(location: String, subject: String, differences: Vec<String>, notes: impl IntoIterator<Item = Note>) -> Row {
+    if differences.is_empty() {
+        return Row { location, subject, verdict: "passed", ..Row::default() };
+    }
+    let notes =
+        differences.into_iter().map(|difference| Note::new("error", "expect", difference)).chain(notes).collect();
+    Row { location, subject, verdict: "failed", grade: Grade::Fail, notes, ..Row::default() }
 }
 
 /// Gives the rulings of the last time.
@@ -93,11 +138,6 @@ async fn submit(mut judge: Judge, suite: &Suite, case: &Case) -> Result<Vec<Ruli
 }
 
 fn assess(case: &Case, rulings: Vec<Ruling>) -> Row {
-    let (location, differences) = (case.location.clone(), case.expectation.differences(&rulings));
-    if differences.is_empty() {
-        return Row { location, verdict: "passed", ..Row::default() };
-    }
-    let differences = differences.into_iter().map(|difference| Note::new("error", "expect", difference));
-    let notes = differences.chain(rulings.into_iter().flat_map(|ruling| ruling.notes)).collect();
-    Row { location, verdict: "failed", grade: Grade::Fail, notes, ..Row::default() }
+    let differences = case.expectation.differences(&rulings);
+    outcome(case.location.clone(), String::new(), differences, rulings.into_iter().flat_map(|ruling| ruling.notes))
 }

@@ -1,0 +1,114 @@
+//! Kyverno's helpers for images, users and time. Its `resource.Get` and `resource.List` arrive as methods of a collection.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use super::collection::objects;
+use super::{Function, Native, global, method, overloads};
+use crate::error::Eval;
+use crate::value::Value::{self, *};
+use crate::{Frame, Opaque as Kind};
+
+const IMAGE: Native = overloads! { frame =>
+    [String(text)] => {
+        frame.scan(text.len())?;
+        let [registry, repository, tag, digest] = frame.or_error(image(text).ok_or("could not parse the image reference"))?;
+        let is_official = registry == DOCKER_HUB && !repository.contains('/');
+        let repository = if is_official { frame.print(format_args!("library/{repository}")) } else { repository };
+        Ok(frame.opaque(Kind::Image, &[registry, repository, tag, digest].map(String)))
+    },
+};
+const SERVICE_ACCOUNT: Native = overloads! { frame =>
+    [String(user)] => {
+        let (namespace, name) = user.strip_prefix("system:serviceaccount:").and_then(|it| it.split_once(':')).unwrap_or_default();
+        Ok(map(frame, [("Name", String(name)), ("Namespace", String(namespace))]))
+    },
+};
+const DOCKER_HUB: &str = "index.docker.io";
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    global("image", "string -> Image", IMAGE),
+    global("parseImageReference", "string -> Image", IMAGE),
+    global(
+        "isImage",
+        "string -> bool",
+        overloads! { frame => [String(text)] => frame.scan(text.len()).map(|()| Bool(image(text).is_some())) },
+    ),
+    method("registry", "Image -> string", overloads! { _ => [Opaque(Kind::Image, parts)] => Ok(parts[0]) }),
+    method("repository", "Image -> string", overloads! { _ => [Opaque(Kind::Image, parts)] => Ok(parts[1]) }),
+    method("tag", "Image -> string", overloads! { _ => [Opaque(Kind::Image, parts)] => Ok(parts[2]) }),
+    method("digest", "Image -> string", overloads! { _ => [Opaque(Kind::Image, parts)] => Ok(parts[3]) }),
+    method(
+        "containsDigest",
+        "Image -> bool",
+        overloads! { _ => [Opaque(Kind::Image, [.., String(digest)])] => Ok(Bool(!digest.is_empty())) },
+    ),
+    method(
+        "identifier",
+        "Image -> string",
+        overloads! { _ => [Opaque(Kind::Image, [.., name, String("")] | [.., name])] => Ok(*name) },
+    ),
+    global("parseServiceAccount", "string -> dyn", SERVICE_ACCOUNT),
+    global("user.parseServiceAccount", "string -> dyn", SERVICE_ACCOUNT),
+    global(
+        "time.now",
+        "-> Timestamp",
+        overloads! { _ =>
+            [] => {
+                let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+                Ok(Timestamp(crate::Timestamp { seconds: now.as_secs() as i64, nanos: now.subsec_nanos(), offset: 0 }))
+            },
+        },
+    ),
+    method(
+        "Get",
+        "Collection, string, string -> dyn",
+        overloads! { frame =>
+            [of, String(namespace), String(name)] => {
+                objects(frame, of, Some(namespace), Some(name)).map(|found| found.items().first().copied().unwrap_or(Null))
+            },
+        },
+    ),
+    method(
+        "List",
+        "Collection, string -> dyn; Collection, string, map -> dyn",
+        overloads! { frame =>
+            [of, String(namespace)] => list(frame, of, namespace, Null),
+            [of, String(namespace), labels @ Map(_)] => list(frame, of, namespace, labels),
+        },
+    ),
+];
+
+fn map<'a, const N: usize>(frame: &Frame<'a>, fields: [(&'a str, Value<'a>); N]) -> Value<'a> {
+    Map(crate::Map::new(frame.arena.alloc(fields.map(|(name, value)| (String(name), value)))))
+}
+
+/// No namespace stands for all.
+fn list<'a>(frame: &mut Frame<'a>, of: Value<'a>, namespace: &str, labels: Value<'a>) -> Eval<'a> {
+    let all = objects(frame, of, Some(namespace).filter(|it| !it.is_empty()), None)?;
+    let has_labels = |object: &Value<'_>| {
+        labels.fields().all(|(key, value)| object.get("metadata").get("labels").get(key).as_str() == value.as_str())
+    };
+    let items = frame.list(all.items().iter().copied().filter(has_labels))?;
+    Ok(map(frame, [("items", items)]))
+}
+
+/// The registry, repository, tag and digest. With a digest there is no tag, and without either it is `latest`.
+fn image(text: &str) -> Option<[&str; 4]> {
+    let (name, digest) = text.split_once('@').map_or((text, None), |(name, digest)| (name, Some(digest)));
+    let (name, tag) = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, "latest"));
+    let is_registry = |(first, _): &(&str, &str)| first.contains(['.', ':']);
+    let (registry, repository) = name.split_once('/').filter(is_registry).unwrap_or((DOCKER_HUB, name));
+    let has_only = |text: &str, is_letter: fn(&char) -> bool, signs: &str| {
+        text.chars().all(|c| is_letter(&c) || c.is_ascii_digit() || signs.contains(c))
+    };
+    let is_valid = (2..=255).contains(&repository.len())
+        && has_only(repository, char::is_ascii_lowercase, "_-./")
+        && has_only(registry, char::is_ascii_alphabetic, "_-.:[]")
+        && (1..=128).contains(&tag.len())
+        && has_only(tag, char::is_ascii_alphabetic, "_-.")
+        && digest.is_none_or(|it| {
+            it.strip_prefix("sha256:").is_some_and(|hex| hex.len() == 64 && has_only(hex, |_| false, "abcdef"))
+        });
+    let registry = if registry == "docker.io" { DOCKER_HUB } else { registry };
+    is_valid.then_some([registry, repository, if digest.is_some() { "" } else { tag }, digest.unwrap_or_default()])
+}

@@ -1,0 +1,61 @@
+//! A policy's Rego, and the input that Gatekeeper would give it.
+
+use parking_lot::Mutex;
+use tollgate_cel::Document;
+use tollgate_policy::Spec;
+use tollgate_policy::matching::Operation;
+use tollgate_rego::{Error, Program, Value, convert, object, with_field};
+
+use crate::compile::Broken;
+use crate::evaluation::{Failure, Turn};
+use crate::review::Review;
+use crate::state::Inventory;
+
+pub(crate) struct Rego {
+    program: Program,
+    parameters: Value,
+    inventory: Mutex<Inventory>,
+}
+
+/// `input.review`, which all policies share.
+fn review(review: &Review<'_>) -> Value {
+    let request = convert(review.request);
+    let is_deletion = review.attributes.operation == Operation::Delete;
+    if is_deletion { with_field(&request, "object", request["oldObject"].clone()) } else { request }
+}
+
+impl Rego {
+    pub fn new(spec: &Spec) -> Result<Option<Self>, Broken> {
+        let Some(rego) = &spec.rego else { return Ok(None) };
+        let sources: Vec<_> = [&rego.source].into_iter().chain(&rego.libs).map(String::as_str).collect();
+        let program = tollgate_cel::with_parser_stack(|| Program::new(&sources)).map_err(|error| Broken {
+            field: error.module.checked_sub(1).map_or("spec.rego.source".into(), |i| format!("spec.rego.libs[{i}]")),
+            message: error.to_string(),
+        })?;
+        let parameters =
+            spec.parameters.as_ref().map_or_else(|| object([]), |it| convert(Document::from_json(it).value()));
+        Ok(Some(Self { program, parameters, inventory: Mutex::default() }))
+    }
+
+    pub fn reads_inventory(&self) -> bool {
+        self.program.reads_inventory()
+    }
+
+    /// The messages of the violations. `param` is one of the policy's `paramKind`.
+    pub fn violations(&self, turn: &Turn<'_>, param: Option<&Document>) -> Result<Vec<String>, Failure> {
+        let mut request = turn.review.for_rego.get_or_init(|| review(turn.review)).clone();
+        if self.program.reads_namespace() {
+            request = with_field(&request, "namespaceObject", convert(turn.review.namespace()?));
+        }
+        let parameters = param.map_or_else(|| self.parameters.clone(), |param| convert(param.value()));
+        let inventory = match self.program.reads_inventory() {
+            true => self.inventory.lock().current(turn.review.state, &turn.spec().reads)?,
+            false => Value::Undefined,
+        };
+        let input = object([("parameters", parameters), ("review", request)]);
+        self.program.messages(input, inventory, turn.deadline).map_err(|error| match error {
+            Error::Deadline => turn.timeout(),
+            Error::Failed(cause) => format!("rego resulted in error: {}", turn.discreet(cause)).into(),
+        })
+    }
+}

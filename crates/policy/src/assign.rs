@@ -1,0 +1,191 @@
+//! The mutation that sets what is at a location, such as `spec.containers[name: *].imagePullPolicy`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::kinds::admission_policy::anything;
+
+const MAX_STEPS: usize = 100;
+
+/// It has one of value, fromMetadata, merge, prune and image.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Assign {
+    /// Such as `spec.containers[name: *].imagePullPolicy`. What is missing on the way is made.
+    pub location: String,
+    /// Beginnings of the location that must exist, or must not, for anything to be set.
+    pub path_tests: Vec<PathTest>,
+    /// What to set.
+    #[schemars(schema_with = "anything")]
+    pub value: Value,
+    /// Set the object's name or namespace.
+    pub from_metadata: Option<MetadataField>,
+    /// Items that the list at the location is to have.
+    #[schemars(schema_with = "anything")]
+    pub merge: Option<Vec<Value>>,
+    /// Items that it is not to have.
+    #[schemars(schema_with = "anything")]
+    pub prune: Option<Vec<Value>>,
+    /// Parts of the image at the location to replace.
+    pub image: Option<Image>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct PathTest {
+    /// A beginning of the location.
+    pub sub_path: String,
+    /// What must hold for it.
+    pub condition: Condition,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum Condition {
+    MustExist,
+    MustNotExist,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum MetadataField {
+    Name,
+    Namespace,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Image {
+    /// Such as `registry.example.com:5000`.
+    pub domain: String,
+    /// Such as `team/app`.
+    pub path: String,
+    /// With its `:`, or a digest with its `@`.
+    pub tag: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Field(String),
+    /// The items of a list that have this value in this field; without a value, all of them.
+    Items(String, Option<Value>),
+}
+
+/// The steps of a location, each with what must hold once it is taken.
+pub type Plan = Vec<(Step, Option<Condition>)>;
+
+/// A name, with or without quotes, and whether it had them.
+fn word(rest: &mut &str) -> Option<(String, bool)> {
+    *rest = rest.trim_start();
+    let mut characters = rest.chars();
+    let Some(quote) = characters.next().filter(|c| matches!(c, '"' | '\'')) else {
+        let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-').unwrap_or(rest.len());
+        return Some((std::mem::replace(rest, &rest[end..])[..end].to_owned(), false)).filter(|_| end > 0);
+    };
+    let mut name = String::new();
+    loop {
+        match characters.next()? {
+            '\\' => name.push(characters.next()?),
+            c if c == quote => break,
+            c => name.push(c),
+        }
+    }
+    *rest = characters.as_str();
+    Some((name, true))
+}
+
+fn skip(rest: &mut &str, sign: char) -> bool {
+    rest.trim_start().strip_prefix(sign).map(|after| *rest = after).is_some()
+}
+
+pub(crate) fn steps(mut rest: &str) -> Option<Vec<Step>> {
+    let (rest, mut found) = (&mut rest, Vec::new());
+    while found.is_empty() || skip(rest, '.') {
+        found.push(Step::Field(word(rest)?.0));
+        if skip(rest, '[') {
+            let key = word(rest).filter(|_| skip(rest, ':'))?.0;
+            let value = match skip(rest, '*') {
+                true => None,
+                false => word(rest).map(|(text, is_quoted)| {
+                    Some(text.parse::<u64>().ok().filter(|_| !is_quoted).map_or(text.into(), Value::from))
+                })?,
+            };
+            found.push(skip(rest, ']').then_some(Step::Items(key, value))?);
+        }
+    }
+    Some(found).filter(|found| rest.trim().is_empty() && found.len() <= MAX_STEPS)
+}
+
+impl Assign {
+    /// The error is a field, and what is wrong with it.
+    pub fn plan(&self) -> Result<Plan, (&'static str, &'static str)> {
+        let all = steps(&self.location).ok_or(("location", "must be like spec.containers[name: *].image"))?;
+        let forms = [
+            !self.value.is_null(),
+            self.from_metadata.is_some(),
+            self.merge.is_some(),
+            self.prune.is_some(),
+            self.image.is_some(),
+        ];
+        if forms.into_iter().filter(|is_given| *is_given).count() != 1 {
+            return Err(("value", "exactly one thing to set must be given"));
+        }
+        match &all[..] {
+            [.., Step::Items(_, None)] => return Err(("location", "must not end in a list with `*`")),
+            [.., Step::Items(key, Some(value))] if self.value.get(key) != Some(value) => {
+                return Err(("value", "must be an item with the key that the location ends in"));
+            }
+            [.., Step::Items(key, _), Step::Field(last)] if key == last => {
+                return Err(("location", "must not change the key of a list"));
+            }
+            _ => {}
+        }
+        self.image.iter().try_for_each(|image| image.check().map_err(|problem| ("image", problem)))?;
+        let mut plan: Plan = all.iter().map(|step| (step.clone(), None)).collect();
+        for PathTest { sub_path, condition } in &self.path_tests {
+            let start = steps(sub_path)
+                .filter(|it| all.starts_with(it))
+                .ok_or(("pathTests", "a subPath must be a beginning of the location"))?;
+            if plan[start.len() - 1].1.replace(*condition).is_some_and(|other| other != *condition) {
+                return Err(("pathTests", "two of them contradict each other"));
+            }
+        }
+        // What must exist has parents that do.
+        if let Some(deepest) = plan.iter().rposition(|(_, it)| *it == Some(Condition::MustExist)) {
+            for (_, condition) in &mut plan[..deepest] {
+                if condition.replace(Condition::MustExist) == Some(Condition::MustNotExist) {
+                    return Err(("pathTests", "two of them contradict each other"));
+                }
+            }
+        }
+        Ok(plan)
+    }
+}
+
+impl Image {
+    /// A first part is a domain only if it looks like one.
+    fn split(reference: &str) -> [&str; 3] {
+        let is_domain = |(first, _): &(&str, &str)| first.contains(['.', ':']) || *first == "localhost";
+        let (domain, rest) = reference.split_once('/').filter(is_domain).unwrap_or(("", reference));
+        let (path, tag) = rest.split_at(rest.find([':', '@']).unwrap_or(rest.len()));
+        [domain, path, tag]
+    }
+
+    pub fn apply(&self, reference: &str) -> String {
+        let (old, new) = (Self::split(reference), [&self.domain, &self.path, &self.tag]);
+        let [domain, path, tag] = [0, 1, 2].map(|i| if new[i].is_empty() { old[i] } else { new[i] });
+        format!("{domain}{}{path}{tag}", if domain.is_empty() { "" } else { "/" })
+    }
+
+    /// Each part must be read back as what it was given for, or a second pass would change the image again.
+    fn check(&self) -> Result<(), &'static str> {
+        let (result, given) = (self.apply("a"), [&self.domain, &self.path, &self.tag]);
+        match Self::split(&result).iter().zip(given).all(|(found, given)| given.is_empty() || found == given) {
+            _ if *self == Self::default() => Err("needs a domain, a path or a tag"),
+            true => Ok(()),
+            false => {
+                Err("a domain needs a dot or a port, a path must not start with one, and a tag starts with `:` or `@`")
+            }
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! `ConstraintTemplate`: the code, the schema of the parameters, and what the code needs.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value as Json, json};
+
+use super::config::{Config, api_version};
+use crate::foreign::cel::literal;
+use crate::foreign::unsupported;
+use crate::kinds::decode;
+use crate::matching::Operation;
+use crate::{Document, Error, Origin, built_in};
+
+const SYNC_DATA: &str = "metadata.gatekeeper.sh/requires-sync-data";
+
+pub(super) struct Template<'a> {
+    pub document: &'a Document,
+    pub kind: String,
+    pub schema: &'a Json,
+    /// The parameters may have fields that the schema lacks.
+    pub is_legacy: bool,
+    /// The fields of an AdmissionPolicy's spec that hold the code.
+    pub code: Json,
+    pub origin: Origin,
+    pub operations: Vec<&'static str>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    #[serde(rename = "crd")]
+    _crd: IgnoredAny,
+    targets: [Target; 1],
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Target {
+    target: String,
+    rego: String,
+    libs: Vec<String>,
+    code: Vec<Code>,
+    operations: Vec<Operation>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Code {
+    engine: String,
+    source: Source,
+}
+
+/// The fields of both engines.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Source {
+    rego: String,
+    libs: Vec<String>,
+    #[serde(rename = "version")]
+    _version: IgnoredAny,
+    validations: Vec<Json>,
+    variables: Vec<Json>,
+    #[serde(alias = "matchCondition")]
+    match_conditions: Vec<Json>,
+    failure_policy: Option<String>,
+    #[serde(rename = "generateVAP")]
+    _generate: IgnoredAny,
+}
+
+#[derive(Deserialize)]
+struct Equivalents {
+    groups: Vec<String>,
+    versions: Vec<String>,
+    kinds: Vec<String>,
+}
+
+impl<'a> Template<'a> {
+    pub fn new(document: &'a Document) -> Result<Self, Error> {
+        if document.kind() != "ConstraintTemplate" {
+            return Err(unsupported(document, "kind", "this kind"));
+        }
+        let ([target], crd) = (decode::<Written>(document)?.spec.targets, &document.json["spec"]["crd"]["spec"]);
+        let kind =
+            crd["names"]["kind"].as_str().ok_or_else(|| document.error("spec.crd.spec.names.kind", "is missing"))?;
+        if target.target != "admission.k8s.gatekeeper.sh" {
+            return Err(unsupported(document, "spec.targets[0].target", "any target but admission.k8s.gatekeeper.sh"));
+        }
+        if let Some(i) = target.code.iter().position(|it| !matches!(&*it.engine, "K8sNativeValidation" | "Rego")) {
+            return Err(unsupported(document, &format!("spec.targets[0].code[{i}].engine"), "this engine"));
+        }
+        let find = |engine| {
+            target
+                .code
+                .iter()
+                .enumerate()
+                .find(|(_, it)| it.engine == engine)
+                .map(|(i, it)| (format!("code[{i}].source"), &it.source))
+        };
+        let (field, code) = match (find("K8sNativeValidation"), find("Rego")) {
+            (Some((field, it)), _) => (
+                field,
+                json!({"validations": it.validations, "variables": it.variables, "matchConditions": it.match_conditions, "failurePolicy": it.failure_policy}),
+            ),
+            (None, Some((field, it))) if target.rego.is_empty() => {
+                (field, json!({"rego": {"source": it.rego, "libs": it.libs}}))
+            }
+            _ if target.rego.is_empty() => return Err(document.error("spec.targets[0]", "has neither rego nor code")),
+            _ => ("rego".into(), json!({"rego": {"source": target.rego, "libs": target.libs}})),
+        };
+        // Gatekeeper is sent the other two only if it is set up for them, as it must be where a template names one.
+        let text = code.to_string();
+        let is_wanted = |it: &Operation| match &target.operations[..] {
+            [] => matches!(it, Operation::Create | Operation::Update) || text.contains(it.as_str()),
+            listed => listed.contains(it) || listed.contains(&Operation::All),
+        };
+        let operations =
+            [Operation::Create, Operation::Update, Operation::Delete, Operation::Connect].into_iter().filter(is_wanted);
+        Ok(Self {
+            document,
+            kind: kind.to_owned(),
+            schema: &crd["validation"]["openAPIV3Schema"],
+            is_legacy: crd["validation"]["legacySchema"].as_bool().unwrap_or(!document.api_version().ends_with("/v1")),
+            operations: operations.map(Operation::as_str).collect(),
+            code,
+            origin: document.origin.under(&format!("spec.targets[0].{field}")),
+        })
+    }
+
+    /// The `apiVersion`s and kinds that its Rego may find in `data.inventory`: those that are synced, that an annotation
+    /// names, or that the code spells out.
+    pub fn inventory(&self, config: &Config) -> Result<Vec<(String, String)>, Error> {
+        let rego = &self.code["rego"];
+        let modules = rego["libs"].as_array().into_iter().flatten().chain([&rego["source"]]).filter_map(Json::as_str);
+        let text = modules.collect::<Vec<_>>().join("\n");
+        if !text.contains("inventory") {
+            return Ok(Vec::new());
+        }
+        let mut found = config.synced.clone();
+        if let Some(written) = self.document.json["metadata"]["annotations"][SYNC_DATA].as_str() {
+            let needs: Vec<Vec<Equivalents>> = serde_json::from_str(written.trim().trim_matches('"'))
+                .map_err(|error| self.document.error("metadata.annotations", format!("{SYNC_DATA}: {error}")))?;
+            for Equivalents { groups, versions, kinds } in needs.iter().flatten() {
+                let versions =
+                    groups.iter().flat_map(|group| versions.iter().map(move |version| api_version(group, version)));
+                found
+                    .extend(versions.flat_map(|version| kinds.iter().map(move |kind| (version.clone(), kind.clone()))));
+            }
+        }
+        found.extend(text.split("inventory.").skip(1).filter_map(spelt_kind));
+        Ok(found)
+    }
+}
+
+/// From a reference such as `namespace[_]["apps/v1"].Deployment`. For any version, a built-in kind is taken in v1.
+fn spelt_kind(reference: &str) -> Option<(String, String)> {
+    let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let (mut rest, mut steps) = (reference.trim_start_matches(is_word), Vec::new());
+    while steps.len() < if reference.starts_with("cluster") { 2 } else { 3 } {
+        let (step, after) = match rest.split_at_checked(1)? {
+            (".", after) => after.split_at(after.find(|c| !is_word(c)).unwrap_or(after.len())),
+            ("[", after) => (literal(after).map_or("", |(text, _)| text), after.split_once(']')?.1),
+            _ => return None,
+        };
+        steps.push(step);
+        rest = after;
+    }
+    match steps[..] {
+        [.., ""] | [] | [_] => None,
+        [.., "", kind] => built_in::kinds()
+            .find(|(_, own)| *own == kind)
+            .map(|(group, _)| (api_version(group, "v1"), kind.to_owned())),
+        [.., version, kind] => Some((version.to_owned(), kind.to_owned())),
+    }
+}

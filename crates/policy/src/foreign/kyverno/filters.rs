@@ -1,0 +1,213 @@
+//! The `match` and `exclude` of a ClusterPolicy's rule, as rules that cover them and conditions that are exact.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::foreign::cel::{self, IS_NAMESPACE, SUBJECT, all, any, fits, fits_one, has_entry, list, not, selects};
+use crate::foreign::draft::Draft;
+use crate::foreign::resources::{Resources, Rules, read};
+use crate::matching::Operation;
+use crate::selector::Selector;
+
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+
+/// Either lists of others, or one filter.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Filters {
+    any: Vec<Filters>,
+    all: Vec<Filters>,
+    resources: Description,
+    subjects: Vec<Subject>,
+    roles: Vec<String>,
+    cluster_roles: Vec<String>,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Description {
+    kinds: Vec<String>,
+    name: Option<String>,
+    names: Vec<String>,
+    namespaces: Vec<String>,
+    annotations: BTreeMap<String, String>,
+    selector: Option<Selector>,
+    namespace_selector: Option<Selector>,
+    operations: Vec<Operation>,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Subject {
+    kind: String,
+    name: String,
+    #[serde(default)]
+    namespace: String,
+    api_group: Option<String>,
+}
+
+/// The group, version, kind and subresource of a text such as `Pod`, `v1/Pod`, `apps/*/Deployment` or `Pod/exec`.
+fn parse(text: &str) -> [&str; 4] {
+    let mut parts: Vec<_> = text.split('/').collect();
+    parts.pop().into_iter().for_each(|last| parts.extend(last.split('.')));
+    let is_version = |part: &str| {
+        part == "*" || part.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+    };
+    match parts[..] {
+        ["*", last] if !last.contains(char::is_uppercase) => ["*", "*", "*", last],
+        [version, kind] if is_version(version) => ["*", version, kind, ""],
+        [kind, subresource] => ["*", "*", kind, subresource],
+        [version, kind, subresource] if is_version(version) && version != "*" => ["*", version, kind, subresource],
+        [group, version, kind] => [group, version, kind, ""],
+        [group, version, kind, subresource] => [group, version, kind, subresource],
+        _ => ["*", "*", text, ""],
+    }
+}
+
+/// A request to a subresource has another kind than its parent, which is told by its resource.
+fn is_of_kind(text: &str, resources: Resources<'_>) -> String {
+    let ([group, version, kind, subresource], sent_to) = (parse(text), "request.?subResource.orValue('')");
+    let own = match subresource {
+        "" if kind == "Pod" => [fits("request.kind.kind", kind), format!("{sent_to} in ['', 'ephemeralcontainers']")],
+        "" => [fits("request.kind.kind", kind), fits(sent_to, "")],
+        _ => [fits("request.resource.resource", &resources.of_kind(group, kind)), fits(sent_to, subresource)],
+    };
+    all(own.into_iter().chain([fits("request.resource.group", group), fits("request.resource.version", version)]))
+}
+
+fn is_bound(draft: &mut Draft, kind: &str, test: String) -> String {
+    let bindings = read(RBAC, kind);
+    draft.push("reads", bindings.clone());
+    let is_requester = "s.kind == 'Group' ? s.name in request.userInfo.?groups.orValue([]) : request.userInfo.username == \
+        (s.kind == 'User' ? s.name : 'system:serviceaccount:' + s.?namespace.orValue(b.metadata.?namespace.orValue('')) + ':' + s.name)";
+    format!(
+        "cluster.{}.list().exists(b, {test} && b.?subjects.orValue([]).exists(s, {is_requester}))",
+        bindings["name"].as_str().unwrap_or_default()
+    )
+}
+
+impl Subject {
+    fn condition(&self) -> String {
+        match &*self.kind {
+            "Group" => format!("request.userInfo.?groups.orValue([]).exists(g, {})", fits("g", &self.name)),
+            "User" => fits("request.userInfo.username", &self.name),
+            "ServiceAccount" => {
+                fits("request.userInfo.username", &format!("system:serviceaccount:{}:{}", self.namespace, self.name))
+            }
+            _ => "false".into(),
+        }
+    }
+}
+
+impl Filters {
+    fn leaves(&self) -> &[Self] {
+        [&self.any[..], &self.all].into_iter().find(|it| !it.is_empty()).unwrap_or(std::slice::from_ref(self))
+    }
+
+    pub fn names_pods(&self) -> bool {
+        self.leaves().iter().flat_map(|it| &it.resources.kinds).any(|kind| matches!(parse(kind), [.., "Pod", ""]))
+    }
+
+    /// Whether it has nothing that would mean something else for a pod's controller.
+    pub fn suits_controllers(&self) -> bool {
+        self.leaves().iter().all(|leaf| {
+            let Description { kinds, name, names, annotations, selector, .. } = &leaf.resources;
+            name.is_none()
+                && names.is_empty()
+                && annotations.is_empty()
+                && selector.is_none()
+                && (kinds.len() < 2 || !leaf.names_pods())
+        })
+    }
+
+    /// Filters on other kinds stay with the policy on pods.
+    pub fn with_pods_as(&self, kinds: &[String]) -> Self {
+        let mut result = self.clone();
+        result.any.retain(|it| it.names_pods() || it.resources.kinds.is_empty());
+        result.any.iter_mut().chain(&mut result.all).for_each(|leaf| *leaf = leaf.with_pods_as(kinds));
+        if self.leaves().len() == 1 && self.leaves()[0] == *self && self.names_pods() {
+            result.resources.kinds = kinds.to_vec();
+        }
+        result
+    }
+
+    /// An empty filter matches nothing.
+    pub fn condition(&self, draft: &mut Draft, resources: Resources<'_>) -> String {
+        match self {
+            _ if *self == Self::default() => return "false".into(),
+            Self { any: filters, .. } if !filters.is_empty() => {
+                return any(filters.iter().map(|it| it.condition(draft, resources)));
+            }
+            Self { all: filters, .. } if !filters.is_empty() => {
+                return all(filters.iter().map(|it| it.condition(draft, resources)));
+            }
+            _ => {}
+        }
+        let Description { kinds, name, names, namespaces, annotations, selector, namespace_selector, operations } =
+            &self.resources;
+        let own_name = format!(
+            "{SUBJECT}.?metadata.?name.or({SUBJECT}.?metadata.?generateName).orValue(request.?name.orValue(''))"
+        );
+        let mut terms = vec![
+            fits_one("request.operation", &operations.iter().map(|it| it.as_str()).collect::<Vec<_>>()),
+            if kinds.is_empty() { "true".into() } else { any(kinds.iter().map(|kind| is_of_kind(kind, resources))) },
+            fits_one(&own_name, name.as_slice()),
+            fits_one(&own_name, names),
+            fits_one(&cel::namespace_name(true), namespaces),
+            if self.subjects.is_empty() { "true".into() } else { any(self.subjects.iter().map(Subject::condition)) },
+        ];
+        terms.extend(annotations.iter().map(|(key, value)| has_entry(SUBJECT, "annotations", key, value)));
+        terms.extend(selector.iter().map(|selector| selects(SUBJECT, selector)));
+        terms.extend(
+            namespace_selector.iter().map(|it| {
+                all([not(IS_NAMESPACE), selects("(namespaceObject == null ? {} : dyn(namespaceObject))", it)])
+            }),
+        );
+        if !self.roles.is_empty() {
+            let test = format!(
+                "b.roleRef.kind == 'Role' && b.metadata.namespace + ':' + b.roleRef.name in {}",
+                list(&self.roles)
+            );
+            terms.push(is_bound(draft, "RoleBinding", test));
+        }
+        if !self.cluster_roles.is_empty() {
+            let test = format!("b.roleRef.kind == 'ClusterRole' && b.roleRef.name in {}", list(&self.cluster_roles));
+            terms.push(any(["ClusterRoleBinding", "RoleBinding"].map(|kind| is_bound(draft, kind, test.clone()))));
+        }
+        all(terms)
+    }
+
+    pub fn apply(&self, excluded: &Self, draft: &mut Draft, resources: Resources<'_>) -> Result<(), &'static str> {
+        // Kyverno sends deletions too. A rule that reads only `object` would fail on each, and so block it.
+        let text = draft.spec.to_string();
+        let mut usual = vec!["CREATE", "UPDATE", "CONNECT"];
+        usual.extend((text.contains("oldObject") || text.contains("DELETE")).then_some("DELETE"));
+        let mut rules = Rules::default();
+        for Description { kinds, operations, .. } in self.leaves().iter().map(|it| &it.resources) {
+            let operations =
+                if operations.is_empty() { usual.clone() } else { operations.iter().map(|it| it.as_str()).collect() };
+            if kinds.is_empty() && self.all.is_empty() {
+                return Err("must name kinds");
+            }
+            for [group, _, kind, subresource] in kinds.iter().map(|kind| parse(kind)) {
+                let (group, resource) =
+                    (if group.contains(['*', '?']) { "*" } else { group }, resources.of_kind(group, kind));
+                match subresource {
+                    "" => rules.add(&[group], &operations, &resource),
+                    _ if subresource.contains(['*', '?']) => rules.add(&[group], &operations, &format!("{resource}/*")),
+                    _ => rules.add(&[group], &operations, &format!("{resource}/{subresource}")),
+                }
+                if (kind, subresource) == ("Pod", "") && operations.contains(&"UPDATE") {
+                    rules.add(&[""], &["UPDATE"], "pods/ephemeralcontainers");
+                }
+            }
+        }
+        draft.spec["matchConstraints"] = json!({"resourceRules": rules.0});
+        let (wanted, unwanted) = (self.condition(draft, resources), excluded.condition(draft, resources));
+        draft.require("match", wanted);
+        draft.require("exclude", not(&unwanted));
+        Ok(())
+    }
+}

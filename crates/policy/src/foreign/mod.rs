@@ -1,0 +1,67 @@
+//! Gatekeeper's and Kyverno's documents, rewritten as AdmissionPolicies. Loading and `tollgate convert` share this, so a
+//! converted policy is the very one that its original runs as. What cannot be rewritten is refused.
+
+mod cel;
+mod draft;
+mod gatekeeper;
+mod kyverno;
+pub mod native;
+mod resources;
+
+use std::collections::HashMap;
+
+use self::draft::Draft;
+pub use self::draft::part_name;
+use crate::{Document, Error};
+
+#[derive(Default)]
+pub struct Translation {
+    /// The AdmissionPolicies that were made, after the documents that are no other engine's.
+    pub documents: Vec<Document>,
+    pub warnings: Vec<String>,
+    pub refusals: Vec<Error>,
+}
+
+fn is_under(document: &Document, domain: &str) -> bool {
+    document.group().strip_suffix(domain).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('.'))
+}
+
+fn is_foreign(document: &Document) -> bool {
+    (is_under(document, "gatekeeper.sh") || is_under(document, "kyverno.io")) && !document.is_for_a_tool()
+}
+
+fn unsupported(document: &Document, field: &str, what: &str) -> Error {
+    document.error(field, format!("tollgate does not support {what}"))
+}
+
+/// What the two engines' documents are made into.
+#[derive(Default)]
+struct Output {
+    drafts: Vec<Draft>,
+    warnings: Vec<String>,
+    refusals: Vec<Error>,
+}
+
+impl Output {
+    fn keep<T>(&mut self, result: Result<T, Error>) -> Option<T> {
+        result.map_err(|refusal| self.refusals.push(refusal)).ok()
+    }
+}
+
+pub fn translate(documents: Vec<Document>) -> Translation {
+    let (foreign, mut documents): (Vec<_>, Vec<_>) = documents.into_iter().partition(is_foreign);
+    let (mut output, resources) = (Output::default(), resources::Resources(&documents));
+    let foreign = output.keep(crate::set::distinct(foreign)).unwrap_or_default();
+    let (gatekeeper, kyverno): (Vec<_>, Vec<_>) = foreign.iter().partition(|it| is_under(it, "gatekeeper.sh"));
+    gatekeeper::translate(&gatekeeper, resources, &mut output);
+    kyverno::translate(&kyverno, resources, &mut output);
+    // Objects of different kinds may share a name.
+    let mut uses = HashMap::<String, usize>::new();
+    let own = documents.iter().filter(|it| it.kind() == "AdmissionPolicy").map(Document::name);
+    own.chain(output.drafts.iter().map(|it| &*it.name)).for_each(|name| *uses.entry(name.to_owned()).or_default() += 1);
+    documents.extend(output.drafts.into_iter().map(|draft| {
+        let is_ambiguous = uses[&draft.name] > 1;
+        draft.finish(is_ambiguous)
+    }));
+    Translation { documents, warnings: output.warnings, refusals: output.refusals }
+}

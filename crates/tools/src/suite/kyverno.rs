@@ -1,0 +1,239 @@
+//! The `Test` of `kyverno test`.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value as Json, json};
+use tollgate_engine::{Compiled, Engine, Inspected, Verdict};
+use tollgate_policy::{Document, Error, Phase, Set, built_in, diff, foreign};
+
+use super::{compile, outcome, verbatim};
+use crate::report::{Note, Row};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Suite {
+    #[serde(rename = "apiVersion")]
+    _api_version: IgnoredAny,
+    #[serde(rename = "kind")]
+    _kind: IgnoredAny,
+    #[serde(rename = "metadata")]
+    _metadata: IgnoredAny,
+    name: Option<String>,
+    policies: Vec<String>,
+    exceptions: Vec<String>,
+    resources: Vec<String>,
+    param_resources: Vec<String>,
+    cluster_resources: Vec<String>,
+    variables: Option<String>,
+    values: Json,
+    userinfo: Option<String>,
+    context: Option<String>,
+    results: Vec<Expected>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Expected {
+    policy: String,
+    rule: Option<String>,
+    kind: Option<String>,
+    #[serde(default)]
+    resources: Vec<String>,
+    resource: Option<String>,
+    operation: Option<String>,
+    #[serde(alias = "status")]
+    result: String,
+    #[serde(alias = "patchedResource")]
+    patched_resources: Option<String>,
+}
+
+struct Run<'a> {
+    document: &'a Document,
+    engine: Engine,
+    values: Json,
+    user: Json,
+    budget: Duration,
+}
+
+fn items(list: &Json) -> impl Iterator<Item = &Json> {
+    list.as_array().into_iter().flatten()
+}
+
+/// One that names no namespace is in `default`.
+fn placed(mut document: Document) -> Document {
+    let is_namespaced = built_in::is_namespaced(document.group(), document.kind()) != Some(false);
+    if is_namespaced && document.namespace().is_empty() && document.json["metadata"].is_object() {
+        document.json["metadata"]["namespace"] = json!("default");
+    }
+    document
+}
+
+/// Kyverno compares objects without their empty parts.
+fn tidied(value: &Json) -> Json {
+    let is_empty = |it: &Json| it.is_null() || *it == json!({}) || *it == json!([]);
+    match value {
+        Json::Object(fields) => {
+            fields.iter().map(|(name, it)| (name, tidied(it))).filter(|(_, it)| !is_empty(it)).collect()
+        }
+        Json::Array(items) => items.iter().map(tidied).filter(|it| !is_empty(it)).collect(),
+        other => other.clone(),
+    }
+}
+
+pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row>, Error> {
+    let suite: Suite = document.decode()?;
+    if suite.results.is_empty() {
+        return Err(document.error("results", "must have at least one result"));
+    }
+    let one = |field, path: &Option<String>| {
+        Ok::<_, Error>(verbatim::read(document, field, path.as_slice())?.pop().map(|it| it.json))
+    };
+    let (values, context) = (
+        one("variables", &suite.variables)?.unwrap_or(suite.values),
+        one("context", &suite.context)?.unwrap_or_default(),
+    );
+    let user = one("userinfo", &suite.userinfo)?.map_or(json!({"username": ""}), |mut it| it["userInfo"].take());
+    let resources: Vec<_> = verbatim::read(document, "resources", &suite.resources)?.into_iter().map(placed).collect();
+    let paths = [suite.policies, suite.exceptions, suite.param_resources].concat();
+    let mut engine = compile(Set::from_documents(verbatim::read(document, "policies", &paths)?)?)?;
+
+    let namespace = |name: &Json, labels: &Json| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}});
+    let implied = resources.iter().map(|it| namespace(&json!(it.namespace()), &json!({})));
+    let given = resources
+        .iter()
+        .filter(|it| matches!(it.kind(), "Namespace" | "CustomResourceDefinition"))
+        .map(|it| it.json.clone());
+    let labelled = items(&values["namespaceSelector"]).map(|it| namespace(&it["name"], &it["labels"]));
+    let stored = verbatim::read(document, "clusterResources", &suite.cluster_resources)?;
+    let lists = [&values["namespaces"], &context["spec"]["resources"]]
+        .into_iter()
+        .chain(stored.iter().map(|it| &it.json["spec"]["resources"]));
+    implied.chain(given).chain(labelled).chain(lists.flat_map(items).cloned()).for_each(|object| engine.store(object));
+
+    let (run, mut rows) = (Run { document, engine, values, user, budget }, Vec::new());
+    let title = suite.name.as_deref().unwrap_or(document.name());
+    for (i, expected) in suite.results.iter().enumerate() {
+        let field = format!("results[{i}]");
+        let names: Vec<_> = expected.resources.iter().chain(&expected.resource).collect();
+        let is_named = |it: &&Document| {
+            names.is_empty()
+                || names.iter().any(|name| *name == it.name() || **name == format!("{}/{}", it.namespace(), it.name()))
+        };
+        let mut found: Vec<_> = resources.iter().filter(is_named).collect();
+        // Kyverno goes by the name alone. The kind tells objects of one name apart.
+        let is_of_kind = |it: &Document| expected.kind.as_deref() == Some(it.kind());
+        let exact: Vec<_> = found.iter().filter(|it| is_of_kind(it)).map(|it| it.name()).collect();
+        found.retain(|it| is_of_kind(it) || !exact.contains(&it.name()));
+        if found.is_empty() {
+            rows.push(Row::broken(
+                document.error(&format!("{field}.resources"), "none of these is among the suite's resources"),
+            ));
+        }
+        for resource in found {
+            let (differences, notes) = run.judge(&field, expected, resource).await?;
+            let subject = format!("{title}: {}: {} {}", expected.policy, resource.kind(), resource.name());
+            rows.push(outcome(document.origin.locate(&field), subject, differences, notes));
+        }
+    }
+    Ok(rows)
+}
+
+impl Run<'_> {
+    fn operation<'e>(&'e self, expected: &'e Expected, resource: &Document) -> &'e str {
+        let own = items(&self.values["policies"])
+            .filter(|it| it["name"] == expected.policy)
+            .flat_map(|it| items(&it["resources"]));
+        let all = own
+            .filter(|it| it["name"] == resource.name())
+            .map(|it| &it["values"])
+            .chain([&self.values["globalValues"]]);
+        expected
+            .operation
+            .as_deref()
+            .into_iter()
+            .chain(all.filter_map(|it| it["request.operation"].as_str()))
+            .next()
+            .unwrap_or("CREATE")
+    }
+
+    /// `pass`, `fail`, `error` or `skip`, for the policies that a result is about.
+    fn result(&self, Inspected { outcome, passes }: &Inspected, is_meant: impl Fn(&Compiled) -> bool) -> &'static str {
+        let has_run = |it: &&tollgate_engine::Report| {
+            it.verdict != Verdict::Allow || passes.iter().all(|(policy, _)| *policy != it.policy)
+        };
+        let reports = outcome.reports.iter().filter(|it| is_meant(&self.engine.policies()[it.policy])).filter(has_run);
+        match reports.map(|report| report.verdict).max() {
+            None | Some(Verdict::Excepted) => "skip",
+            Some(Verdict::Allow | Verdict::Mutate) => "pass",
+            Some(Verdict::Audit | Verdict::Warn | Verdict::Deny) => "fail",
+            Some(Verdict::Error | Verdict::Timeout) => "error",
+        }
+    }
+
+    async fn judge(
+        &self,
+        field: &str,
+        expected: &Expected,
+        resource: &Document,
+    ) -> Result<(Vec<String>, Vec<Note>), Error> {
+        let name = expected.policy.rsplit('/').next().unwrap_or_default();
+        let rule = expected.rule.as_deref().map(|it| {
+            foreign::part_name(name, it.trim_start_matches("autogen-cronjob-").trim_start_matches("autogen-"))
+        });
+        let is_meant = |Compiled { policy, .. }: &Compiled| {
+            let has_rules = policy.spec.dialect == tollgate_policy::Dialect::KyvernoClusterPolicy;
+            policy.family() == name
+                && rule
+                    .as_ref()
+                    .filter(|_| has_rules)
+                    .is_none_or(|rule| format!("{}.", policy.name).contains(&format!("{rule}.")))
+        };
+        let Some(policy) = self.engine.policies().iter().find(|it| is_meant(it)) else {
+            return Err(self.document.error(&format!("{field}.policy"), "the suite has no such policy or rule"));
+        };
+        let mut write = verbatim::request(resource, self.operation(expected, resource), &self.user)?;
+        let ids: Vec<_> = self.engine.policies().iter().map(|it| it.id).collect();
+        let (mut inspected, mut notes) =
+            verbatim::judge(&self.engine, &write, Phase::Mutate, &ids, self.budget).await?;
+        if let Some(patch) = inspected.outcome.patch.as_ref().and_then(|patch| serde_json::from_slice(patch).ok()) {
+            write.patch(&patch).map_err(|problem| Error::new(&resource.origin, problem))?;
+        }
+        let mutates = policy.policy.spec.acts_in(Phase::Mutate);
+        if !mutates {
+            (inspected, notes) = verbatim::judge(&self.engine, &write, Phase::Validate, &ids, self.budget).await?;
+        }
+        let (result, mut differences) = (self.result(&inspected, is_meant), Vec::new());
+        let is_unchanged = inspected.outcome.patch.is_none();
+        // As in Kyverno, an object that the policy is not about passes; but it never counts as having failed.
+        match (&*expected.result, result) {
+            ("pass", "skip") | ("warn", "fail") => {}
+            ("skip", "pass") if mutates && is_unchanged => {}
+            ("fail", "error")
+                if !mutates && !inspected.outcome.reports.iter().any(|it| it.verdict == Verdict::Timeout) => {}
+            (wanted, found) => {
+                differences.extend((wanted != found).then(|| format!("the result is {found}, not {wanted}")))
+            }
+        }
+        let patched =
+            verbatim::read(self.document, &format!("{field}.patchedResources"), expected.patched_resources.as_slice())?;
+        let is_it = |it: &Document| {
+            (it.kind(), it.name(), it.namespace()) == (resource.kind(), resource.name(), resource.namespace())
+        };
+        match patched.into_iter().map(placed).find(is_it) {
+            Some(wanted) => {
+                let operations = diff::diff(&tidied(&write.object), &tidied(&wanted.json));
+                differences.extend(operations.iter().map(|it| format!("the patched object differs at {}", it.path())));
+            }
+            None => differences.extend(
+                expected
+                    .patched_resources
+                    .as_ref()
+                    .filter(|_| !is_unchanged)
+                    .map(|path| format!("{path} does not have this object")),
+            ),
+        }
+        Ok((differences, notes))
+    }
+}

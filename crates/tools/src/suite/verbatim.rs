@@ -1,0 +1,53 @@
+//! Judging an object exactly as it is written: without API defaults, and without the pod that it would create.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::{Value as Json, json};
+use tollgate_engine::{Engine, Inspected, Inspection};
+use tollgate_policy::{Document, Error, Phase, files};
+
+use crate::manifest::Write;
+use crate::report::Note;
+
+/// The documents of the files that a field of a suite names.
+pub(super) fn read(suite: &Document, field: &str, paths: &[impl AsRef<Path>]) -> Result<Vec<Document>, Error> {
+    let paths: Vec<_> = paths.iter().map(|path| super::folder(suite).join(path)).collect();
+    files::read(&paths).map_err(|error| suite.error(field, error))
+}
+
+/// An AdmissionReview stays as it is.
+pub(super) fn request(document: &Document, operation: &str, user: &Json) -> Result<Write, Error> {
+    document.check_type()?;
+    if document.kind() == "AdmissionReview" {
+        let mut review = document.clone();
+        review.json["request"]
+            .as_object_mut()
+            .into_iter()
+            .for_each(|it| _ = it.entry("operation").or_insert(operation.into()));
+        return Write::from_review(review);
+    }
+    let [object, old_object] =
+        ["DELETE", "CREATE"].map(|without| Some(&document.json).filter(|_| operation != without));
+    let json =
+        json!({"request": {"operation": operation, "object": object, "oldObject": old_object, "userInfo": user}});
+    Write::from_review(Document { json, origin: document.origin.clone() })
+}
+
+/// What the policies with these ids make of it, with their reasons and their remarks.
+pub(super) async fn judge(
+    engine: &Engine,
+    write: &Write,
+    phase: Phase,
+    policies: &[u64],
+    budget: Duration,
+) -> Result<(Inspected, Vec<Note>), Error> {
+    let review = write.review();
+    let inspection = Inspection { phase, review: &review, policies, namespace: None, budget, explains: true };
+    let result = async {
+        let inspected = engine.inspect(inspection).await?;
+        let remarks = engine.remarks(inspection, &inspected.outcome, write.is_secret()).await?;
+        Ok((inspected, remarks.into_iter().map(|remark| Note::of(remark, engine)).collect()))
+    };
+    result.await.map_err(|error: tollgate_engine::InvalidReview| Error::new(&write.origin, error))
+}
