@@ -6,6 +6,7 @@ mod attached;
 mod command_line;
 mod counting;
 mod differential;
+mod foreign;
 mod grpc;
 mod http;
 mod loading;

@@ -173,15 +173,18 @@ impl<'a> Judge<'a, '_> {
     }
 
     fn deny(&mut self, reason: Reason, message: &str) {
-        let message = self.in_dialect(message).unwrap_or_else(|| format!("{self} denied request: {message}"));
         self.report.raise(Verdict::Deny);
-        match (self.turn.spec().dialect, reason) {
-            // It counts violations, whether or not their messages differ.
-            (Dialect::Gatekeeper, Reason::Invalid | Reason::Forbidden) => {
-                self.report.add_again(Finding::denial(message, Reason::Forbidden, 403))
-            }
-            _ => self.report.add(Finding::denial(message, reason, reason.code())),
-        }
+        let Some(message) = self.in_dialect(message) else {
+            return self.report.add(Finding::denial(
+                format!("{self} denied request: {message}"),
+                reason,
+                reason.code(),
+            ));
+        };
+        let is_gatekeepers = self.turn.spec().dialect == Dialect::Gatekeeper && reason == Reason::Invalid;
+        let reason = if is_gatekeepers { Reason::Forbidden } else { reason };
+        // Gatekeeper counts violations, whether or not their messages differ.
+        self.report.add_again(Finding::Denial { message, reason, code: reason.code(), is_whole: true, cause: None });
     }
 
     /// An evaluation error follows the binding's actions.

@@ -56,6 +56,14 @@ spec:
                   - valueExpression
                   type: object
                 type: array
+              dialect:
+                description: The engine whose wording and functions it has. Kubernetes by default.
+                enum:
+                - Kubernetes
+                - Gatekeeper
+                - Kyverno
+                - KyvernoClusterPolicy
+                type: string
               failurePolicy:
                 description: What happens when the policy cannot judge. Fail by default.
                 enum:
@@ -428,6 +436,60 @@ spec:
                       required:
                       - expression
                       type: object
+                    assign:
+                      description: Sets what is at a location, as Gatekeeper's mutators do.
+                      properties:
+                        fromMetadata:
+                          description: Set the object's name or namespace.
+                          enum:
+                          - name
+                          - namespace
+                          - null
+                          type: string
+                        image:
+                          description: Parts of the image at the location to replace.
+                          properties:
+                            domain:
+                              description: Such as `registry.example.com:5000`.
+                              type: string
+                            path:
+                              description: Such as `team/app`.
+                              type: string
+                            tag:
+                              description: With its `:`, or a digest with its `@`.
+                              type: string
+                          type: object
+                        location:
+                          description: "Such as `spec.containers[name: *].imagePullPolicy`. What is missing on the way is made."
+                          type: string
+                        merge:
+                          description: Items that the list at the location is to have.
+                          x-kubernetes-preserve-unknown-fields: true
+                        pathTests:
+                          description: Beginnings of the location that must exist, or must not, for anything to be set.
+                          items:
+                            properties:
+                              condition:
+                                description: What must hold for it.
+                                enum:
+                                - MustExist
+                                - MustNotExist
+                                type: string
+                              subPath:
+                                description: A beginning of the location.
+                                type: string
+                            required:
+                            - subPath
+                            - condition
+                            type: object
+                          type: array
+                        prune:
+                          description: Items that it is not to have.
+                          x-kubernetes-preserve-unknown-fields: true
+                        value:
+                          description: What to set.
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
                     jsonPatch:
                       description: Gives a list of JSONPatch.
                       properties:
@@ -438,10 +500,11 @@ spec:
                       - expression
                       type: object
                     patchType:
-                      description: Which of the two forms is given.
+                      description: Which of the forms is given.
                       enum:
                       - JSONPatch
                       - ApplyConfiguration
+                      - Assign
                       type: string
                   required:
                   - patchType
@@ -510,6 +573,14 @@ spec:
                         type: object
                     type: object
                 type: object
+              parameters:
+                description: >-
+                  What expressions see as `params`, and Rego as `input.parameters`, in place of a
+                  paramKind.
+                x-kubernetes-preserve-unknown-fields: true
+              partOf:
+                description: The policy that this was converted from. Messages and exceptions use that name.
+                type: string
               plugin:
                 description: One of Kubernetes' admission plugins, in place of validations and mutations.
                 properties:
@@ -545,6 +616,20 @@ spec:
                   - kind
                   type: object
                 type: array
+              rego:
+                description: Rego, each of whose violations is a failed validation.
+                properties:
+                  libs:
+                    description: The modules that it imports.
+                    items:
+                      type: string
+                    type: array
+                  source:
+                    description: A module of Rego v0 or v1 with the set `violation`, as in a ConstraintTemplate.
+                    type: string
+                required:
+                - source
+                type: object
               reinvocationPolicy:
                 description: Whether the mutations run again after other changes. Never by default.
                 enum:

@@ -22,13 +22,13 @@ use tollgate_rig::fixtures::with;
 
 use crate::assert_contains;
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 #[derive(Debug, PartialEq)]
 pub struct Run {
-    code: i32,
-    out: String,
-    err: String,
+    pub code: i32,
+    pub out: String,
+    pub err: String,
 }
 
 impl Run {
@@ -41,26 +41,26 @@ impl Run {
     }
 
     #[track_caller]
-    fn lacks(&self, part: &str) -> &Self {
+    pub fn lacks(&self, part: &str) -> &Self {
         assert!(!self.out.contains(part) && !self.err.contains(part), "{part:?} is in {}{}", self.out, self.err);
         self
     }
 
     #[track_caller]
-    fn json(&self) -> Value {
+    pub fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}: {}{}", self.out, self.err))
     }
 }
 
 /// A tool, to be run in the site's folder and with its policies. `line` is split at spaces.
-fn tool(site: &Site, line: &str) -> Command {
+pub fn tool(site: &Site, line: &str) -> Command {
     let words: Vec<_> = line.split(' ').collect();
     let mut command = site.command(words[0], &words[1..]);
     command.current_dir(site.path("")).env("TOLLGATE_POLICIES", "policies").env_remove("CLICOLOR_FORCE");
     command
 }
 
-fn feed(command: &mut Command, input: impl AsRef<[u8]> + Send) -> Run {
+pub fn feed(command: &mut Command, input: impl AsRef<[u8]> + Send) -> Run {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut stdin = child.stdin.take().unwrap();
     let output = std::thread::scope(|scope| {
@@ -72,16 +72,16 @@ fn feed(command: &mut Command, input: impl AsRef<[u8]> + Send) -> Run {
     Run { code: output.status.code().unwrap(), out, err }
 }
 
-fn run(site: &Site, line: &str) -> Run {
+pub fn run(site: &Site, line: &str) -> Run {
     feed(&mut tool(site, line), "")
 }
 
 /// One line for each.
-fn stream(documents: &[Value]) -> String {
+pub fn stream(documents: &[Value]) -> String {
     documents.iter().map(|document| format!("---\n{document}\n")).collect()
 }
 
-fn save(site: &Site, name: &str, text: impl AsRef<[u8]>) {
+pub fn save(site: &Site, name: &str, text: impl AsRef<[u8]>) {
     std::fs::create_dir_all(site.path(name).parent().unwrap()).unwrap();
     std::fs::write(site.path(name), text).unwrap();
 }
@@ -110,6 +110,6 @@ fn on(group: &str, operations: &[&str], resources: &[&str]) -> Value {
     json!({"matchConstraints": {"resourceRules": [tollgate_rig::fixtures::rule(group, operations, resources)]}})
 }
 
-fn secret(name: &str, plain: &str) -> Value {
+pub fn secret(name: &str, plain: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "namespace": "default"}, "stringData": {"key": plain}})
 }

@@ -14,7 +14,7 @@ pub(crate) fn child(parent: &Write) -> Option<Result<(Write, u64), Error>> {
     let (spec, metadata) = (&parent.object["spec"], &parent.object["metadata"]);
     let (name, replicas) = (text(&metadata["name"]), spec["replicas"].as_u64().unwrap_or(1));
     let (controller, copies, more) = match (&*parent.kind.group, &*parent.kind.kind) {
-        _ if !parent.stores() => return None,
+        _ if !parent.stores() || parent.is_verbatim => return None,
         ("apps", "Deployment") => {
             ("replicaset", replicas, json!({"metadata": {"labels": {"pod-template-hash": HASH}}}))
         }

@@ -44,7 +44,7 @@ pub(crate) struct Write {
     /// The fields of the manifest that its kind lacks.
     pub unknown_fields: Vec<Problem>,
     /// The objects are as they were sent to a webhook, and get no defaults.
-    is_verbatim: bool,
+    pub is_verbatim: bool,
 }
 
 impl User {

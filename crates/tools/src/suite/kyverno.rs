@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value as Json, json};
 use tollgate_engine::{Compiled, Engine, Inspected, Verdict};
-use tollgate_policy::{Document, Error, Phase, Set, built_in, diff, foreign};
+use tollgate_policy::{Dialect, Document, Error, Phase, Set, built_in, diff, foreign};
 
 use super::{compile, outcome, verbatim};
 use crate::report::{Note, Row};
@@ -47,6 +47,8 @@ struct Expected {
     result: String,
     #[serde(alias = "patchedResource")]
     patched_resources: Option<String>,
+    #[serde(default)]
+    fail_on_missing_resources: bool,
 }
 
 struct Run<'a> {
@@ -132,9 +134,9 @@ pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row
             ));
         }
         for resource in found {
-            let (differences, notes) = run.judge(&field, expected, resource).await?;
             let subject = format!("{title}: {}: {} {}", expected.policy, resource.kind(), resource.name());
-            rows.push(outcome(document.origin.locate(&field), subject, differences, notes));
+            let row = run.judge(&field, expected, resource).await?;
+            rows.push(Row { location: document.origin.locate(&field), subject, ..row });
         }
     }
     Ok(rows)
@@ -172,18 +174,13 @@ impl Run<'_> {
         }
     }
 
-    async fn judge(
-        &self,
-        field: &str,
-        expected: &Expected,
-        resource: &Document,
-    ) -> Result<(Vec<String>, Vec<Note>), Error> {
+    async fn judge(&self, field: &str, expected: &Expected, resource: &Document) -> Result<Row, Error> {
         let name = expected.policy.rsplit('/').next().unwrap_or_default();
         let rule = expected.rule.as_deref().map(|it| {
             foreign::part_name(name, it.trim_start_matches("autogen-cronjob-").trim_start_matches("autogen-"))
         });
         let is_meant = |Compiled { policy, .. }: &Compiled| {
-            let has_rules = policy.spec.dialect == tollgate_policy::Dialect::KyvernoClusterPolicy;
+            let has_rules = policy.spec.dialect == Dialect::KyvernoClusterPolicy;
             policy.family() == name
                 && rule
                     .as_ref()
@@ -211,7 +208,8 @@ impl Run<'_> {
             ("pass", "skip") | ("warn", "fail") => {}
             ("skip", "pass") if mutates && is_unchanged => {}
             ("fail", "error")
-                if !mutates && !inspected.outcome.reports.iter().any(|it| it.verdict == Verdict::Timeout) => {}
+                if policy.policy.spec.dialect == Dialect::KyvernoClusterPolicy
+                    && !inspected.outcome.reports.iter().any(|it| it.verdict == Verdict::Timeout) => {}
             (wanted, found) => {
                 differences.extend((wanted != found).then(|| format!("the result is {found}, not {wanted}")))
             }
@@ -221,19 +219,21 @@ impl Run<'_> {
         let is_it = |it: &Document| {
             (it.kind(), it.name(), it.namespace()) == (resource.kind(), resource.name(), resource.namespace())
         };
-        match patched.into_iter().map(placed).find(is_it) {
-            Some(wanted) => {
+        match (patched.into_iter().map(placed).find(is_it), &expected.patched_resources) {
+            (Some(wanted), _) => {
                 let operations = diff::diff(&tidied(&write.object), &tidied(&wanted.json));
                 differences.extend(operations.iter().map(|it| format!("the patched object differs at {}", it.path())));
             }
-            None => differences.extend(
-                expected
-                    .patched_resources
-                    .as_ref()
-                    .filter(|_| !is_unchanged)
-                    .map(|path| format!("{path} does not have this object")),
-            ),
+            (None, Some(path)) if expected.fail_on_missing_resources => {
+                differences.push(format!("{path} does not have this object"))
+            }
+            // Kyverno passes over such a case too.
+            (None, Some(path)) if !is_unchanged => {
+                let notes = vec![Note::new("warning", "expect", format!("{path} does not have this object"))];
+                return Ok(Row { verdict: "skipped", notes, ..Row::default() });
+            }
+            (None, _) => {}
         }
-        Ok((differences, notes))
+        Ok(outcome(String::new(), String::new(), differences, notes))
     }
 }

@@ -1,0 +1,164 @@
+//! Templates and constraints.
+
+use serde_json::{Value, json};
+use tollgate_rig::fixtures::*;
+
+use super::{assert_refused, findings, fixture, image, object};
+use crate::tools::{check, deployment, secret};
+use crate::{assert_contains, site};
+
+fn template(target: Value) -> Value {
+    let spec = json!({"crd": {"spec": {"names": {"kind": "Probe"}}}, "targets": [with(json!({"target": "admission.k8s.gatekeeper.sh"}), target)]});
+    object("templates.gatekeeper.sh/v1", "ConstraintTemplate", "probe", spec)
+}
+
+fn rego(body: &str) -> Value {
+    template(json!({"rego": format!("package probe\nviolation[{{\"msg\": msg}}] {{ {body} }}")}))
+}
+
+fn constraint(spec: Value) -> Value {
+    object("constraints.gatekeeper.sh/v1beta1", "Probe", "it", spec)
+}
+
+#[test]
+fn every_part_of_match_selects_what_gatekeeper_would() {
+    let shop = |object| within("shop-1", object);
+    let objects = [
+        namespace("shop-1", json!({"tier": "live"})),
+        namespace("blog", json!({})),
+        shop(labelled(pod("web"), json!({"app": "web"}))),
+        within("blog", with(pod(""), json!({"metadata": {"name": null, "generateName": "web-"}}))),
+        shop(deployment("db", 0, &pod(""))),
+        shop(custom("Mouse", "m", json!({}))),
+        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "web"}}),
+    ];
+    let pods = json!([{"apiGroups": [""], "kinds": ["Pod"]}]);
+    for (matching, expected) in [
+        (json!({}), "1111111"),
+        (json!({"kinds": pods}), "0011000"),
+        (json!({"kinds": [{"apiGroups": ["apps", "example.com"], "kinds": ["*"]}]}), "0000110"),
+        (json!({"kinds": [{"kinds": ["Mouse", "Namespace"]}]}), "1100010"),
+        (json!({"kinds": [{"apiGroups": [""], "kinds": ["Deployment"]}]}), "0000000"),
+        (json!({"scope": "Cluster"}), "1100001"),
+        (json!({"scope": "Namespaced"}), "0011110"),
+        (json!({"namespaces": ["shop-*"]}), "1010111"),
+        (json!({"namespaces": ["blog"], "kinds": pods}), "0001000"),
+        (json!({"excludedNamespaces": ["*-1"]}), "0101001"),
+        (json!({"excludedNamespaces": ["blog"], "kinds": pods}), "0010000"),
+        (json!({"namespaceSelector": {"matchLabels": {"tier": "live"}}}), "1010111"),
+        (
+            json!({"namespaceSelector": {"matchExpressions": [{"key": "tier", "operator": "NotIn", "values": ["live"]}]}, "kinds": pods}),
+            "0001000",
+        ),
+        (json!({"labelSelector": {"matchExpressions": [{"key": "app", "operator": "Exists"}]}}), "0010000"),
+        (json!({"name": "web"}), "0010001"),
+        (json!({"name": "web*", "source": "Original"}), "0011001"),
+    ] {
+        let said = findings(&[rego("msg := \"no\""), constraint(json!({"match": matching}))], "", &objects);
+        assert_eq!(
+            said.iter().map(|it| if it.is_empty() { '0' } else { '1' }).collect::<String>(),
+            expected,
+            "{matching}"
+        );
+    }
+    let config = object(
+        "config.gatekeeper.sh/v1alpha1",
+        "Config",
+        "config",
+        json!({"match": [{"processes": ["*"], "excludedNamespaces": ["blog"]}]}),
+    );
+    assert_eq!(
+        findings(&[rego("msg := \"no\""), constraint(json!({"match": {"kinds": pods}})), config], "", &objects[2..4]),
+        ["deny no", ""]
+    );
+}
+
+#[test]
+fn each_enforcement_action_has_its_own() {
+    let scoped = |action, point| json!({"enforcementAction": "scoped", "scopedEnforcementActions": [{"action": action, "enforcementPoints": [{"name": point}]}]});
+    for (spec, expected) in [
+        (Value::Null, "deny no"),
+        (json!({"enforcementAction": "warn"}), "warn no"),
+        (json!({"enforcementAction": "dryrun"}), "audit no"),
+        (scoped("warn", "validation.gatekeeper.sh"), "warn no"),
+        (scoped("deny", "vap.k8s.io"), "deny no"),
+        (scoped("deny", "audit.gatekeeper.sh"), "audit no"),
+    ] {
+        assert_eq!(findings(&[rego("msg := \"no\""), constraint(spec)], "", &[pod("web")]), [expected]);
+    }
+}
+
+#[test]
+fn cel_comes_before_rego_and_both_get_the_parameters_with_their_defaults() {
+    let mut documents = fixture("gatekeeper/registries.yaml");
+    let pods = [image(pod("a"), "registry.example.com/a"), image(pod("b"), "nginx")];
+    assert_eq!(findings(&documents, "", &pods), ["", "deny CEL: nginx is not from registry.example.com/"]);
+    documents[0]["spec"]["targets"][0]["code"].as_array_mut().unwrap().remove(0);
+    assert_eq!(findings(&documents, "", &pods), ["", "deny Rego: nginx is not from registry.example.com/"]);
+    for (parameters, cause) in
+        [(json!({"prefix": 1}), "must be of the type \"string\""), (json!({"prefx": "a"}), "no such field")]
+    {
+        documents[1]["spec"]["parameters"] = parameters;
+        assert_refused(&documents, &["spec.parameters.pref", cause]);
+    }
+}
+
+#[test]
+fn the_inventory_has_the_objects_of_the_files_and_those_that_were_admitted() {
+    let service = |name: &str, app| within("default", object("v1", "Service", name, json!({"selector": {"app": app}})));
+    let documents = [fixture("gatekeeper/selectors.yaml"), vec![service("old", "a")]].concat();
+    let said = findings(
+        &documents,
+        "",
+        &[service("old", "a"), service("twin", "a"), service("new", "b"), service("later", "b")],
+    );
+    assert_eq!(said, ["", "deny old has this selector", "", "deny new has this selector"]);
+    let spy = rego("msg := data.inventory.namespace[_][_][_][_].metadata.name");
+    assert_eq!(
+        findings(&[spy, constraint(json!({})), secret("keys", "a"), config_map("plain", json!({}))], "", &[pod("web")]),
+        ["deny plain"]
+    );
+}
+
+#[tokio::test]
+async fn a_server_answers_as_gatekeeper_does_and_a_failure_never_admits() {
+    let code = "package probe\nimport rego.v1\n\
+        violation contains {\"msg\": input.review.object.metadata.name} if input.review.operation == \"DELETE\"\n\
+        violation contains {\"msg\": size} if input.review.name == \"odd\"\n\
+        size := \"a\"\nsize := input.review.name\n\
+        violation contains {\"msg\": \"never\"} if { input.review.name == \"slow\"; r := numbers.range(1, 9999); r[_] + r[_] + r[_] < 0 }";
+    let limited = with(constraint(json!({})), json!({"metadata": {"annotations": {"tollgate.dev/timeout": "50ms"}}}));
+    let site = site(&[template(json!({"rego": code})), limited]);
+    let (gateway, _workers) = site.start_pools(&["default"], &[]).await;
+    assert_eq!(denial(&gateway.validate(&create(&pod("web"))).await), "");
+    let response = gateway.validate(&review("DELETE", &Value::Null, &pod("web"))).await;
+    assert_eq!((denial(&response), &response["status"]["code"]), ("[it] web", &json!(403)));
+    assert_contains(denial(&gateway.validate(&create(&pod("odd"))).await), "two different values");
+    assert_contains(denial(&gateway.validate(&create(&pod("slow"))).await), "timed out");
+}
+
+#[test]
+fn a_message_from_rego_never_shows_a_secret() {
+    let site = site(&[rego("msg := input.review.object.data.key"), constraint(json!({}))]);
+    check(&site, "", &[secret("keys", "planted")]).gives(1, &["withheld"]).lacks("cGxhbnRl");
+}
+
+#[test]
+fn what_does_not_carry_over_is_refused_by_name() {
+    let plain = constraint(json!({}));
+    assert_refused(
+        &[rego("msg := http.send({}).body"), plain.clone()],
+        &["policies.yaml:", "AdmissionPolicy/it", "line 2", "may not use the network"],
+    );
+    assert_refused(std::slice::from_ref(&plain), &["Probe \"it\"", "no ConstraintTemplate"]);
+    assert_refused(&[rego("msg := 1"), constraint(json!({"match": {"kind": []}}))], &["spec.match.kind"]);
+    assert_refused(
+        &[rego("msg := 1"), constraint(json!({"match": {"source": "Generated"}}))],
+        &["spec.match.source", "expansion"],
+    );
+    assert_refused(&[rego("msg := 1"), constraint(json!({"enforcementAction": "Deny"}))], &["spec.enforcementAction"]);
+    assert_refused(
+        &[object("expansion.gatekeeper.sh/v1beta1", "ExpansionTemplate", "pods", json!({}))],
+        &["ExpansionTemplate \"pods\""],
+    );
+}

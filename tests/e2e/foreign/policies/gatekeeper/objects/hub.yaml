@@ -1,0 +1,1 @@
+{apiVersion: v1, kind: Pod, metadata: {name: hub}, spec: {containers: [{name: app, image: nginx}]}}
