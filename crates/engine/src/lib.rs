@@ -31,7 +31,7 @@ pub use check::check_definition;
 pub use compile::{Compiled, Problem};
 pub use engine::{Engine, Paused, Progress, Request};
 pub use inspect::{Inspected, Inspection, bare_namespace};
-pub use outcome::{Bucket, Cause, Finding, Outcome, Report, Reservation, Verdict, Wanted};
+pub use outcome::{Bucket, Cause, Finding, MAX_FINDINGS, Outcome, Report, Reservation, Verdict, Wanted};
 pub use remarks::Remark;
 pub use review::InvalidReview;
 pub use schema::{Holds, Place, Schemas};

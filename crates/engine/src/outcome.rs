@@ -8,7 +8,7 @@ use tollgate_policy::{Action, Reason};
 use crate::Want;
 
 /// Findings of one sort that one policy may report. A selector over many params could otherwise give any number.
-const MAX_FINDINGS: usize = 50;
+pub const MAX_FINDINGS: usize = 50;
 
 #[derive(Debug, Default)]
 pub struct Outcome {

@@ -94,7 +94,7 @@ impl Policy {
     /// Whether an update that only removes finalizers passes it. What others define keeps their behaviour.
     pub fn spares_finalizer_removal(&self) -> bool {
         let is_own = self.kind == Kind::AdmissionPolicy && self.spec.dialect == Dialect::Kubernetes;
-        self.counts() || (is_own && self.spec.plugin.is_none())
+        self.counts() || (is_own && self.spec.plugin.is_none() && !self.spec.judges_finalizer_removal)
     }
 
     /// The name that its author gave it, which the policies made from one document share.
@@ -156,6 +156,7 @@ pub struct Spec {
     pub parameters: Option<serde_json::Value>,
     pub dialect: Dialect,
     pub part_of: Option<String>,
+    pub judges_finalizer_removal: bool,
     /// Why an object in the cluster is no valid policy. It then fails whatever its constraints match.
     pub invalid: Option<String>,
 }

@@ -140,7 +140,7 @@ fn a_mistake_in_a_policy_names_its_line_and_field() {
             "tolgate.dev/v1",
             "f.yaml:1: AdmissionPolicy \"example\": apiVersion: must be tollgate.dev/v1",
         ),
-        ("tollgate.dev/v1\nkind: AdmissionPolicy", "kyverno.io/v1\nkind: ClusterPolicy", "another engine's policy"),
+        ("tollgate.dev/v1\nkind: AdmissionPolicy", "kyverno.io/v1\nkind: ClusterPolicy", "unknown field"),
         ("kind: AdmissionPolicy\n", "", "f.yaml:1: kind: is missing"),
         (
             "spec:",

@@ -97,6 +97,9 @@ impl Machine {
                     VmError::MemoryLimitExceeded { limit: 0, .. } => {
                         Error::Failed("a rule or a function has two different values".into())
                     }
+                    VmError::MemoryLimitExceeded { .. } => {
+                        Error::Failed("a function was given something too large or ambiguous".into())
+                    }
                     other => Error::Failed(locate(other).message),
                 })
             }

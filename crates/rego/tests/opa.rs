@@ -109,7 +109,9 @@ fn a_runaway_is_an_error_and_never_a_pass() {
             compile(&format!("{body}{with}")).unwrap().messages(Value::Null, Value::Undefined, deadline)
         };
         assert_eq!(run(endless, 20).unwrap_err().to_string(), Error::Deadline.to_string());
-        assert!(matches!(run("numbers.range(1, 1e12)", 60_000), Err(Error::Failed(_))));
+        for call in ["numbers.range(1, 1e12)", "bits.lsh(1, 1e9)", r#"json.unmarshal("1e400")"#, r#"yaml.is_valid("a: 1\na: 2")"#] {
+            assert!(matches!(run(call, 60_000), Err(Error::Failed(_))), "{call}");
+        }
         assert_eq!(run("numbers.range(1, 10)", 60_000).unwrap(), ["no"]);
     }
 }

@@ -63,12 +63,6 @@ impl Convert {
         if !read.is_empty() {
             notice(&format!("workers must be allowed to watch {}", Vec::from_iter(read).join(", ")));
         }
-        for blind in compiled().filter(|it| it.reads_inventory() && it.policy.spec.reads.is_empty()) {
-            notice(&format!(
-                "{} needs the kinds of its data.inventory in `reads`; add Gatekeeper's Config or a SyncSet to the files",
-                blind.key
-            ));
-        }
         refusals.iter().for_each(|refusal| notice(&format!("not converted: {refusal}")));
         match (refusals.is_empty(), printed.is_empty()) {
             (true, true) => Err(Error::Usage("there is no policy in force in these files".into())),

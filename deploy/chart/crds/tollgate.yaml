@@ -70,6 +70,11 @@ spec:
                 - Fail
                 - Ignore
                 type: string
+              judgesFinalizerRemoval:
+                description: >-
+                  Whether an update that only removes finalizers is judged, as by a native
+                  policy. It passes by default.
+                type: boolean
               matchConditions:
                 description: CEL conditions that must all hold for the policy to apply.
                 items:

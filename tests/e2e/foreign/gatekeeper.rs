@@ -118,6 +118,15 @@ fn the_inventory_has_the_objects_of_the_files_and_those_that_were_admitted() {
         findings(&[spy, constraint(json!({})), secret("keys", "a"), config_map("plain", json!({}))], "", &[pod("web")]),
         ["deny plain"]
     );
+    for (reference, is_spelt) in [
+        (r#"data.inventory.namespace[input.review["namespace"]]["v1"]["Service"][_]"#, true),
+        (r#"data.inventory["cluster"].v1.Node[_]"#, true),
+        ("[data.inventory.cluster.v1.Node, data.inventory.namespace[_][_].Certificate]", false),
+    ] {
+        let documents = [rego(&format!("msg := {reference}")), constraint(json!({}))];
+        let converted = crate::tools::run(&site(&documents), "convert policies");
+        assert_eq!(converted.gives(0, &["must be allowed to watch v1"]).err.contains("does not spell out"), !is_spelt);
+    }
 }
 
 #[tokio::test]

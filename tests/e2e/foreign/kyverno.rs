@@ -5,7 +5,7 @@ use tollgate_rig::fixtures::*;
 
 use super::{assert_refused, findings, fixture, image, object};
 use crate::site;
-use crate::tools::{check, deployment};
+use crate::tools::{check, deployment, run, save};
 
 fn on_pods(kind: &str, spec: Value) -> Value {
     let rule =
@@ -152,6 +152,8 @@ fn a_rule_matches_and_excludes_as_in_kyverno() {
     let overriding = json!({"validate": {"failureAction": "Audit", "failureActionOverrides": [{"action": "Enforce", "namespaces": ["live-*"]}]}});
     assert_eq!(findings(&[cluster_policy(overriding)], "", &objects), ["audit no", "deny no", ""]);
     assert_eq!(findings(&[cluster_policy(json!({}))], "--operation DELETE", &objects[..1]), [""]);
+    let deletions = json!({"match": {"resources": null, "all": [pods, {"resources": {"operations": ["DELETE"]}}]}});
+    assert_eq!(findings(&[cluster_policy(deletions)], "--operation DELETE", &objects[..1]), ["deny no"]);
 }
 
 #[test]
@@ -160,16 +162,37 @@ fn namespaced_policies_and_exceptions_reach_only_what_they_name() {
     let lookup = "resource.Get('v1', 'configmaps', 'open') != null";
     let confined = within("shop", with(requiring(lookup), json!({"kind": "NamespacedValidatingPolicy"})));
     assert_eq!(findings(&[confined, config_map("open", json!({}))], "", &pods), ["", "deny no"]);
-    let newer = json!({"policyRefs": [{"kind": "ValidatingPolicy", "name": "it"}], "matchConditions": [{"name": "a", "expression": "request.namespace == 'shop'"}]});
-    assert_eq!(
-        findings(&[requiring("false"), object("policies.kyverno.io/v1", "PolicyException", "a", newer)], "", &pods),
-        ["deny no", ""]
-    );
-    let older = json!({"exceptions": [{"policyName": "it", "ruleNames": ["The rule"]}], "match": {"any": [{"resources": {"namespaces": ["shop"]}}]}});
-    assert_eq!(
-        findings(&[cluster_policy(json!({})), object("kyverno.io/v2", "PolicyException", "a", older)], "", &pods),
-        ["deny no", ""]
-    );
+    let is_closed = "resource.Get('v1', 'configmaps', request.namespace, 'open') == null";
+    for (end, expected) in [("2999-01-01T00:00:00Z", ""), ("2001-01-01T00:00:00Z", "deny no")] {
+        let newer = json!({"policyRefs": [{"kind": "ValidatingPolicy", "name": "it"}], "expiresAt": end,
+            "matchConditions": [{"name": "a", "expression": is_closed}]});
+        let exception = object("policies.kyverno.io/v1", "PolicyException", "a", newer);
+        assert_eq!(findings(&[requiring("false"), exception, config_map("open", json!({}))], "", &pods), ["deny no", expected]);
+    }
+    for (pattern, expected) in [("The rule", ""), ("*e r?le", ""), ("*e r?", "deny no")] {
+        let older = json!({"exceptions": [{"policyName": "it", "ruleNames": [pattern]}], "match": {"any": [{"resources": {"namespaces": ["shop"]}}]}});
+        let documents = [cluster_policy(json!({})), object("kyverno.io/v2", "PolicyException", "a", older)];
+        assert_eq!(findings(&documents, "", &pods), ["deny no", expected]);
+    }
+}
+
+#[test]
+fn rules_whose_names_differ_only_in_case_and_punctuation_both_run() {
+    let rules = ["Check_A", "check-a"].map(|name| cluster_policy(json!({"name": name}))["spec"]["rules"][0].take());
+    let policy = with(cluster_policy(json!({})), json!({"spec": {"rules": rules}}));
+    assert_eq!(findings(&[policy], "", &[pod("web")]), ["deny no; deny no"]);
+}
+
+#[test]
+fn a_suite_gives_its_user_the_roles_that_it_names() {
+    let site = site(&[cluster_policy(json!({"match": {"clusterRoles": ["dev"], "roles": ["shop:edit"]}}))]);
+    save(&site, "pod.yaml", pod("web").to_string());
+    let user = json!({"apiVersion": "cli.kyverno.io/v1alpha1", "kind": "UserInfo", "clusterRoles": ["dev"], "roles": ["shop:edit"]});
+    save(&site, "user.yaml", user.to_string());
+    let suite = json!({"apiVersion": "cli.kyverno.io/v1alpha1", "kind": "Test", "policies": ["policies"], "resources": ["pod.yaml"],
+        "userinfo": "user.yaml", "results": [{"policy": "it", "rule": "The rule", "result": "fail"}]});
+    save(&site, "suite.yaml", suite.to_string());
+    run(&site, "test suite.yaml").gives(0, &["1 passed"]);
 }
 
 #[test]
@@ -197,6 +220,8 @@ fn what_does_not_carry_over_is_refused_with_the_policy_the_field_and_the_reason(
             "spec.validations[0].expression",
             "CustomResourceDefinition",
         ),
+        (cluster_policy(json!({"match": {"resources": {"kinds": ["pod"]}}})), "spec.rules[0].match", "small letter"),
+        (on_pods("ValidatingPolicy", json!({"mutations": []})), "spec.mutations", "unknown field"),
         (existing, "spec.evaluation.mutateExisting", "stored objects"),
         (on_pods("GeneratingPolicy", json!({})), "kind", "generation"),
         (on_pods("ImageValidatingPolicy", json!({})), "kind", "image signatures"),

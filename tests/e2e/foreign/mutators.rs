@@ -130,6 +130,7 @@ fn a_mutator_that_gatekeeper_would_refuse_is_refused() {
             mutator("AssignImage", "it", "spec.containers[name: *].image", json!({"assignTag": "2"})),
             "a tag starts with",
         ),
+        (mutator("Assign", "it", "spec.a", json!({"assign": {"value": 1}, "assignTag": ":2"})), "another kind"),
         (mutator("Assign", "it", "spec.a", json!({"assign": {"externalData": {"provider": "p"}}})), "external data"),
     ] {
         assert_refused(&[document], &["\"it\"", cause]);

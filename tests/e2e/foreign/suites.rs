@@ -28,6 +28,9 @@ fn a_gator_suite_passes_and_each_wrong_assertion_fails() {
         ("violations: no", "violations: never", 2, "must be yes, no or a number"),
         ("assertions: [{violations: no}]", "assertions: []", 2, "needs an object and assertions"),
         ("objects/hub.yaml", "objects/gone.yaml", 2, "gone.yaml"),
+        ("name != input.review.name", "numbers.range(1, 1e9)", 1, "could not judge"),
+        ("sprintf(\"%v has this selector\", [name])", "sprintf(\"%v\", [numbers.range(1, 60)[_]])", 2, "50 violations at most"),
+        ("parameters: {prefix: 7}", "match: {source: Generated}", 2, "does not support"),
         ("kind: Suite", "kind: Suite\nskip: true", 2, "there is no document"),
     ] {
         test("gatekeeper", from, to).gives(code, &[said]);
@@ -43,6 +46,10 @@ fn a_kyverno_test_passes_and_each_wrong_result_fails() {
         ("team: shop}} # Patched.", "team: blog}}", 1, "differs at /metadata/labels/team"),
         ("registries: registry.example.com", "registries: other.example.com", 1, "the result is fail, not pass"),
         ("policy: listed-registries", "policy: listed", 2, "no such policy"),
+        ("resources: [shop/own]", "resources: [own, gone], failOnMissingResources: true", 1, "not among the suite's"),
+        ("resources: [shop/own]", "resourceSpecs: [{kind: Pod, name: own}]", 0, "6 cases: 6 passed"),
+        ("patchedResources:", "generatedResource:", 2, "unknown field"),
+        ("result: pass, patchedResources: patched", "result: fail, patchedResources: values", 1, "pass, not fail"),
         ("resources: [hub]", "resources: [gone]", 2, "none of these"),
         ("image(c.image).registry()", "image.GetMetadata(c.image).registry", 2, "reading from a registry"),
     ] {

@@ -112,6 +112,21 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
     Ok(documents)
 }
 
+#[derive(Debug)]
+pub enum Unread {
+    NotYaml,
+    /// It is ambiguous, or beyond a limit.
+    Refused,
+}
+
+/// The first document of a YAML text, whatever its shape; null if there is none.
+pub fn first_value(text: &str) -> Result<serde_json::Value, Unread> {
+    match yaml::documents(text, 0, &mut 0, None).next().transpose() {
+        Ok(found) => Ok(found.map(|(json, _)| json).unwrap_or_default()),
+        Err(error) => Err(if error.syntax { Unread::NotYaml } else { Unread::Refused }),
+    }
+}
+
 fn undecodable(name: &str, line: usize) -> Error {
     Error::new(format!("{name}:{line}"), "the text is not UTF-8 or UTF-16")
 }

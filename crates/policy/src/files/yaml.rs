@@ -70,23 +70,22 @@ pub(super) fn parse<'b>(
     copied: &'b mut usize,
     items: Option<Items<'b>>,
 ) -> Result<Vec<(Value, Lines)>, Error> {
+    documents(text, lines_before, copied, items).collect()
+}
+
+/// It must not be read past an error.
+pub(super) fn documents<'b>(
+    text: &str,
+    lines_before: usize,
+    copied: &'b mut usize,
+    items: Option<Items<'b>>,
+) -> impl Iterator<Item = Result<(Value, Lines), Error>> {
     let mut options = Options::default();
     options.block_scalar_eof_without_line_feed = true;
     let events = Parser::new_from_str_with_options(text, options);
     let mut builder =
         Builder { events, lines_before, anchors: HashMap::new(), copied, nodes: 0, items, is_at_items: false };
-    let mut documents = Vec::new();
-    loop {
-        match builder.next()? {
-            (Event::StreamEnd { .. }, _) => return Ok(documents),
-            (Event::DocumentStart { .. }, _) => {
-                builder.anchors.clear();
-                builder.nodes = 0;
-                documents.extend(builder.node(0)?.map(|node| (node.json, node.lines)));
-            }
-            _ => {}
-        }
-    }
+    std::iter::from_fn(move || builder.document().transpose())
 }
 
 impl<'a> Builder<'a, '_> {
@@ -99,6 +98,22 @@ impl<'a> Builder<'a, '_> {
                 syntax: true,
             }),
             None => Ok((Event::stream_end(), 0)),
+        }
+    }
+
+    fn document(&mut self) -> Result<Option<(Value, Lines)>, Error> {
+        loop {
+            match self.next()? {
+                (Event::StreamEnd { .. }, _) => return Ok(None),
+                (Event::DocumentStart { .. }, _) => {
+                    self.anchors.clear();
+                    self.nodes = 0;
+                    if let Some(node) = self.node(0)? {
+                        return Ok(Some((node.json, node.lines)));
+                    }
+                }
+                _ => {}
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! An AdmissionPolicy in the making.
 
 use serde_json::{Value as Json, json};
+use twox_hash::XxHash3_64;
 
 use crate::definitions::API_VERSION;
 use crate::{Document, Error, Origin};
@@ -22,9 +23,15 @@ pub(super) struct Draft {
 }
 
 /// The name of a part of a policy, whose own name may be any text.
-pub fn part_name(whole: &str, part: &str) -> String {
+pub(super) fn part_name(whole: &str, part: &str) -> String {
     let words = part.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     format!("{whole}.{}", words.collect::<Vec<_>>().join("-").to_ascii_lowercase())
+}
+
+/// Like [`part_name`], and with a hash if that has lost something, so that no two rules share it.
+pub fn rule_name(policy: &str, rule: &str) -> String {
+    let name = part_name(policy, rule);
+    if name == format!("{policy}.{rule}") { name } else { format!("{name}-{:04x}", XxHash3_64::oneshot(rule.as_bytes()) as u16).replace(".-", ".") }
 }
 
 impl Draft {

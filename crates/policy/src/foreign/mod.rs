@@ -11,8 +11,11 @@ mod resources;
 use std::collections::HashMap;
 
 use self::draft::Draft;
-pub use self::draft::part_name;
+pub use self::draft::rule_name;
 use crate::{Document, Error};
+
+/// What a refusal says of a document that its own engine accepts.
+pub const UNSUPPORTED: &str = "tollgate does not support";
 
 #[derive(Default)]
 pub struct Translation {
@@ -31,7 +34,7 @@ fn is_foreign(document: &Document) -> bool {
 }
 
 fn unsupported(document: &Document, field: &str, what: &str) -> Error {
-    document.error(field, format!("tollgate does not support {what}"))
+    document.error(field, format!("{UNSUPPORTED} {what}"))
 }
 
 /// What the two engines' documents are made into.

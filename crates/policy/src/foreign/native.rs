@@ -26,6 +26,7 @@ pub fn translate(documents: Vec<Document>) -> Translation {
             ["matchResources", "paramRef", "validationActions"]
                 .iter()
                 .for_each(|it| draft.spec[it] = binding.json["spec"][it].clone());
+            draft.spec["judgesFinalizerRemoval"] = json!(true);
             if draft.spec["paramKind"].is_null() {
                 draft.spec["paramRef"] = json!(null);
             }

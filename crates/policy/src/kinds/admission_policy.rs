@@ -57,6 +57,8 @@ pub(super) struct AdmissionPolicySpec {
     dialect: Dialect,
     /// The policy that this was converted from. Messages and exceptions use that name.
     part_of: Option<String>,
+    /// Whether an update that only removes finalizers is judged, as by a native policy. It passes by default.
+    judges_finalizer_removal: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -143,6 +145,7 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
         parameters: Some(document.json["spec"]["parameters"].clone()).filter(|it| !it.is_null()),
         dialect: written.dialect,
         part_of: written.part_of,
+        judges_finalizer_removal: written.judges_finalizer_removal,
         ..Spec::default()
     };
     let kind = Kind::AdmissionPolicy;

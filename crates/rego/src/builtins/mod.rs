@@ -1,7 +1,11 @@
 //! The functions that are refused, and those of regorus that are replaced. An error of one makes its call undefined,
 //! unless it is a [`LimitError`].
 
+mod encodings;
 mod format;
+mod measures;
+mod network;
+mod paths;
 mod patterns;
 
 use anyhow::{Result, bail};
@@ -13,6 +17,9 @@ const MAX_RANGE: f64 = 1_000_000.0;
 pub(crate) const ONLY: &str = "trace";
 /// How [`only`] fails.
 pub(crate) const CONFLICT: LimitError = LimitError::MemoryLimitExceeded { usage: 0, limit: 0 };
+/// How a function fails where OPA would have a value, so that the call does not count as undefined.
+pub(crate) const TOO_LARGE: LimitError = LimitError::MemoryLimitExceeded { usage: 1, limit: 1 };
+const MAX_SHIFT: f64 = 4096.0;
 
 pub(crate) type Builtin = fn(&Span, &[Ref<Expr>], &[Value], bool) -> Result<Value>;
 
@@ -29,7 +36,12 @@ impl Call<'_> {
     }
 
     fn regorus(&self, values: &[Value]) -> Result<Value> {
-        BUILTINS[self.name].0(self.span, self.trees, values, false)
+        self.other(self.name, values)
+    }
+
+    /// `name` must take no more arguments than this function.
+    fn other(&self, name: &str, values: &[Value]) -> Result<Value> {
+        BUILTINS[name].0(self.span, &self.trees[..values.len()], values, false)
     }
 }
 
@@ -44,9 +56,19 @@ macro_rules! table {
 
 pub(crate) const REPLACED: &[(&str, Builtin)] = table![
     ONLY => only,
+    "base64.decode" => encodings::from_base64,
+    "base64.is_valid" => |call| encodings::is_valid(encodings::from_base64(call)),
+    "base64url.decode" => encodings::from_base64url,
+    "bits.lsh" => |call| if call.values[1].as_f64()? > MAX_SHIFT { bail!(TOO_LARGE) } else { call.regorus(call.values) },
     "glob.match" => patterns::glob,
     "indexof" => |call| if call.text(1)?.is_empty() { Ok(Value::Undefined) } else { call.regorus(call.values) },
+    "json.filter" => |call| paths::apply(call, true),
+    "json.is_valid" => |call| encodings::is_valid(encodings::from_json(call)),
+    "json.marshal" => encodings::to_json,
+    "json.remove" => |call| paths::apply(call, false),
+    "json.unmarshal" => encodings::from_json,
     "lower" => |call| Ok(call.text(0)?.chars().map(|c| c.to_lowercase().next().unwrap_or(c)).collect::<String>().into()),
+    "net.cidr_contains" => network::contains,
     "numbers.range" => range,
     "numbers.range_step" => range,
     "regex.find_all_string_submatch_n" => |call| patterns::translated(call, 0),
@@ -55,10 +77,21 @@ pub(crate) const REPLACED: &[(&str, Builtin)] = table![
     "regex.match" => |call| patterns::is_match(call.text(0)?, call.text(1)?),
     "regex.replace" => |call| patterns::translated(call, 1),
     "regex.split" => patterns::split,
+    "regex.template_match" => patterns::template,
+    "semver.compare" => measures::compare_versions,
+    "semver.is_valid" => |call| Ok(call.text(0).and_then(measures::version).is_ok().into()),
     "sprintf" => |call| Ok(format::sprintf(call.text(0)?, call.values[1].as_array()?.iter()).into()),
     "strings.replace_n" => replace_all,
+    "time.add_date" => measures::add_date,
+    "time.parse_duration_ns" => measures::duration,
+    "time.parse_rfc3339_ns" => measures::timestamp,
     "to_number" => to_number,
+    "units.parse" => measures::units,
+    "units.parse_bytes" => measures::bytes,
     "upper" => |call| Ok(call.text(0)?.chars().map(upper).collect::<String>().into()),
+    "urlquery.encode" => encodings::to_query,
+    "yaml.is_valid" => |call| encodings::is_valid(encodings::from_yaml(call)),
+    "yaml.unmarshal" => encodings::from_yaml,
 ];
 
 pub(crate) fn refusal(name: &str) -> Option<&'static str> {
@@ -81,7 +114,7 @@ fn range(call: &Call<'_>) -> Result<Value> {
     let step = call.values.get(2).map_or(Ok(1.0), Value::as_f64)?.max(1.0);
     let length = (call.values[1].as_f64()? - call.values[0].as_f64()?).abs() / step;
     if length > MAX_RANGE {
-        bail!(LimitError::MemoryLimitExceeded { usage: length as u64, limit: MAX_RANGE as u64 });
+        bail!(TOO_LARGE);
     }
     call.regorus(call.values)
 }

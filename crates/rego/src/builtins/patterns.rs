@@ -50,9 +50,29 @@ pub(super) fn split(call: &Call<'_>) -> Result<Value> {
     }
 }
 
+fn quoted(c: char) -> String {
+    format!("\\x{{{:x}}}", u32::from(c))
+}
+
+/// Text with regular expressions between two delimiters, which may nest.
+pub(super) fn template(call: &Call<'_>) -> Result<Value> {
+    let (open, close, mut depth) = (call.text(2)?.parse::<char>()?, call.text(3)?.parse::<char>()?, 0);
+    let mut pattern = "^".to_owned();
+    for c in call.text(0)?.chars() {
+        let before = depth;
+        depth += i32::from(c == open) - i32::from(c == close);
+        pattern += &match (before, depth) {
+            (0, 0) => quoted(c),
+            (0, 1) => "(".into(),
+            (_, ..=0) => ")".into(),
+            _ => c.into(),
+        };
+    }
+    is_match(&(pattern + "$"), call.text(1)?)
+}
+
 /// `*` and `?` stop at a delimiter, and `**` does not. An empty list of delimiters stands for a dot, and null for none.
 pub(super) fn glob(call: &Call<'_>) -> Result<Value> {
-    let quoted = |c: char| format!("\\x{{{:x}}}", u32::from(c));
     let one = match &call.values[1] {
         Value::Null => ".".to_owned(),
         Value::Array(items) if items.is_empty() => "[^.]".to_owned(),

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value as Json, json};
 use tollgate_cel::GoRegex;
-use tollgate_engine::{Engine, Finding, Verdict};
+use tollgate_engine::{Engine, Finding, MAX_FINDINGS, Report, Verdict};
+use tollgate_policy::foreign::UNSUPPORTED;
 use tollgate_policy::{Document, Error, Phase, Set};
 
 use super::{compile, outcome, verbatim};
@@ -71,6 +72,9 @@ impl Assertion {
                 .map(|it| (count == it, it.to_string()))
                 .ok_or("violations must be yes, no or a number")?,
         };
+        if messages.len() >= MAX_FINDINGS && (wanted != "some" || !holds) {
+            return Err(format!("cannot be checked, since a policy reports {MAX_FINDINGS} violations at most"));
+        }
         let which = self.message.as_ref().map(|pattern| format!(" that match {pattern:?}")).unwrap_or_default();
         Ok((!holds).then(|| format!("there are {count} violations{which}, not {wanted}")))
     }
@@ -126,7 +130,10 @@ pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row
             compile(Set::from_documents(
                 policies.iter().filter(|it| it.kind() == "ConstraintTemplate").cloned().collect(),
             )?)?;
-            let ((location, subject), is_valid) = (place(&field, ""), Set::from_documents(policies).is_ok());
+            let ((location, subject), is_valid) = match Set::from_documents(policies) {
+                Err(error) if error.message.contains(UNSUPPORTED) => return Err(error),
+                loaded => (place(&field, ""), loaded.is_ok()),
+            };
             rows.push(outcome(
                 location,
                 subject,
@@ -182,9 +189,12 @@ async fn judge(
     let differences =
         case.assertions.iter().filter_map(|it| it.difference(&messages).transpose()).collect::<Result<Vec<_>, _>>();
     let mut differences = differences.map_err(|problem| suite.error(&format!("{field}.assertions"), problem))?;
-    // In Gatekeeper an error is a violation too, but a lack of time or state is no verdict at all.
-    if !inspected.outcome.wanted.is_empty() || inspected.outcome.reports.iter().any(|it| it.verdict == Verdict::Timeout)
-    {
+    // In Gatekeeper an error of CEL is a violation too. One of Rego, or a lack of time or state, is no verdict at all.
+    let has_failed = |it: &Report| match it.verdict {
+        Verdict::Error => engine.policies()[it.policy].policy.spec.rego.is_some(),
+        verdict => verdict == Verdict::Timeout,
+    };
+    if !inspected.outcome.wanted.is_empty() || inspected.outcome.reports.iter().any(has_failed) {
         differences.push("the constraint could not judge".into());
     }
     Ok(outcome(location, subject, differences, notes))

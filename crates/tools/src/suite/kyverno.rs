@@ -34,7 +34,7 @@ struct Suite {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Expected {
     policy: String,
     rule: Option<String>,
@@ -49,6 +49,43 @@ struct Expected {
     patched_resources: Option<String>,
     #[serde(default)]
     fail_on_missing_resources: bool,
+    #[serde(default)]
+    resource_specs: Vec<ResourceSpec>,
+    #[serde(default, rename = "namespace")]
+    _namespace: IgnoredAny,
+    #[serde(default, rename = "isValidatingPolicy", alias = "isMutatingPolicy", alias = "isValidatingAdmissionPolicy", alias = "isMutatingAdmissionPolicy")]
+    _policy_kind: IgnoredAny,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ResourceSpec {
+    group: String,
+    version: String,
+    kind: String,
+    namespace: String,
+    name: String,
+}
+
+impl ResourceSpec {
+    fn names(&self, it: &Document) -> bool {
+        let version = it.api_version().rsplit('/').next().unwrap_or_default();
+        let pairs = [(&self.group, it.group()), (&self.version, version), (&self.kind, it.kind()), (&self.namespace, it.namespace())];
+        self.name == it.name() && pairs.iter().all(|(wanted, own)| wanted.is_empty() || wanted == own)
+    }
+}
+
+/// Bindings that give the user of a `UserInfo` its `roles` and `clusterRoles`.
+fn bindings(info: &Json) -> impl Iterator<Item = Json> {
+    let roles = ["ClusterRole", "Role"].into_iter().zip(["clusterRoles", "roles"]);
+    roles.flat_map(move |(kind, field)| {
+        items(&info[field]).filter_map(Json::as_str).map(move |role| {
+            let (namespace, name) = role.split_once(':').filter(|_| kind == "Role").unwrap_or(("", role));
+            json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": format!("{kind}Binding"),
+                "metadata": {"name": name, "namespace": namespace}, "roleRef": {"kind": kind, "name": name},
+                "subjects": [{"kind": "User", "name": info["userInfo"]["username"]}]})
+        })
+    })
 }
 
 struct Run<'a> {
@@ -96,7 +133,8 @@ pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row
         one("variables", &suite.variables)?.unwrap_or(suite.values),
         one("context", &suite.context)?.unwrap_or_default(),
     );
-    let user = one("userinfo", &suite.userinfo)?.map_or(json!({"username": ""}), |mut it| it["userInfo"].take());
+    let mut info = json!({"userInfo": {"username": ""}});
+    json_patch::merge(&mut info, &one("userinfo", &suite.userinfo)?.unwrap_or(json!({})));
     let resources: Vec<_> = verbatim::read(document, "resources", &suite.resources)?.into_iter().map(placed).collect();
     let paths = [suite.policies, suite.exceptions, suite.param_resources].concat();
     let mut engine = compile(Set::from_documents(verbatim::read(document, "policies", &paths)?)?)?;
@@ -112,16 +150,18 @@ pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row
     let lists = [&values["namespaces"], &context["spec"]["resources"]]
         .into_iter()
         .chain(stored.iter().map(|it| &it.json["spec"]["resources"]));
-    implied.chain(given).chain(labelled).chain(lists.flat_map(items).cloned()).for_each(|object| engine.store(object));
+    implied.chain(given).chain(labelled).chain(lists.flat_map(items).cloned()).chain(bindings(&info)).for_each(|object| engine.store(object));
 
-    let (run, mut rows) = (Run { document, engine, values, user, budget }, Vec::new());
+    let (run, mut rows) = (Run { document, engine, values, user: info["userInfo"].take(), budget }, Vec::new());
     let title = suite.name.as_deref().unwrap_or(document.name());
     for (i, expected) in suite.results.iter().enumerate() {
         let field = format!("results[{i}]");
         let names: Vec<_> = expected.resources.iter().chain(&expected.resource).collect();
+        let has_name = |it: &Document, name: &str| name == it.name() || name == format!("{}/{}", it.namespace(), it.name());
         let is_named = |it: &&Document| {
-            names.is_empty()
-                || names.iter().any(|name| *name == it.name() || **name == format!("{}/{}", it.namespace(), it.name()))
+            (names.is_empty() && expected.resource_specs.is_empty())
+                || names.iter().any(|name| has_name(it, name))
+                || expected.resource_specs.iter().any(|spec| spec.names(it))
         };
         let mut found: Vec<_> = resources.iter().filter(is_named).collect();
         // Kyverno goes by the name alone. The kind tells objects of one name apart.
@@ -132,6 +172,15 @@ pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row
             rows.push(Row::broken(
                 document.error(&format!("{field}.resources"), "none of these is among the suite's resources"),
             ));
+            continue;
+        }
+        for name in names.iter().filter(|name| !resources.iter().any(|it| has_name(it, name))) {
+            let (subject, problem) = (format!("{title}: {}: {name}", expected.policy), "it is not among the suite's resources");
+            let row = match expected.fail_on_missing_resources {
+                true => outcome(String::new(), String::new(), vec![problem.into()], []),
+                false => skipped(problem.into()),
+            };
+            rows.push(Row { location: document.origin.locate(&field), subject, ..row });
         }
         for resource in found {
             let subject = format!("{title}: {}: {} {}", expected.policy, resource.kind(), resource.name());
@@ -140,6 +189,10 @@ pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row
         }
     }
     Ok(rows)
+}
+
+fn skipped(reason: String) -> Row {
+    Row { verdict: "skipped", notes: vec![Note::new("warning", "expect", reason)], ..Row::default() }
 }
 
 impl Run<'_> {
@@ -177,7 +230,7 @@ impl Run<'_> {
     async fn judge(&self, field: &str, expected: &Expected, resource: &Document) -> Result<Row, Error> {
         let name = expected.policy.rsplit('/').next().unwrap_or_default();
         let rule = expected.rule.as_deref().map(|it| {
-            foreign::part_name(name, it.trim_start_matches("autogen-cronjob-").trim_start_matches("autogen-"))
+            foreign::rule_name(name, it.trim_start_matches("autogen-cronjob-").trim_start_matches("autogen-"))
         });
         let is_meant = |Compiled { policy, .. }: &Compiled| {
             let has_rules = policy.spec.dialect == Dialect::KyvernoClusterPolicy;
@@ -228,9 +281,8 @@ impl Run<'_> {
                 differences.push(format!("{path} does not have this object"))
             }
             // Kyverno passes over such a case too.
-            (None, Some(path)) if !is_unchanged => {
-                let notes = vec![Note::new("warning", "expect", format!("{path} does not have this object"))];
-                return Ok(Row { verdict: "skipped", notes, ..Row::default() });
+            (None, Some(path)) if !is_unchanged && differences.is_empty() => {
+                return Ok(skipped(format!("{path} does not have this object")));
             }
             (None, _) => {}
         }

@@ -45,9 +45,8 @@ impl Test {
             read.or_else(|error| report.add(&Row::broken(error)))?;
         }
         if report.has_only("skipped") {
-            return Err(Error::Usage(
-                "there is no document of the kind PolicyTest, Suite or Test in these files".into(),
-            ));
+            let problem = "no case ran: there is no document of the kind PolicyTest, Suite or Test, or all are skipped";
+            return Err(Error::Usage(problem.into()));
         }
         Ok(report.finish()?)
     }

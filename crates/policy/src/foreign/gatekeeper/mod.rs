@@ -26,6 +26,14 @@ pub(super) fn translate(documents: &[&Document], resources: Resources<'_>, outpu
             template.document.name()
         ));
     }
+    for Template { document, .. } in templates.iter().filter(|template| template.may_miss_kinds(&config)) {
+        output.warnings.push(format!(
+            "{}: ConstraintTemplate {:?} does not spell out each kind that it reads from data.inventory, so in a cluster \
+             it may not see them; add Gatekeeper's Config or a SyncSet to the files",
+            document.origin,
+            document.name()
+        ));
+    }
     for document in documents {
         let draft = match document.group().trim_end_matches(".gatekeeper.sh") {
             "config" | "syncset" | "templates" | "status" => continue,

@@ -77,6 +77,16 @@ fn assignment(document: &Document, location: &str, mut written: Parameters) -> R
             "external data, since a policy may not use the network",
         ));
     }
+    let own: &[&str] = match document.kind() {
+        "Assign" => &["assign", "pathTests"],
+        "AssignMetadata" => &["assign"],
+        "AssignImage" => &["assignDomain", "assignPath", "assignTag", "pathTests"],
+        _ => &["operation", "values", "pathTests"],
+    };
+    let mut given = document.json["spec"]["parameters"].as_object().into_iter().flatten();
+    if let Some((name, _)) = given.find(|(name, it)| !own.contains(&name.as_str()) && !it.is_null()) {
+        return Err(document.error(&format!("spec.parameters.{name}"), "is a field of another kind of mutator"));
+    }
     let path = steps(location).unwrap_or_default();
     let names: Vec<_> = path.iter().map(|step| if let Step::Field(name) = step { name.as_str() } else { "" }).collect();
     match (document.kind(), &names[..]) {

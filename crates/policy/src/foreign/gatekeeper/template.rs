@@ -11,6 +11,7 @@ use crate::kinds::decode;
 use crate::matching::Operation;
 use crate::{Document, Error, Origin, built_in};
 
+const INVENTORY: &str = "inventory";
 const SYNC_DATA: &str = "metadata.gatekeeper.sh/requires-sync-data";
 
 pub(super) struct Template<'a> {
@@ -126,13 +127,24 @@ impl<'a> Template<'a> {
         })
     }
 
+    fn rego(&self) -> String {
+        let rego = &self.code["rego"];
+        let modules = rego["libs"].as_array().into_iter().flatten().chain([&rego["source"]]).filter_map(Json::as_str);
+        modules.flat_map(str::lines).filter(|line| !line.trim_start().starts_with('#')).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Whether its Rego looks into `data.inventory` for a kind that nothing names.
+    pub fn may_miss_kinds(&self, config: &Config) -> bool {
+        config.synced.is_empty()
+            && self.document.json["metadata"]["annotations"][SYNC_DATA].is_null()
+            && self.rego().split(INVENTORY).skip(1).any(|reference| spelt_kind(reference).is_none())
+    }
+
     /// The `apiVersion`s and kinds that its Rego may find in `data.inventory`: those that are synced, that an annotation
     /// names, or that the code spells out.
     pub fn inventory(&self, config: &Config) -> Result<Vec<(String, String)>, Error> {
-        let rego = &self.code["rego"];
-        let modules = rego["libs"].as_array().into_iter().flatten().chain([&rego["source"]]).filter_map(Json::as_str);
-        let text = modules.collect::<Vec<_>>().join("\n");
-        if !text.contains("inventory") {
+        let text = self.rego();
+        if !text.contains(INVENTORY) {
             return Ok(Vec::new());
         }
         let mut found = config.synced.clone();
@@ -146,19 +158,26 @@ impl<'a> Template<'a> {
                     .extend(versions.flat_map(|version| kinds.iter().map(move |kind| (version.clone(), kind.clone()))));
             }
         }
-        found.extend(text.split("inventory.").skip(1).filter_map(spelt_kind));
+        found.extend(text.split(INVENTORY).skip(1).filter_map(spelt_kind));
         Ok(found)
     }
 }
 
-/// From a reference such as `namespace[_]["apps/v1"].Deployment`. For any version, a built-in kind is taken in v1.
+/// From a reference such as `.namespace[_]["apps/v1"].Deployment`. For any version, a built-in kind is taken in v1.
 fn spelt_kind(reference: &str) -> Option<(String, String)> {
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
-    let (mut rest, mut steps) = (reference.trim_start_matches(is_word), Vec::new());
-    while steps.len() < if reference.starts_with("cluster") { 2 } else { 3 } {
+    let (mut rest, mut steps) = (reference, Vec::new());
+    while steps.len() < if steps.first() == Some(&"cluster") { 3 } else { 4 } {
         let (step, after) = match rest.split_at_checked(1)? {
             (".", after) => after.split_at(after.find(|c| !is_word(c)).unwrap_or(after.len())),
-            ("[", after) => (literal(after).map_or("", |(text, _)| text), after.split_once(']')?.1),
+            ("[", after) => {
+                let mut depth = 1;
+                let end = after.find(|c| {
+                    depth += i32::from(c == '[') - i32::from(c == ']');
+                    depth == 0
+                })?;
+                (literal(after).map_or("", |(text, _)| text), &after[end + 1..])
+            }
             _ => return None,
         };
         steps.push(step);

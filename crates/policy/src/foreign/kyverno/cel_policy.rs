@@ -44,6 +44,7 @@ struct Evaluation {
     mode: Option<String>,
     admission: Switch,
     mutate_existing: Switch,
+    use_server_side_apply: bool,
     #[serde(rename = "background")]
     _background: IgnoredAny,
     #[serde(rename = "skipBackgroundRequests")]
@@ -85,6 +86,7 @@ fn check(document: &Document, written: &Written, phase: Phase) -> Result<(), Err
             "evaluation.admission",
             EXISTING,
         ),
+        (written.evaluation.use_server_side_apply, "evaluation.useServerSideApply", "this way of merging"),
         (written.others.contains_key("targetMatchConstraints"), "targetMatchConstraints", EXISTING),
         (
             written.evaluation.mode.as_ref().is_some_and(|mode| mode != "Kubernetes"),
@@ -95,7 +97,8 @@ fn check(document: &Document, written: &Written, phase: Phase) -> Result<(), Err
     if let Some((_, field, what)) = refusals.iter().find(|(applies, ..)| *applies) {
         return Err(unsupported(document, &format!("spec.{field}"), what));
     }
-    let unknown = written.others.keys().find(|name| !SHARED.contains(&name.as_str()));
+    let of_other_kind = if phase == Phase::Mutate { "validations" } else { "mutations" };
+    let unknown = written.others.keys().find(|name| !SHARED.contains(&name.as_str()) || *name == of_other_kind);
     unknown.map_or(Ok(()), |name| Err(document.error(&format!("spec.{name}"), "unknown field")))
 }
 
@@ -149,6 +152,7 @@ pub(super) fn translate(
     }
     for draft in &mut drafts {
         exceptions.iter().for_each(|exception| exception.apply(document, "", draft));
+        calls::resolve(document, draft, home, resources)?;
     }
     Ok(drafts)
 }

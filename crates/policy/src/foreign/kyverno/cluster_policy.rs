@@ -9,7 +9,7 @@ use super::exception::Exception;
 use super::filters::Filters;
 use super::{confine, home};
 use crate::foreign::cel::{self, all, any, fits_one, not, selects};
-use crate::foreign::draft::{Draft, part_name};
+use crate::foreign::draft::{Draft, rule_name};
 use crate::foreign::resources::Resources;
 use crate::foreign::unsupported;
 use crate::kinds::decode;
@@ -158,7 +158,7 @@ fn draft(document: &Document, written: &Written, rule: &Rule) -> Result<Draft, E
         "timeout": webhook.timeout_seconds.or(written.webhook_timeout_seconds).map(|seconds| format!("{seconds}s")),
     });
     let mut draft = Draft::new(document, spec)?;
-    draft.name = part_name(document.name(), &rule.name);
+    draft.name = rule_name(document.name(), &rule.name);
     home(document)?.into_iter().for_each(|namespace| confine(&mut draft, namespace));
     Ok(draft)
 }

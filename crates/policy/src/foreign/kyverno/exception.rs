@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::filters::Filters;
-use crate::foreign::cel::{all, not};
+use crate::foreign::cel::{all, not, quote};
 use crate::foreign::draft::Draft;
 use crate::foreign::resources::Resources;
 use crate::foreign::unsupported;
@@ -23,6 +23,10 @@ struct Written {
     match_conditions: Vec<NamedExpression>,
     exceptions: Vec<Rules>,
     r#match: Filters,
+    expires_at: Option<String>,
+    evaluation_mode: Option<String>,
+    #[serde(rename = "properties")]
+    _properties: IgnoredAny,
     #[serde(rename = "background")]
     _background: IgnoredAny,
     #[serde(rename = "reportResult")]
@@ -53,24 +57,29 @@ impl<'a> Exception<'a> {
         ];
         match refused.iter().find(|(field, _)| !document.json["spec"][field].is_null()) {
             Some((field, what)) => Err(unsupported(document, &format!("spec.{field}"), what)),
-            None => Ok(Self { document, written: decode(document)?.spec }),
+            None => {
+                let written = decode::<Written>(document)?.spec;
+                if written.evaluation_mode.as_ref().is_some_and(|mode| mode != "Kubernetes") {
+                    return Err(unsupported(document, "spec.evaluationMode", "payloads that are no Kubernetes objects"));
+                }
+                Ok(Self { document, written })
+            }
         }
     }
 
     /// `rule` is that of a ClusterPolicy.
     pub fn apply(&self, policy: &Document, rule: &str, draft: &mut Draft) {
-        let Written { policy_refs, match_conditions, exceptions, r#match, .. } = &self.written;
+        let Written { policy_refs, match_conditions, exceptions, r#match, expires_at, .. } = &self.written;
         let whole_name = if policy.kind() == "Policy" {
             format!("{}/{}", policy.namespace(), policy.name())
         } else {
             policy.name().to_owned()
         };
-        let names_rule =
-            |pattern: &String| pattern.strip_suffix('*').map_or(pattern == rule, |start| rule.starts_with(start));
         let holds = if policy_refs.iter().any(|it| (&*it.kind, &*it.name) == (policy.kind(), policy.name())) {
-            all(match_conditions.iter().map(|it| format!("({}\n)", it.expression)))
+            let lasts = expires_at.iter().map(|end| format!("time.now() < timestamp({})", quote(end)));
+            all(lasts.chain(match_conditions.iter().map(|it| format!("({}\n)", it.expression))))
         } else if !rule.is_empty()
-            && exceptions.iter().any(|it| it.policy_name == whole_name && it.rule_names.iter().any(names_rule))
+            && exceptions.iter().any(|it| it.policy_name == whole_name && it.rule_names.iter().any(|it| fits(rule, it)))
         {
             r#match.condition(draft, Resources(&[]))
         } else {
@@ -78,4 +87,19 @@ impl<'a> Exception<'a> {
         };
         draft.require(&format!("exception.{}.{}", self.document.namespace(), self.document.name()), not(&holds));
     }
+}
+
+/// `*` stands for any characters, and `?` for one.
+fn fits(name: &str, pattern: &str) -> bool {
+    let name: Vec<_> = name.chars().collect();
+    // For each length, whether so much of the name fits the pattern so far.
+    let mut fitting: Vec<_> = (0..=name.len()).map(|length| length == 0).collect();
+    for wanted in pattern.chars() {
+        let fits_now = |length: usize| match wanted {
+            '*' => fitting[..=length].contains(&true),
+            _ => length > 0 && fitting[length - 1] && (wanted == '?' || wanted == name[length - 1]),
+        };
+        fitting = (0..=name.len()).map(fits_now).collect();
+    }
+    fitting[name.len()]
 }

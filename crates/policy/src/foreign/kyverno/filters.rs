@@ -184,6 +184,18 @@ impl Filters {
         let text = draft.spec.to_string();
         let mut usual = vec!["CREATE", "UPDATE", "CONNECT"];
         usual.extend((text.contains("oldObject") || text.contains("DELETE")).then_some("DELETE"));
+        // Under `all`, one filter's operations hold for the others' kinds.
+        if let Some(named) = self.all.iter().map(|it| &it.resources.operations).find(|it| !it.is_empty()) {
+            usual = named.iter().map(|it| it.as_str()).collect();
+        }
+        for Description { kinds, selector, namespace_selector, .. } in
+            self.leaves().iter().chain(excluded.leaves()).map(|it| &it.resources)
+        {
+            selector.iter().chain(namespace_selector).try_for_each(Selector::check).or(Err("has a malformed selector"))?;
+            if kinds.iter().any(|kind| parse(kind)[2].starts_with(char::is_lowercase)) {
+                return Err("has a kind that starts with a small letter, which none does");
+            }
+        }
         let mut rules = Rules::default();
         for Description { kinds, operations, .. } in self.leaves().iter().map(|it| &it.resources) {
             let operations =
