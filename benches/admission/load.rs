@@ -1,85 +1,145 @@
-//! One timed measurement, taken in slices so that several can take turns.
+//! Timed measurements, taken in slices so that subjects can take turns: the speed of a shared machine drifts within
+//! seconds.
 
 use std::time::{Duration, Instant};
 
+use futures_util::StreamExt;
 use futures_util::future::join_all;
-use tollgate_rig::{Client, Protocol, Tollgate};
+use futures_util::stream::FuturesUnordered;
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+use tollgate_rig::{Client, Protocol};
 
-use crate::workload::Workload;
+use crate::subject::{Peer, Subject};
+
+pub const SLICE: Duration = Duration::from_millis(100);
 
 pub struct Sample {
     /// Right answers a second.
     pub rate: f64,
-    pub p50: Duration,
-    pub p99: Duration,
-    /// Of the servers alone.
-    pub cpu_per_review: Duration,
+    /// In milliseconds.
+    pub p50: f64,
+    pub p99: f64,
+    /// Of the servers alone, in microseconds for each right answer.
+    pub cpu: f64,
     /// Failed calls, wrong verdicts, and verdicts that came from a failure policy.
     pub wrong: usize,
 }
 
-pub struct Run<'a> {
-    processes: &'a [Tollgate],
-    workload: &'a Workload,
-    clients: Vec<Client>,
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub rounds: u8,
+    pub length: Duration,
+    pub slice: Duration,
+    pub connections: u16,
+}
+
+impl Plan {
+    /// Each connection sends its next request when it has an answer.
+    pub async fn find_peaks(self, subjects: &mut [Subject]) {
+        Self { length: self.length / 4, ..self }.round(subjects, false).await;
+        for _ in 0..self.rounds {
+            let samples = self.round(subjects, false).await;
+            subjects.iter_mut().zip(samples).for_each(|(subject, sample)| subject.peak.push(sample));
+        }
+    }
+
+    /// Requests are due at half of the subject's peak rate, and each is timed from when it was due.
+    pub async fn find_latencies(self, subjects: &mut [Subject]) {
+        for _ in 0..self.rounds {
+            let samples = self.round(subjects, true).await;
+            subjects.iter_mut().zip(samples).for_each(|(subject, sample)| subject.paced.push(sample));
+        }
+    }
+
+    pub async fn round(self, subjects: &[Subject], is_paced: bool) -> Vec<Sample> {
+        let mut runs = join_all(subjects.iter().map(|subject| Run::new(subject, self.connections))).await;
+        for _ in 0..self.length.div_duration_f64(self.slice).ceil() as usize {
+            for run in &mut runs {
+                let interval = is_paced.then(|| Duration::from_secs_f64(2.0 / run.subject.rate().max(1.0)));
+                run.slice(self.slice, interval).await;
+            }
+        }
+        join_all(runs.into_iter().map(Run::finish)).await
+    }
+}
+
+/// tokio's own timers round up to a millisecond, which would be counted as latency.
+struct Ticker(Receiver);
+
+impl Ticker {
+    fn new(interval: Duration) -> Self {
+        let (timer, every) =
+            (timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::NONBLOCK).unwrap(), interval.try_into().unwrap());
+        timerfd_settime(&timer, TimerfdTimerFlags::empty(), &Itimerspec { it_interval: every, it_value: every })
+            .unwrap();
+        Self(Receiver::from_owned_fd_unchecked(timer).unwrap())
+    }
+
+    /// How many intervals have ended since it last said.
+    async fn ticks(&mut self) -> u32 {
+        let mut count = [0; 8];
+        self.0.read_exact(&mut count).await.unwrap();
+        u64::from_ne_bytes(count) as u32
+    }
+}
+
+struct Run<'a> {
+    subject: &'a Subject,
+    idle: Vec<Client>,
     cpu_before: Duration,
     elapsed: Duration,
     latencies: Vec<Duration>,
     wrong: usize,
 }
 
-fn cpu(processes: &[Tollgate]) -> Duration {
-    processes.iter().map(|process| process.cpu_time()).sum()
-}
-
 impl<'a> Run<'a> {
-    pub async fn new(processes: &'a [Tollgate], workload: &'a Workload, connections: u16) -> Self {
-        let clients = join_all((0..connections).map(|_| processes[0].client(Protocol::Http1))).await;
-        Self {
-            processes,
-            workload,
-            clients,
-            cpu_before: cpu(processes),
-            elapsed: Duration::ZERO,
-            latencies: Vec::new(),
-            wrong: 0,
-        }
+    async fn new(subject: &'a Subject, connections: u16) -> Self {
+        let connect = async |_| Client::tls(subject.address, &subject.trust, Protocol::Http1).await.unwrap();
+        let idle = join_all((0..connections).map(connect)).await;
+        Self { subject, idle, cpu_before: subject.cpu_time(), elapsed: Duration::ZERO, latencies: Vec::new(), wrong: 0 }
     }
 
-    pub async fn slice(&mut self, length: Duration) {
-        let (start, cases, sent_before) = (Instant::now(), &self.workload.cases, self.latencies.len());
-        let senders = self.clients.iter_mut().enumerate().map(async |(first, client)| {
-            let (mut latencies, mut wrong) = (Vec::new(), 0);
-            for case in
-                cases.iter().cycle().skip((first + sent_before) % cases.len()).take_while(|_| start.elapsed() < length)
+    async fn slice(&mut self, length: Duration, interval: Option<Duration>) {
+        let (subject, first) = (self.subject, self.latencies.len());
+        let headers = [("content-type", "application/json"), ("authorization", "Bearer admin")];
+        let headers = &headers[..if matches!(subject.peer, Peer::Apiserver(_)) { 2 } else { 1 }];
+        let call = async |mut client: Client, number: u32, since: Instant| {
+            let case = &subject.cases[(first + number as usize) % subject.cases.len()];
+            let reply = client.send("POST", &subject.path, headers, case.body.clone()).await;
+            (client, since.elapsed(), reply.is_ok_and(|reply| case.is_answered_by(&reply)))
+        };
+        let (start, mut ticker) = (Instant::now(), Ticker::new(interval.unwrap_or(length)));
+        // How many requests there will be, and how many are due so far. Without an interval, all are until the one tick.
+        let mut total = interval.map_or(u32::MAX, |interval| length.div_duration_f64(interval).ceil() as u32);
+        let (mut due, mut sent, mut calls) = (if interval.is_some() { 0 } else { total }, 0, FuturesUnordered::new());
+        while sent < total || !calls.is_empty() {
+            while sent < due.min(total)
+                && let Some(client) = self.idle.pop()
             {
-                let sent = Instant::now();
-                match client.post("/validate?timeout=10s", case.review.clone()).await {
-                    Ok(reply) if case.is_answered_by(&reply) => latencies.push(sent.elapsed()),
-                    _ => wrong += 1,
-                }
+                sent += 1;
+                calls.push(call(client, sent, interval.map_or_else(Instant::now, |interval| start + interval * sent)));
             }
-            (latencies, wrong)
-        });
-        for (latencies, wrong) in join_all(senders).await {
-            self.latencies.extend(latencies);
-            self.wrong += wrong;
+            tokio::select! {
+                Some((client, latency, is_right)) = calls.next() => {
+                    self.idle.push(client);
+                    if is_right { self.latencies.push(latency) } else { self.wrong += 1 }
+                }
+                ticks = ticker.ticks(), if sent < total => if interval.is_some() { due += ticks } else { total = sent },
+            }
         }
         self.elapsed += start.elapsed();
     }
 
-    pub async fn finish(self) -> Sample {
-        let Self { processes, cpu_before, elapsed, mut latencies, wrong, .. } = self;
-        // A scrape is part of the cost, and it does the work that was put off.
-        join_all(processes.iter().map(|process| process.get("/metrics"))).await;
+    async fn finish(self) -> Sample {
+        let Self { subject, cpu_before, elapsed, mut latencies, wrong, .. } = self;
+        let cpu = (subject.cpu_time() - cpu_before).as_secs_f64() * 1e6 / latencies.len().max(1) as f64;
         latencies.sort();
-        let percentile = |percent| latencies.get(latencies.len() * percent / 100).copied().unwrap_or(Duration::MAX);
-        Sample {
-            rate: latencies.len() as f64 / elapsed.as_secs_f64(),
-            p50: percentile(50),
-            p99: percentile(99),
-            cpu_per_review: (cpu(processes) - cpu_before) / latencies.len().max(1) as u32,
-            wrong,
-        }
+        let percentile = |percent: usize| {
+            latencies.get(latencies.len() * percent / 100).map_or(f64::INFINITY, |it| it.as_secs_f64() * 1e3)
+        };
+        let rate = latencies.len() as f64 / elapsed.as_secs_f64();
+        Sample { rate, p50: percentile(50), p99: percentile(99), cpu, wrong }
     }
 }

@@ -1,178 +1,120 @@
-//! Measures `tollgate serve`, and a gateway with a worker, on a policy folder and on one trivial policy; and what metrics
-//! and the decision log cost.
+//! Measures tollgate beside its peers, kube-apiserver's native policies and OPA, on folders of policies.
 #![allow(clippy::unwrap_used)]
 
+mod apiserver;
+mod case;
+mod chart;
+mod direct;
 mod load;
+mod opa;
 mod plugins;
-mod workload;
+mod pods;
+mod policies;
+mod report;
+mod scaling;
+mod soak;
+mod subject;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
-use futures_util::future::join_all;
-use serde_json::json;
-use tollgate_rig::fixtures::validating;
-use tollgate_rig::{Site, Tollgate};
+use clap::{Parser, ValueEnum};
+use tollgate_rig::{Cluster, Site};
 
-use crate::load::{Run, Sample};
-use crate::workload::Workload;
+use crate::load::{Plan, SLICE};
+use crate::policies::Policies;
 
-/// Set-ups take turns this often, since the speed of a shared machine drifts within seconds.
-const SLICE: Duration = Duration::from_millis(100);
+const LIBRARY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/library");
+const CONSTRAINTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/admission/constraints");
 
-/// Sends pod reviews to /validate over HTTP/1.1 and TLS on loopback, and checks every verdict. Linux only.
+/// Sends pod creates over HTTP/1.1 and TLS on loopback, and fails if any answer is wrong. Linux only.
 #[derive(Parser)]
 #[command(name = "scripts/bench", bin_name = "scripts/bench")]
 struct Flags {
-    /// The policies to measure, with their bindings and params
-    #[arg(long, value_name = "PATH", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/policies"))]
-    policies: PathBuf,
+    /// Policies with their bindings and params; repeat it to measure several sets. kube-apiserver is given those that it
+    /// can run, and OPA a set of Gatekeeper constraints
+    #[arg(long, value_name = "PATH", default_values = [LIBRARY, CONSTRAINTS])]
+    policies: Vec<PathBuf>,
+    /// The parts to run
+    #[arg(long, value_delimiter = ',', default_value = "reviews,creates,scaling")]
+    only: Vec<Part>,
     /// The length of one measurement
-    #[arg(long, default_value_t = 3.0)]
+    #[arg(long, default_value = "3", value_parser = positive)]
     seconds: f64,
     /// Measurements of each set-up; they are interleaved, and medians are reported
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
-    /// Connections, each with one request in flight
+    /// Connections, each with one request in flight at most
     #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..))]
     connections: u16,
     /// Another tollgate binary to compare with, on the same policies
     #[arg(long, value_name = "PATH")]
     against: Option<PathBuf>,
+    /// Draw the comparisons with the peers in this SVG file
+    #[arg(long, value_name = "PATH")]
+    chart: Option<PathBuf>,
+    /// Measure instead how memory develops in this many minutes of full load
+    #[arg(long, value_name = "MINUTES", value_parser = positive, conflicts_with_all = ["only", "against", "chart"])]
+    soak: Option<f64>,
     /// Measure instead what PodSecurity and LimitRanger cost, in the engine alone
-    #[arg(long, conflicts_with_all = ["policies", "against", "connections"])]
+    #[arg(long, conflicts_with_all = ["policies", "only", "against", "chart", "soak", "connections"])]
     plugins: bool,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
 }
 
-struct Subject {
-    layout: &'static str,
-    /// With metrics and the default decision log.
-    is_observed: bool,
-    workload: Workload,
-    /// The first takes the requests.
-    processes: Vec<Tollgate>,
-    samples: Vec<Sample>,
+#[derive(Clone, PartialEq, ValueEnum)]
+enum Part {
+    /// tollgate and OPA, called directly
+    Reviews,
+    /// tollgate and native policies, through kube-apiserver
+    Creates,
+    /// More policies, and larger objects
+    Scaling,
 }
 
-impl Subject {
-    fn median(&self, figure: impl Fn(&Sample) -> f64) -> f64 {
-        median(self.samples.iter().map(figure).collect())
-    }
+fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number| (1e-3..1e6).contains(number)).ok_or("it must be from 0.001 to a million")
 }
 
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
+#[derive(Default)]
+struct Results {
+    wrong: usize,
+    panels: Vec<chart::Panel>,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let flags = Flags::parse();
-    let site = Site::new(env!("CARGO_BIN_EXE_tollgate"));
+    let (flags, site) = (Flags::parse(), Site::new(env!("CARGO_BIN_EXE_tollgate")));
     let length = Duration::from_secs_f64(flags.seconds);
     if flags.plugins {
         plugins::measure(&site, length * flags.rounds.into());
         return ExitCode::SUCCESS;
     }
-    site.write_documents("trivial.yaml", &[validating("trivial", "object.metadata.name != ''", json!({}))]);
-
-    let mut subjects = Vec::new();
-    let other = flags.against.as_ref().map(Site::new);
-    let setups =
-        [(&site, site.policies(), true), (&site, flags.policies.clone(), true), (&site, flags.policies.clone(), false)];
-    for (site, path, is_observed) in
-        setups.into_iter().chain(other.iter().map(|other| (other, flags.policies.clone(), true)))
+    let sets = flags.policies.iter().map(|path| Policies::read(path)).collect::<Result<Vec<_>, _>>();
+    let Ok(sets) = sets.inspect_err(|error| eprintln!("{error}")) else { return ExitCode::from(2) };
+    let plan = Plan { rounds: flags.rounds, length, slice: SLICE, connections: flags.connections };
+    let (runs, mut results) = (|part| flags.soak.is_none() && flags.only.contains(&part), Results::default());
+    Cluster::certify(&site);
+    if let Some(minutes) = flags.soak {
+        soak::measure(&site, &sets, Duration::from_secs_f64(60.0 * minutes), plan, &mut results).await;
+    }
+    for policies in sets.iter().filter(|_| runs(Part::Creates)) {
+        apiserver::measure(&site, policies, plan, &mut results).await;
+    }
+    if runs(Part::Reviews) {
+        direct::measure(&site, flags.against.as_ref().map(Site::new).as_ref(), &sets, plan, &mut results).await;
+    }
+    for policies in [&Policies::trivial()].into_iter().chain(&sets).filter(|_| runs(Part::Scaling)) {
+        scaling::measure(&site, policies, plan, &mut results).await;
+    }
+    if let Some(path) = &flags.chart
+        && let Err(error) = std::fs::write(path, chart::svg(&results.panels))
     {
-        let Ok(workload) = Workload::new(&path).inspect_err(|error| eprintln!("{error}")) else {
-            return ExitCode::from(2);
-        };
-        let policies = format!("--policies={}", path.display());
-        let start = async |role, flags: &[&str]| {
-            let mut command = site.command(role, flags);
-            command.env("TOLLGATE_MAX_CONNECTION_AGE", "1h");
-            if !is_observed {
-                command.env("TOLLGATE_DISABLE_METRICS", "true").env("TOLLGATE_DECISION_LOG", "off");
-            }
-            let process = site.spawn_command(&mut command).await;
-            process.wait_until_ready().await;
-            process
-        };
-        let (mut split, mut targets) = (Vec::new(), Vec::new());
-        for pool in &workload.pools {
-            let worker = start("worker", &[&policies, "--pool", pool]).await;
-            targets.push(format!("--workers={pool}={}", worker.address));
-            split.push(worker);
-        }
-        split.insert(0, start("gateway", &targets.iter().map(String::as_str).collect::<Vec<_>>()).await);
-        for (layout, processes) in [("serve", vec![start("serve", &[&policies]).await]), ("gateway + worker", split)] {
-            subjects.push(Subject { layout, is_observed, workload: workload.clone(), processes, samples: Vec::new() });
-        }
+        eprintln!("{}: {error}", path.display());
+        return ExitCode::from(2);
     }
-
-    for round in 0..=flags.rounds {
-        let mut runs =
-            join_all(subjects.iter().map(|it| Run::new(&it.processes, &it.workload, flags.connections))).await;
-        // Round 0 warms up.
-        for _ in 0..(length.div_duration_f64(SLICE) / if round == 0 { 4.0 } else { 1.0 }).ceil() as usize {
-            for run in &mut runs {
-                run.slice(SLICE).await;
-            }
-        }
-        let samples = join_all(runs.into_iter().map(Run::finish)).await;
-        subjects
-            .iter_mut()
-            .zip(samples)
-            .filter(|_| round > 0)
-            .for_each(|(subject, sample)| subject.samples.push(sample));
-    }
-    report(&subjects);
-    // Returning drops the subjects, which ends their processes.
-    u8::from(subjects.iter().flat_map(|subject| &subject.samples).any(|sample| sample.wrong > 0)).into()
-}
-
-fn report(subjects: &[Subject]) {
-    println!(
-        "| Layout | Policies | Metrics and log | Denied | Reviews/s | p50 (ms) | p99 (ms) | CPU (us/review) | Peak memory (MiB) | Wrong |"
-    );
-    println!("| --- | --- | --- | --- | --- | --- | --- | --- | --- | --- |");
-    for subject in subjects {
-        let memory: Vec<_> = subject.processes.iter().map(|process| (process.memory().1 >> 20).to_string()).collect();
-        println!(
-            "| {} | {} | {} | {:.0}% | {:.0} | {:.2} | {:.2} | {:.0} | {} | {} |",
-            subject.layout,
-            subject.workload.policies,
-            if subject.is_observed { "on" } else { "off" },
-            100.0 * subject.workload.share_denied(),
-            subject.median(|sample| sample.rate),
-            subject.median(|sample| sample.p50.as_secs_f64() * 1e3),
-            subject.median(|sample| sample.p99.as_secs_f64() * 1e3),
-            subject.median(|sample| sample.cpu_per_review.as_secs_f64() * 1e6),
-            memory.join(" + "),
-            subject.samples.iter().map(|sample| sample.wrong).sum::<usize>(),
-        );
-    }
-    println!();
-    for [trivial, given, unobserved] in [0, 1].map(|layout| [0, 2, 4].map(|first| &subjects[first + layout])) {
-        let rate = given.median(|sample| sample.rate) / trivial.median(|sample| sample.rate);
-        let [with, without] = [given, unobserved].map(|it| it.median(|sample| sample.cpu_per_review.as_secs_f64()));
-        println!(
-            "{}: {:.0}% of the rate with one trivial policy; metrics and the log add {:.1}% to CPU per review",
-            given.layout,
-            100.0 * rate,
-            100.0 * (with / without - 1.0)
-        );
-    }
-    for (given, other) in subjects[2..4].iter().zip(&subjects[6..]) {
-        let [own, others] = [given, other].map(|it| it.median(|sample| sample.cpu_per_review.as_secs_f64()));
-        println!(
-            "{}: {:.1}% of the other binary's CPU per review, whose rows come last",
-            given.layout,
-            100.0 * own / others
-        );
-    }
+    u8::from(results.wrong > 0).into()
 }

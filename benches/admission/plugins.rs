@@ -8,8 +8,10 @@ use tollgate_policy::{Beside, Phase, Set, files, plugins};
 use tollgate_rig::Site;
 use tollgate_rig::fixtures::{create, labelled, namespace};
 
-use crate::workload::{evaluate, is_careless, pod};
-use crate::{SLICE, median};
+use crate::load::SLICE;
+use crate::pods::{COUNT, NAMESPACE, is_careless, pod};
+use crate::policies::evaluate;
+use crate::subject::median;
 
 fn engine(site: &Site, names: &[&str]) -> Engine {
     let flags = plugins::Flags { enable: names.iter().map(|name| (*name).to_owned()).collect(), ..Default::default() };
@@ -24,11 +26,11 @@ pub fn measure(site: &Site, length: Duration) {
             "defaultRequest": sizes("100m", "128Mi"), "maxLimitRequestRatio": {"cpu": "10"}},
         {"type": "Pod", "max": sizes("8", "8Gi")},
     ]);
-    let range = json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "sizes", "namespace": "shop"},
+    let range = json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "sizes", "namespace": NAMESPACE},
         "spec": {"limits": limits}});
-    let shop = labelled(namespace("shop", json!({})), json!({"pod-security.kubernetes.io/enforce": "restricted"}));
-    site.write_documents("shop.yaml", &[shop, range]);
-    let reviews: Vec<_> = (0..64).map(|i| create(&pod(i)).to_string()).collect();
+    let home = labelled(namespace(NAMESPACE, json!({})), json!({"pod-security.kubernetes.io/enforce": "restricted"}));
+    site.write_documents("state.yaml", &[home, range]);
+    let reviews: Vec<_> = (0..COUNT).map(|i| create(&pod(i)).to_string()).collect();
 
     let (none, both) = (engine(site, &[]), engine(site, &["PodSecurity", "LimitRanger"]));
     let mut subjects = [

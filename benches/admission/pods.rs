@@ -1,0 +1,64 @@
+//! The pods that are sent.
+
+use serde_json::{Value, json};
+
+pub const NAMESPACE: &str = "default";
+/// How many different ones there are.
+pub const COUNT: usize = 64;
+
+pub fn is_careless(i: usize) -> bool {
+    i.is_multiple_of(8)
+}
+
+/// A hardened pod of two containers, as a client would send it, unless it is a careless one.
+pub fn manifest(i: usize) -> Value {
+    let mut pod: Value = serde_json::from_str(include_str!("pod.json")).unwrap();
+    pod["metadata"]["name"] = json!(format!("checkout-7d9c6b5f4-{i:05}"));
+    pod["metadata"]["namespace"] = json!(NAMESPACE);
+    let first = &mut pod["spec"]["containers"][0];
+    first["image"] = json!(format!("registry.example.com/shop/checkout:1.{i}.0"));
+    first["env"].as_array_mut().unwrap().rotate_left(i % 6);
+    first["resources"]["requests"]["memory"] = json!(format!("{}Mi", 512 + i));
+    if is_careless(i) {
+        pod["metadata"]["labels"] = json!({"app": "checkout"});
+        pod["spec"]["containers"][1]["securityContext"] = json!({"privileged": true});
+    }
+    pod
+}
+
+/// As a webhook sees it.
+pub fn pod(i: usize) -> Value {
+    managed(manifest(i))
+}
+
+/// With so many more containers that it is ten times the size.
+pub fn large_pod(i: usize) -> Value {
+    let (size, mut large) = (pod(i).to_string().len(), manifest(i));
+    while managed(large.clone()).to_string().len() < 10 * size {
+        let containers = large["spec"]["containers"].as_array_mut().unwrap();
+        let mut next = containers[containers.len() % 2].clone();
+        next["name"] = json!(format!("container-{}", containers.len()));
+        containers.push(next);
+    }
+    managed(large)
+}
+
+fn managed(mut pod: Value) -> Value {
+    let fields = json!({"f:metadata": field_set(&pod["metadata"]), "f:spec": field_set(&pod["spec"])});
+    pod["metadata"]["managedFields"] = json!([{"manager": "kube-controller-manager", "operation": "Update",
+        "apiVersion": "v1", "time": "2026-01-01T00:00:00Z", "fieldsType": "FieldsV1", "fieldsV1": fields}]);
+    pod
+}
+
+/// The `managedFields` form of a value, which makes up nearly half of a real review.
+fn field_set(value: &Value) -> Value {
+    let members: Vec<_> = match value {
+        Value::Object(fields) => fields.iter().map(|(name, value)| (format!("f:{name}"), value)).collect(),
+        Value::Array(items) => {
+            items.iter().filter_map(|item| Some((format!("k:{{\"name\":{}}}", item.get("name")?), item))).collect()
+        }
+        _ => Vec::new(),
+    };
+    let own = (!members.is_empty()).then(|| (".".to_owned(), json!({})));
+    Value::Object(own.into_iter().chain(members.into_iter().map(|(key, value)| (key, field_set(value)))).collect())
+}
