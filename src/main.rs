@@ -20,20 +20,24 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let result = match cli::Cli::parse().command {
-        Command::Serve(ref flags) => run("serve", &flags.process, flags.process.shutdown_delay, async |drain, logs| {
-            roles::serve(flags, drain, logs).await
-        }),
-        Command::Gateway(ref flags) => {
-            run("gateway", &flags.process, flags.process.shutdown_delay, async |drain, logs| {
-                roles::gateway(flags, drain, logs).await
+        Command::Serve(ref flags) => {
+            run("serve", &flags.process, flags.process.shutdown_delay, async |reactor, drain, logs| {
+                roles::serve(flags, reactor, drain, logs).await
             })
         }
-        Command::Worker(ref flags) => run("worker", &flags.process, flags.process.shutdown_delay, async |drain, _| {
-            roles::worker(flags, drain).await
-        }),
+        Command::Gateway(ref flags) => {
+            run("gateway", &flags.process, flags.process.shutdown_delay, async |reactor, drain, logs| {
+                roles::gateway(flags, reactor, drain, logs).await
+            })
+        }
+        Command::Worker(ref flags) => {
+            run("worker", &flags.process, flags.process.shutdown_delay, async |reactor, drain, _| {
+                roles::worker(flags, reactor, drain).await
+            })
+        }
         // Nobody calls a controller, and the next one is waiting for its Lease.
         Command::Controller(ref flags) => {
-            run("controller", &flags.process, Duration::ZERO, async |drain, _| roles::controller(flags, drain).await)
+            run("controller", &flags.process, Duration::ZERO, async |_, drain, _| roles::controller(flags, drain).await)
         }
         Command::Crds => print_definitions(),
         Command::Completions { shell } => {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::runtime::Handle;
 use tollgate_cluster::audit::Schedule;
 use tollgate_cluster::webhooks::{Address, Exemptions, Webhooks};
 use tollgate_cluster::{Api, Controller, Counters, Issuing, Publishing, Trust};
@@ -26,9 +27,9 @@ use crate::hint;
 /// How long a new `serve` stays unready for its webhooks to be registered and its quotas counted.
 const COUNTING_PATIENCE: Duration = Duration::from_secs(5);
 
-pub async fn serve(flags: &cli::Serve, drain: &Drain, logs: &mut Logs) -> Result<()> {
+pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &mut Logs) -> Result<()> {
     let (api, engines, policies) = load(&flags.sources, Purpose::Admitting, webhooks(&flags.leading)).await?;
-    let redis = redis(&flags.counters).await?;
+    let redis = on(reactor, redis(&flags.counters)).await?;
     let memory = Arc::new(if api.is_some() { Memory::default() } else { Memory::unattended() });
     let worker = Worker::new(None, engines.clone(), flags.process.budget, None, drain.clone());
     let (fleet, joined) = Fleet::local(Arc::new(worker));
@@ -47,6 +48,7 @@ pub async fn serve(flags: &cli::Serve, drain: &Drain, logs: &mut Logs) -> Result
         pools: Vec::new(),
     });
     let address = front(
+        reactor,
         &flags.front,
         settings(&flags.front, &flags.process, logs)?,
         &tls_dir,
@@ -98,24 +100,31 @@ pub async fn serve(flags: &cli::Serve, drain: &Drain, logs: &mut Logs) -> Result
     Ok(())
 }
 
-pub async fn gateway(flags: &cli::Gateway, drain: &Drain, logs: &mut Logs) -> Result<()> {
+pub async fn gateway(flags: &cli::Gateway, reactor: &Handle, drain: &Drain, logs: &mut Logs) -> Result<()> {
     let tls_dir = tls_dir(&flags.process, None)?;
-    let ledger = redis(&flags.counters).await?;
-    let fleet = Fleet::remote(
-        flags.workers.clone(),
-        tls::Connector::new(&tls_dir, tls::Peers::of(&tls_dir, flags.peer_name.clone()))?,
-    );
-    front(&flags.front, settings(&flags.front, &flags.process, logs)?, &tls_dir, fleet.clone(), ledger, drain)?;
+    let ledger = on(reactor, redis(&flags.counters)).await?;
+    let tls = tls::Connector::new(&tls_dir, tls::Peers::of(&tls_dir, flags.peer_name.clone()))?;
+    let fleet = on(reactor, async { Fleet::remote(flags.workers.clone(), tls) }).await;
+    front(
+        reactor,
+        &flags.front,
+        settings(&flags.front, &flags.process, logs)?,
+        &tls_dir,
+        fleet.clone(),
+        ledger,
+        drain,
+    )?;
     ops::serve(bind("--ops-listen", flags.front.ops_listen)?, drain.clone(), move || Ok(fleet.ready()?));
     Ok(())
 }
 
-pub async fn worker(flags: &cli::Worker, drain: &Drain) -> Result<()> {
+pub async fn worker(flags: &cli::Worker, reactor: &Handle, drain: &Drain) -> Result<()> {
     let (_, engines, policies) = load(&flags.sources, Purpose::Admitting, None).await?;
     let worker = Worker::new(Some(flags.pool.clone()), engines, flags.process.budget, flags.cores, drain.clone());
     let tls_dir = tls_dir(&flags.process, None)?;
     let tls = tls::Acceptor::new(&tls_dir, Some(tls::Peers::of(&tls_dir, flags.peer_name.clone())))?;
-    tollgate_workers::serve(worker, bind("--listen", flags.listen)?, tls, drain.clone()).await;
+    let socket = on(reactor, async { bind("--listen", flags.listen) }).await?;
+    on(reactor, tollgate_workers::serve(worker, socket, tls, drain.clone())).await;
     ops::serve(bind("--ops-listen", flags.ops_listen)?, drain.clone(), move || policies.check());
     Ok(())
 }
@@ -139,6 +148,12 @@ pub async fn controller(flags: &cli::Controller, drain: &Drain) -> Result<()> {
     Controller { publishing, ..controlling(api, engines, counters, &flags.counters, &flags.leading, &flags.process) }
         .start(drain);
     Ok(())
+}
+
+/// The tasks and the sockets that `start` makes are the reactor's.
+async fn on<T>(reactor: &Handle, start: impl Future<Output = T>) -> T {
+    let _entered = reactor.enter();
+    start.await
 }
 
 pub fn plugin_flags(flags: &cli::Plugins) -> plugins::Flags {
@@ -273,6 +288,7 @@ fn settings(flags: &cli::Front, process: &Process, logs: &mut Logs) -> Result<Se
 }
 
 fn front(
+    reactor: &Handle,
     flags: &cli::Front,
     settings: Settings,
     tls_dir: &Path,
@@ -282,6 +298,7 @@ fn front(
 ) -> Result<SocketAddr> {
     let clients = flags.client_ca.clone().map(|authority| tls::Peers { authority, names: flags.client_name.clone() });
     let tls = tls::Acceptor::new(tls_dir, clients)?;
+    let _entered = reactor.enter();
     let socket = bind("--listen", flags.listen)?;
     let address = socket.local_addr()?;
     Gateway::new(settings, fleet, ledger).serve(socket, tls, drain.clone());

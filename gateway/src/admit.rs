@@ -10,13 +10,13 @@ use serde_json::Value as Json;
 use tokio::time::Instant;
 use tollgate_policy::diff::diff;
 use tollgate_policy::matching::Operation;
-use tollgate_policy::{Phase, finalizers};
+use tollgate_policy::{Phase, finalizers, scan};
 use tollgate_proto::{self as proto, MAX_REVIEW_BYTES, ReviewRequest, ReviewResponse, Verdict};
 use tollgate_serve::trace::Span;
 
 use crate::answer::{Answer, Source};
 use crate::charge::{Counting, Till};
-use crate::envelope::{Envelope, nests_too_deep};
+use crate::envelope::Envelope;
 use crate::front::Refusal;
 use crate::observe::Stages;
 use crate::pool::{Failure, View};
@@ -226,7 +226,7 @@ impl Draft<'_> {
         let Some((_, current)) = &self.trees else { return Ok(self.body.clone()) };
         let review =
             [&self.body[..self.object.start], current.to_string().as_bytes(), &self.body[self.object.end..]].concat();
-        if review.len() > MAX_REVIEW_BYTES || nests_too_deep(&review) {
+        if review.len() > MAX_REVIEW_BYTES || !is_json(&review) {
             return Err(Failure::BadAnswer("the patches so far make the review too large"));
         }
         Ok(review.into())
@@ -263,8 +263,13 @@ impl Draft<'_> {
     }
 }
 
+/// And not too deep.
+fn is_json(bytes: &[u8]) -> bool {
+    str::from_utf8(bytes).is_ok_and(|text| scan::explain(text).is_none())
+}
+
 fn parse<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
     let mut deserializer = serde_json::Deserializer::from_slice(json);
     deserializer.disable_recursion_limit();
-    if nests_too_deep(json) { None } else { T::deserialize(&mut deserializer).ok() }
+    is_json(json).then(|| T::deserialize(&mut deserializer).ok())?
 }

@@ -4,9 +4,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
-use tollgate_policy::MAX_DEPTH;
 use tollgate_policy::matching::{Attributes, Operation, Resource};
+use tollgate_policy::scan::{self, Scanner};
 use tollgate_policy::text::truncate;
 use twox_hash::XxHash3_64;
 
@@ -19,40 +18,79 @@ pub struct Envelope<'a> {
     text: &'a str,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Review<'a> {
-    #[serde(borrow)]
-    api_version: Cow<'a, str>,
-    #[serde(borrow)]
-    kind: Cow<'a, str>,
-    #[serde(borrow)]
-    request: Request<'a>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub(crate) struct Request<'a> {
-    #[serde(borrow)]
     pub uid: Cow<'a, str>,
     operation: Operation,
     pub dry_run: Option<bool>,
-    #[serde(borrow)]
     resource: GroupVersionResource<'a>,
-    #[serde(borrow)]
     request_resource: Option<GroupVersionResource<'a>>,
-    #[serde(borrow, default)]
     sub_resource: Text<'a>,
-    #[serde(borrow, default)]
     name: Text<'a>,
-    #[serde(borrow, default)]
     namespace: Text<'a>,
-    #[serde(borrow)]
     user_info: Option<UserInfo<'a>>,
-    #[serde(borrow)]
-    object: Option<&'a RawValue>,
-    #[serde(borrow)]
-    old_object: Option<&'a RawValue>,
+    object: Option<&'a str>,
+    old_object: Option<&'a str>,
+}
+
+/// A name, and the JSON text of its value.
+type Member<'a> = (&'static str, Option<&'a str>);
+
+const OF_REQUEST: [&str; 11] = [
+    "uid",
+    "operation",
+    "dryRun",
+    "resource",
+    "requestResource",
+    "subResource",
+    "name",
+    "namespace",
+    "userInfo",
+    "object",
+    "oldObject",
+];
+
+/// Finds the members of an object whose brace has been taken. `pass` passes each value, given its name and its first byte.
+fn find<'a>(
+    scanner: &mut Scanner<'a>,
+    members: &mut [Member<'a>],
+    mut pass: impl FnMut(&mut Scanner<'a>, &str, u8) -> Option<()>,
+) -> Option<()> {
+    scanner.members(b'}', |scanner, first| {
+        let name = match (first == b'"').then(|| scanner.string())?? {
+            scan::Text::Plain(name) => Cow::Borrowed(name),
+            scan::Text::Escaped(quoted) => Cow::Owned(serde_json::from_str::<String>(quoted).ok()?),
+        };
+        let first = scanner.colon()?;
+        let value = scanner.span(|scanner| pass(scanner, &name, first))?;
+        let wanted = members.iter_mut().find(|(own, _)| *own == name);
+        wanted.is_none_or(|(_, found)| found.replace(value).is_none()).then_some(())
+    })
+}
+
+fn read<'a, T: Deserialize<'a>>((name, json): Member<'a>) -> Result<T, String> {
+    serde_json::from_str(json.unwrap_or("null")).map_err(|error| match json {
+        Some(_) => format!("{name}: {:.300}", error.to_string()),
+        None => format!("missing field `{name}`"),
+    })
+}
+
+impl<'a> Request<'a> {
+    fn read(members: [Member<'a>; OF_REQUEST.len()]) -> Result<Self, String> {
+        let [uid, operation, dry_run, resource, requested, subresource, name, namespace, user, object, old] = members;
+        Ok(Self {
+            uid: read::<Borrowed<'_>>(uid)?.0,
+            operation: read(operation)?,
+            dry_run: read(dry_run)?,
+            resource: read(resource)?,
+            request_resource: read(requested)?,
+            sub_resource: read(subresource)?,
+            name: read(name)?,
+            namespace: read(namespace)?,
+            user_info: read(user)?,
+            object: object.1.filter(|json| *json != "null"),
+            old_object: old.1.filter(|json| *json != "null"),
+        })
+    }
 }
 
 /// A string that may be absent or null.
@@ -94,18 +132,28 @@ impl<'a> Envelope<'a> {
     /// The error may quote the body, so it is for the caller and not for a log.
     pub fn parse(body: &'a [u8]) -> Result<Self, String> {
         let text = str::from_utf8(body).map_err(|error| format!("the body is not UTF-8: {error}"))?;
-        if nests_too_deep(body) {
-            return Err(format!("the body is nested more than {MAX_DEPTH} levels deep"));
-        }
-        let invalid = |problem: &dyn std::fmt::Display| format!("not an AdmissionReview: {:.300}", problem.to_string());
-        // serde would also take an array for a struct.
-        if !text.trim_start().starts_with('{') {
+        let invalid = |problem: &dyn std::fmt::Display| format!("not an AdmissionReview: {problem}");
+        let (mut review, mut request) =
+            (["apiVersion", "kind", "request"].map(|name| (name, None)), OF_REQUEST.map(|name| (name, None)));
+        let mut scanner = Scanner::new(text);
+        if scanner.take() != Some(b'{') {
             return Err(invalid(&"the body is not a JSON object"));
         }
-        let Review { api_version, kind, request } = serde_json::from_str(text).map_err(|error| invalid(&error))?;
+        let found = find(&mut scanner, &mut review, |scanner, name, first| match (name, first) {
+            ("request", b'{') => find(scanner, &mut request, |scanner, _, first| scanner.pass(first, 2)),
+            _ => scanner.pass(first, 1),
+        });
+        if found.is_none() || !scanner.is_at_end() {
+            return Err(scan::explain(text)
+                .map_or_else(|| invalid(&"a field is given twice, or its name is no text"), |it| invalid(&it)));
+        }
+        let [api_version, kind] = [0, 1].map(|i| read::<Borrowed<'_>>(review[i]).map_err(|problem| invalid(&problem)));
+        let (api_version, kind) = (api_version?.0, kind?.0);
+        review[2].1.filter(|json| json.starts_with('{')).ok_or_else(|| invalid(&"missing field `request`"))?;
+        let request = Request::read(request).map_err(|problem| invalid(&problem))?;
         let known = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"].into_iter().find(|known| *known == api_version);
         let api_version = known.ok_or_else(|| invalid(&"apiVersion must be admission.k8s.io/v1 or v1beta1"))?;
-        let is_object = |raw: Option<&RawValue>| raw.is_none_or(|raw| raw.get().starts_with('{'));
+        let is_object = |json: Option<&str>| json.is_none_or(|json| json.starts_with('{'));
         let resources = [&request.resource].into_iter().chain(&request.request_resource);
         let longest =
             resources.flat_map(|it| [it.group.get(), &it.resource]).chain([&*request.uid]).map(str::len).max();
@@ -152,7 +200,7 @@ impl<'a> Envelope<'a> {
 
     /// The bytes of the body that are `request.object`, if the request has one that can be patched.
     pub(crate) fn object_range(&self) -> Option<Range<usize>> {
-        let object = self.request.object.filter(|_| self.request.operation != Operation::Delete)?.get();
+        let object = self.request.object.filter(|_| self.request.operation != Operation::Delete)?;
         let start = object.as_ptr().addr() - self.text.as_ptr().addr();
         Some(start..start + object.len())
     }
@@ -173,39 +221,9 @@ impl<'a> Envelope<'a> {
             return truncate(self.request.name.get(), MAX_ECHOED).into();
         }
         let object = self.request.object.or(self.request.old_object);
-        let metadata =
-            object.and_then(|raw| serde_json::from_str::<Object>(raw.get()).ok()).map(|object| object.metadata);
+        let metadata = object.and_then(|json| serde_json::from_str::<Object>(json).ok()).map(|object| object.metadata);
         let name =
             metadata.and_then(|metadata| metadata.name.filter(|name| !name.is_empty()).or(metadata.generate_name));
         name.map_or("Unknown".into(), |name| truncate(&name, MAX_ECHOED).to_owned().into())
     }
-}
-
-pub(crate) fn nests_too_deep(json: &[u8]) -> bool {
-    // Most bodies have too few brackets to be too deep, and counting is much faster than following strings.
-    let opening = |chunk: &[u8]| usize::from(chunk.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>());
-    if json.chunks(128).map(opening).sum::<usize>() <= MAX_DEPTH {
-        return false;
-    }
-    let (mut depth, mut at) = (0usize, 0);
-    while let Some(byte) = json.get(at) {
-        at += 1;
-        match byte {
-            b'{' | b'[' if depth == MAX_DEPTH => return true,
-            b'{' | b'[' => depth += 1,
-            b'}' | b']' => depth = depth.saturating_sub(1),
-            b'"' => loop {
-                let Some(found) = json.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) else {
-                    return false;
-                };
-                at += found + 1;
-                if json[at - 1] == b'"' {
-                    break;
-                }
-                at += 1;
-            },
-            _ => {}
-        }
-    }
-    false
 }

@@ -296,6 +296,9 @@ pub struct Process {
     /// The hard deadline of a request, and the default timeout of a policy
     #[arg(long, env = "TOLLGATE_BUDGET", value_name = "DURATION", default_value = "2s", value_parser = budget)]
     pub budget: Duration,
+    /// Threads that receive and send reviews. One costs least, and moves over ten thousand a second; policies use every core
+    #[arg(long, env = "TOLLGATE_IO_THREADS", value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+    pub io_threads: u8,
     /// How long to keep answering after SIGTERM, while unready
     #[arg(long, env = "TOLLGATE_SHUTDOWN_DELAY", value_name = "DURATION", default_value = "10s", value_parser = delay)]
     pub shutdown_delay: Duration,

@@ -4,6 +4,7 @@
 //! directly instead.
 
 mod account;
+mod helpers;
 mod response;
 mod routes;
 mod saturation;

@@ -19,14 +19,15 @@ use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 
 use crate::account::Account;
+use crate::helpers::Helpers;
 use crate::response::response;
 use crate::routes::routes;
 use crate::saturation::Saturation;
 use crate::slow::{self, SlowLane};
 use crate::snapshot::{Families, Snapshot};
 
-/// A review is evaluated on the thread that received it, which saves two hand-offs, for this long.
-const INLINE_TIME: Duration = Duration::from_millis(1);
+/// A review that takes longer is finished in the slow lane.
+const INLINE_TIME: Duration = Duration::from_millis(2);
 /// Parsing more than this would alone take longer.
 const INLINE_BYTES: usize = 512 << 10;
 /// How often a review is evaluated again with what was read for it. Each answer may lead to another question.
@@ -40,6 +41,7 @@ struct Inner {
     snapshot: ArcSwapOption<Snapshot>,
     metrics: Families,
     table: watch::Sender<RoutingTable>,
+    helpers: Helpers,
     slow: SlowLane,
     shed: Counter,
     saturation: Saturation,
@@ -49,7 +51,7 @@ struct Inner {
 
 impl Worker {
     /// Without a `pool`, it serves them all. No review runs longer than `budget`, whatever the gateway allows.
-    /// Saturation is measured against `cores`, or else all that the process may use.
+    /// The current runtime evaluates what the thread that calls it has no time for. Saturation is measured against `cores`, or else all that the process may use.
     pub fn new(pool: Option<String>, mut engines: Engines, budget: Duration, cores: Option<f64>, drain: Drain) -> Self {
         describe_counter!(
             "tollgate_worker_shed_total",
@@ -64,6 +66,7 @@ impl Worker {
             metrics: Families::default(),
             table,
             saturation: Saturation::export(name.clone(), slow.clone(), cores),
+            helpers: Helpers::new(),
             slow,
             shed: counter!("tollgate_worker_shed_total", "pool" => name),
             budget,
@@ -147,7 +150,9 @@ impl Worker {
         let invalid = |error: InvalidReview| Status::invalid_argument(error.to_string());
         let mut paused = Paused::default();
         if call.request.review.len() <= INLINE_BYTES {
-            match snapshot.engine.begin(&call.for_engine(), Instant::now() + INLINE_TIME).map_err(invalid)? {
+            let (engine, call) = (snapshot.engine.clone(), call.clone());
+            let begin = move |start| engine.begin(&call.for_engine(), start + INLINE_TIME);
+            match self.0.helpers.run(queued, begin).await?.map_err(invalid)? {
                 Progress::Done(outcome) => return Ok(outcome),
                 Progress::Paused(so_far) => paused = so_far,
             }

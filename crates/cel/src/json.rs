@@ -3,10 +3,12 @@
 use std::fmt;
 
 use base64::Engine;
+use bumpalo::collections::String as ArenaString;
 use self_cell::{MutBorrow, self_cell};
-use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de;
 use serde_json::Value as Json;
 use tollgate_policy::MAX_DEPTH;
+use tollgate_policy::scan::{self, Scanner, Text};
 
 use crate::library::{convert, time};
 use crate::value::Entry;
@@ -14,11 +16,12 @@ use crate::{Arena, Map, Struct, Value};
 
 /// Parses JSON text. Strings without escapes are borrowed from it.
 pub fn parse<'a>(arena: &'a Arena, text: &'a str) -> Result<Value<'a>, serde_json::Error> {
-    let mut deserializer = serde_json::Deserializer::from_str(text);
-    deserializer.disable_recursion_limit();
-    let mut builder = Builder { arena, items: Vec::with_capacity(32), entries: Vec::with_capacity(64), depth: 0 };
-    let value = builder.deserialize(&mut deserializer)?;
-    deserializer.end().map(|()| value)
+    let mut builder = Builder { arena, items: Vec::with_capacity(32), entries: Vec::with_capacity(64), error: None };
+    let mut scanner = Scanner::new(text);
+    let value = scanner.take().and_then(|first| builder.value(&mut scanner, first, 0));
+    value.filter(|_| scanner.is_at_end()).ok_or_else(|| {
+        builder.error.or_else(|| scan::explain(text)).unwrap_or_else(|| de::Error::custom("malformed JSON"))
+    })
 }
 
 /// The members of unfinished arrays and objects wait on two stacks, so that each is allocated once, at its exact size.
@@ -26,86 +29,89 @@ struct Builder<'a> {
     arena: &'a Arena,
     items: Vec<Value<'a>>,
     entries: Vec<Entry<'a>>,
-    depth: usize,
+    /// Of a number or a string that is well formed and has no value.
+    error: Option<serde_json::Error>,
 }
 
-impl Builder<'_> {
-    fn descend<E: de::Error>(&mut self) -> Result<(), E> {
-        self.depth += 1;
-        if self.depth > MAX_DEPTH {
-            Err(E::custom(format_args!("nested more than {MAX_DEPTH} levels deep")))
-        } else {
-            Ok(())
+impl<'a> Builder<'a> {
+    #[inline(always)]
+    fn value(&mut self, scanner: &mut Scanner<'a>, first: u8, depth: usize) -> Option<Value<'a>> {
+        match first {
+            b'"' => self.string(scanner),
+            b'{' | b'[' if depth == MAX_DEPTH => None,
+            b'{' => self.map(scanner, depth + 1).map(Value::Map),
+            b'[' => self.list(scanner, depth + 1).map(Value::List),
+            _ => self.word(scanner.word()?),
         }
     }
-}
 
-impl<'a> DeserializeSeed<'a> for &mut Builder<'a> {
-    type Value = Value<'a>;
-
-    fn deserialize<D: Deserializer<'a>>(self, deserializer: D) -> Result<Value<'a>, D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'a> Visitor<'a> for &mut Builder<'a> {
-    type Value = Value<'a>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("JSON")
+    #[inline(always)]
+    fn string(&mut self, scanner: &mut Scanner<'a>) -> Option<Value<'a>> {
+        match scanner.string()? {
+            Text::Plain(text) => Some(Value::String(text)),
+            Text::Escaped(quoted) => self.unescape(quoted).map(Value::String),
+        }
     }
 
-    fn visit_unit<E>(self) -> Result<Value<'a>, E> {
-        Ok(Value::Null)
+    /// The keys of `managedFields` are full of escaped quotes, so those take a short way.
+    fn unescape(&mut self, quoted: &str) -> Option<&'a str> {
+        let (mut text, mut rest) =
+            (ArenaString::with_capacity_in(quoted.len(), self.arena), &quoted[1..quoted.len() - 1]);
+        while let Some(at) = rest.bytes().position(|byte| byte == b'\\') {
+            if rest.as_bytes()[at + 1] != b'"' {
+                text.clear();
+                text.push_str(&self.through_serde::<String>(quoted)?);
+                return Some(text.into_bump_str());
+            }
+            text.push_str(&rest[..at]);
+            rest = &rest[at + 1..];
+        }
+        text.push_str(rest);
+        Some(text.into_bump_str())
     }
 
-    fn visit_bool<E>(self, flag: bool) -> Result<Value<'a>, E> {
-        Ok(Value::Bool(flag))
+    fn word(&mut self, word: &str) -> Option<Value<'a>> {
+        Some(match word {
+            "null" => Value::Null,
+            "true" | "false" => Value::Bool(word == "true"),
+            _ if let Ok(whole) = word.parse()
+                && word != "-0" =>
+            {
+                Value::Int(whole)
+            }
+            _ => Value::Double(self.through_serde(word)?),
+        })
     }
 
-    fn visit_i64<E>(self, n: i64) -> Result<Value<'a>, E> {
-        Ok(Value::Int(n))
+    fn through_serde<T: de::DeserializeOwned>(&mut self, token: &str) -> Option<T> {
+        serde_json::from_str(token).map_err(|error| self.error = Some(error)).ok()
     }
 
-    fn visit_u64<E>(self, n: u64) -> Result<Value<'a>, E> {
-        Ok(n.try_into().map_or(Value::Double(n as f64), Value::Int))
-    }
-
-    fn visit_f64<E>(self, n: f64) -> Result<Value<'a>, E> {
-        Ok(Value::Double(n))
-    }
-
-    fn visit_borrowed_str<E>(self, text: &'a str) -> Result<Value<'a>, E> {
-        Ok(Value::String(text))
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Value<'a>, E> {
-        Ok(Value::String(self.arena.alloc_str(text)))
-    }
-
-    fn visit_seq<A: SeqAccess<'a>>(self, mut access: A) -> Result<Value<'a>, A::Error> {
-        self.descend()?;
+    fn list(&mut self, scanner: &mut Scanner<'a>, depth: usize) -> Option<&'a [Value<'a>]> {
         let start = self.items.len();
-        while let Some(item) = access.next_element_seed(&mut *self)? {
-            self.items.push(item);
-        }
+        scanner.members(b']', |scanner, first| self.value(scanner, first, depth).map(|item| self.items.push(item)))?;
         let items = self.arena.alloc_slice_copy(&self.items[start..]);
         self.items.truncate(start);
-        self.depth -= 1;
-        Ok(Value::List(items))
+        Some(items)
     }
 
-    fn visit_map<A: MapAccess<'a>>(self, mut access: A) -> Result<Value<'a>, A::Error> {
-        self.descend()?;
+    fn map(&mut self, scanner: &mut Scanner<'a>, depth: usize) -> Option<Map<'a>> {
         let start = self.entries.len();
-        while let Some(key) = access.next_key_seed(&mut *self)? {
-            let value = access.next_value_seed(&mut *self)?;
-            self.entries.push((key, value));
+        scanner.members(
+            b'}',
+            #[inline(always)]
+            |scanner, first| {
+                let key = if first == b'"' { self.string(scanner)? } else { return None };
+                let first = scanner.colon()?;
+                self.value(scanner, first, depth).map(|value| self.entries.push((key, value)))
+            },
+        )?;
+        if self.entries.len() == start {
+            return Some(Map::default());
         }
         let entries = self.arena.alloc_slice_copy(&self.entries[start..]);
         self.entries.truncate(start);
-        self.depth -= 1;
-        Ok(Value::Map(Map::new(entries)))
+        Some(Map::new(entries))
     }
 }
 

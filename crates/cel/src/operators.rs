@@ -6,6 +6,7 @@ use crate::error::{Eval, NO_OVERLOAD, fixed};
 use crate::go::Plain;
 use crate::library::time;
 use crate::value::Value::{self, *};
+use crate::value::is_same;
 use crate::{Error, Frame};
 
 pub(crate) const OVERFLOW: Error<'static> = fixed!("integer overflow");
@@ -83,7 +84,7 @@ pub(crate) fn strictly_equal<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value
 #[inline]
 pub(crate) fn equal<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a, bool> {
     match (a, b) {
-        (String(a), String(b)) if a.len() < 1024 => Ok(a == b),
+        (String(a), String(b)) if a.len() < 1024 => Ok(is_same(a, b)),
         (Bool(a), Bool(b)) => Ok(a == b),
         (Int(a), Int(b)) => Ok(a == b),
         _ => frame.descend().and_then(|()| {

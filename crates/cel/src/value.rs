@@ -216,7 +216,11 @@ impl<'a> Map<'a> {
         if self.0.len() > SCAN_LIMIT {
             return self.search(&Key::String(name));
         }
-        self.0.iter().rev().find(|(key, _)| matches!(key, Value::String(key) if *key == name)).map(|(_, value)| value)
+        self.0
+            .iter()
+            .rev()
+            .find(|(key, _)| matches!(key, Value::String(key) if is_same(key, name)))
+            .map(|(_, value)| value)
     }
 
     pub(crate) fn get(&self, key: &Value<'_>) -> Option<&'a Value<'a>> {
@@ -233,6 +237,36 @@ impl<'a> Map<'a> {
     }
 }
 
+/// `==`, without a call for the short texts that most names and values are.
+#[inline(always)]
+pub(crate) fn is_same(a: &str, b: &str) -> bool {
+    fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk::<N>() && a.last_chunk::<N>() == b.last_chunk::<N>()
+    }
+    let (a, b) = (a.as_bytes(), b.as_bytes());
+    a.len() == b.len()
+        && match a.len() {
+            0..2 => ends::<1>(a, b),
+            2..4 => ends::<2>(a, b),
+            4..8 => ends::<4>(a, b),
+            8..=16 => ends::<8>(a, b),
+            _ => a == b,
+        }
+}
+
 fn by_key(a: &Entry<'_>, b: &Entry<'_>) -> Ordering {
     Key::of(&a.0).cmp(&Key::of(&b.0))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_difference_in_any_byte_of_a_text_is_seen() {
+        for text in (0..40).map(|length| "a".repeat(length)) {
+            assert!(super::is_same(&text, &text.clone()) && !super::is_same(&text, &format!("{text}a")));
+            for at in 0..text.len() {
+                assert!(!super::is_same(&text, &format!("{}b{}", &text[..at], &text[at + 1..])));
+            }
+        }
+    }
 }

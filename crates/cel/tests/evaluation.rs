@@ -193,3 +193,29 @@ proptest! {
         prop_assert_eq!(&write(Document::from_json(&original).value()), &original);
     }
 }
+
+#[test]
+fn every_small_change_to_a_text_is_read_as_serde_reads_it() {
+    let original = r#" {"k:{\"a\":1}":[0,-0,-1.5e+3,9223372036854775808,true,null],"a rather long name":{},"é":"\\\n\ud83d\ude00"} "#;
+    let pieces =
+        ["", "\"", "\\", "{", "}", "[", "]", ",", ":", "0", "-", ".", "e", "u", " ", "\n", "\x0b", "\0", "é", "e999"];
+    let places: Vec<_> = original.char_indices().map(|(at, c)| (at, at + c.len_utf8())).collect();
+    let changed = places.iter().flat_map(|(start, end)| {
+        let kept = pieces.iter().flat_map(move |piece| [start, end].map(|rest| (piece, rest)));
+        kept.map(move |(piece, rest)| [&original[..*start], piece, &original[*rest..]].concat())
+    });
+    let (arena, mut valid) = (Arena::new(), 0);
+    let written = |value| json::write(value, &mut (1 << 30)).unwrap();
+    for text in changed.chain(places.iter().map(|(start, _)| original[..*start].to_owned())) {
+        let theirs = serde_json::from_str(&text).ok().map(|it| written(json::borrow(&arena, arena.alloc(it))));
+        assert_eq!(json::parse(&arena, arena.alloc_str(&text)).ok().map(written), theirs, "{text}");
+        let is_well_formed = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+        assert_eq!(tollgate_policy::scan::explain(&text).is_none(), is_well_formed, "{text}");
+        valid += usize::from(theirs.is_some());
+    }
+    assert!(valid > 1_000, "{valid}");
+    for (depth, is_read) in [(500, true), (501, false)] {
+        let text = format!("{}{{}}{}", "[".repeat(depth - 1), "]".repeat(depth - 1));
+        assert_eq!([json::parse(&arena, &text).is_ok(), tollgate_policy::scan::explain(&text).is_none()], [is_read; 2]);
+    }
+}

@@ -7,23 +7,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use tollgate_cel::{Arena, Value};
-use tollgate_policy::matching::{Index, Operation};
+use tollgate_cel::Arena;
+use tollgate_policy::matching::Index;
 use tollgate_policy::plugins::RESOURCE_QUOTA;
-use tollgate_policy::{Dialect, Kind, Other, Phase, Reason, ReinvocationPolicy, Set};
+use tollgate_policy::{Kind, Other, Phase, Set};
 use twox_hash::XxHash3_64;
 
 use crate::compile::{Compiled, Problem};
-use crate::evaluation::Turn;
-use crate::mutate::{Draft, Rounds, fail, mutate};
-use crate::outcome::{Cause, Outcome, Report, Verdict};
+use crate::outcome::{Cause, Outcome, Report};
 use crate::review::{InvalidReview, Notes, Review};
+use crate::run::Run;
 use crate::schema::Place;
+use crate::sieve::Sieve;
 use crate::state::{Facts, Live, Reader, State};
-use crate::validate::validate;
 
 /// How long each validating policy may run before the others have had a turn.
-const FIRST_TURN: Duration = Duration::from_millis(2);
+pub(crate) const FIRST_TURN: Duration = Duration::from_millis(2);
 /// What a policy gets before a pause if it is known to be slow, or if others have used up the time. It is enough for
 /// most policies, and for a slow one's match conditions.
 const GLANCE: Duration = Duration::from_micros(100);
@@ -34,7 +33,8 @@ const KEPT_ARENA_BYTES: usize = 256 << 10;
 
 pub struct Engine {
     policies: Vec<Compiled>,
-    index: Index,
+    pub(crate) index: Index,
+    pub(crate) sieve: Sieve,
     state: State,
     reader: Option<Reader>,
     problems: Vec<Problem>,
@@ -117,6 +117,7 @@ impl Engine {
         }
         Self {
             index: Index::new(policies.iter().map(|compiled| &compiled.policy.spec.constraints)),
+            sieve: Sieve::new(policies.iter().map(|compiled| &compiled.policy)),
             policies,
             state,
             reader: None,
@@ -306,147 +307,4 @@ impl Engine {
 
 fn positions(reports: &[Report]) -> Vec<usize> {
     reports.iter().map(|report| report.policy).collect()
-}
-
-/// One parsed review on its way through the policies.
-struct Run<'a> {
-    engine: &'a Engine,
-    request: &'a Request<'a>,
-    review: &'a Review<'a>,
-    scratch: &'a mut Arena,
-    /// When the next policy times out, unless its own timeout is shorter.
-    deadline: Instant,
-    /// What a policy reports if it is paused and never resumed.
-    on_pause: Cause,
-}
-
-impl<'a> Run<'a> {
-    fn candidates(&self) -> Vec<usize> {
-        let Request { phase, pool, also, skip, reinvocation, .. } = *self.request;
-        let wanted = |position: &usize| {
-            let Compiled { policy, id, .. } = &self.engine.policies[*position];
-            policy.spec.acts_in(phase)
-                && !policy.bindings.is_empty()
-                && (policy.spec.pool == pool || also.contains(id))
-                && !skip.contains(id)
-                && (!reinvocation || policy.spec.reinvocation_policy == ReinvocationPolicy::IfNeeded)
-        };
-        self.engine.index.candidates(&self.review.attributes).iter().copied().filter(wanted).collect()
-    }
-
-    fn is_plugin(&self, position: usize) -> bool {
-        self.engine.policies[position].policy.spec.plugin.is_some()
-    }
-
-    /// A policy's turn, and whether running out of time in it is only a pause.
-    fn turn(&self, position: usize, start: Instant, pause_at: Option<Instant>) -> (Turn<'a>, bool) {
-        let compiled = &self.engine.policies[position];
-        let own = compiled.policy.spec.timeout.and_then(|timeout| start.checked_add(timeout));
-        let timeout = own.map_or(self.deadline, |own| own.min(self.deadline));
-        let deadline = pause_at.map_or(timeout, |pause_at| pause_at.min(timeout));
-        // A policy with a very short timeout gets a second try, in case the thread was only descheduled.
-        let may_pause = pause_at.is_some_and(|pause_at| pause_at < timeout || pause_at <= start + FIRST_TURN);
-        let late = if deadline < timeout { self.on_pause } else { Cause::Timeout };
-        (Turn { compiled, review: self.review, cancelled: self.request.cancelled, start, deadline, late }, may_pause)
-    }
-
-    /// Returns the reports of the policies that were paused. `pause_at` is given the time, the policy and how many are left.
-    fn validate(
-        &mut self,
-        policies: &[usize],
-        outcome: &mut Outcome,
-        pause_at: impl Fn(Instant, &Compiled, usize) -> Option<Instant>,
-    ) -> Vec<Report> {
-        let (mut paused, mut now) = (Vec::new(), Instant::now());
-        outcome.reports.reserve(policies.len());
-        for (i, &position) in policies.iter().enumerate() {
-            // Plugins stop at their first denial.
-            let has_denied = |report: &Report| report.policy < position && !report.allows();
-            if self.is_plugin(position) && outcome.reports.iter().any(has_denied) {
-                continue;
-            }
-            let (turn, may_pause) =
-                self.turn(position, now, pause_at(now, &self.engine.policies[position], policies.len() - i));
-            let mut report = Report::new(position);
-            if !validate(&turn, self.scratch, &mut report) {
-                continue;
-            }
-            now = Instant::now();
-            report.elapsed = now - turn.start;
-            if may_pause && report.verdict == Verdict::Timeout {
-                paused.push(report)
-            } else {
-                outcome.reports.push(report)
-            }
-        }
-        paused
-    }
-
-    /// `None` if it was paused. Each step depends on the last, so a paused chain starts over.
-    fn mutate(&mut self, pause_at: Option<Instant>) -> Option<Outcome> {
-        let mut outcome = Outcome::default();
-        if self.review.attributes.operation == Operation::Delete || matches!(self.review.object, Value::Null) {
-            return Some(outcome);
-        }
-        let mut draft = Draft::new(self.review.object);
-        let mut queue: Vec<_> = self.candidates().into_iter().map(|position| (position, None)).collect();
-        // A caller that stands in for all pools takes them in the gateway's order.
-        if self.request.pool.is_empty() {
-            let pool = |position: usize| &self.engine.policies[position].policy.spec.pool;
-            queue.sort_by_key(|(position, _)| (!self.is_plugin(*position)).then(|| pool(*position)));
-        }
-        let is_mutator = |position: &usize| self.engine.policies[*position].policy.spec.dialect == Dialect::Gatekeeper;
-        let mut rounds = Rounds::new(queue.iter().map(|(position, _)| *position).filter(is_mutator).collect());
-        let mut next = 0;
-        while let Some((position, only)) = queue.get_mut(next).map(|(position, only)| (*position, only.take())) {
-            next += 1;
-            // As on kube-apiserver, `IfNeeded` policies run once more after all others, if anything changed.
-            if only.is_some() && !(outcome.allowed() && draft.is_changed()) {
-                break;
-            }
-            // Plugins run again only for what other policies did.
-            let is_foreign_change = |report: &Report| report.verdict > Verdict::Allow && !self.is_plugin(report.policy);
-            if only.is_some() && self.is_plugin(position) && !outcome.reports.iter().any(is_foreign_change) {
-                continue;
-            }
-            let now = Instant::now();
-            let left = self.request.deadline.saturating_duration_since(now);
-            self.deadline = now + if next < queue.len() { left / 2 } else { left };
-            let (turn, may_pause) = self.turn(
-                position,
-                now,
-                if self.on_pause == Cause::Overloaded { Some(now + FIRST_TURN) } else { pause_at },
-            );
-            let mut report = Report::new(position);
-            let mut invocations = mutate(&turn, self.scratch, &mut draft, &mut report, only.as_deref());
-            match rounds.is_due(position, &mut draft) {
-                Ok(false) => {}
-                Ok(true) => drop(queue.splice(next..next, rounds.members.iter().map(|member| (*member, None)))),
-                Err(cause) => {
-                    fail(&turn, None, &mut report, Reason::Invalid, cause.into());
-                    invocations.get_or_insert_default();
-                }
-            }
-            let Some(invocations) = invocations else { continue };
-            if may_pause && pause_at.is_some() && report.verdict == Verdict::Timeout {
-                return None;
-            }
-            let reinvocable = turn.spec().reinvocation_policy == ReinvocationPolicy::IfNeeded;
-            if reinvocable && only.is_none() && !self.request.reinvocation && !invocations.is_empty() {
-                outcome.reinvocable = true;
-                queue.push((position, Some(invocations)));
-            }
-            report.elapsed = now.elapsed();
-            let ends_the_chain = self.is_plugin(position) && !report.allows();
-            match outcome.reports.iter_mut().find(|it| it.policy == position && rounds.members.contains(&position)) {
-                Some(earlier) => earlier.absorb(report),
-                None => outcome.reports.push(report),
-            }
-            if ends_the_chain {
-                break;
-            }
-        }
-        outcome.patch = draft.into_patch().filter(|_| outcome.allowed());
-        Some(outcome)
-    }
 }

@@ -28,12 +28,13 @@ impl Rego {
     pub fn new(spec: &Spec) -> Result<Option<Self>, Broken> {
         let Some(rego) = &spec.rego else { return Ok(None) };
         let sources: Vec<_> = [&rego.source].into_iter().chain(&rego.libs).map(String::as_str).collect();
-        let program = tollgate_cel::with_parser_stack(|| Program::new(&sources)).map_err(|error| Broken {
+        let parameters =
+            spec.parameters.as_ref().map_or_else(|| object([]), |it| convert(Document::from_json(it).value()));
+        let fixed = spec.param_kind.is_none().then_some(&parameters);
+        let program = tollgate_cel::with_parser_stack(|| Program::new(&sources, fixed)).map_err(|error| Broken {
             field: error.module.checked_sub(1).map_or("spec.rego.source".into(), |i| format!("spec.rego.libs[{i}]")),
             message: error.to_string(),
         })?;
-        let parameters =
-            spec.parameters.as_ref().map_or_else(|| object([]), |it| convert(Document::from_json(it).value()));
         Ok(Some(Self { program, parameters, inventory: Mutex::default() }))
     }
 

@@ -100,14 +100,17 @@ impl<'a> Review<'a> {
         if !self.attributes.is_namespaced() {
             return Ok(Value::Null);
         }
-        let name = self.attributes.namespace;
-        match self.namespace.get_or_init(|| self.state.namespace(name)) {
-            Some(namespace) => Ok(namespace.value()),
-            None => {
-                self.want(Want::Namespace(name.to_owned()), None);
-                Err(format!("namespaces {name:?} not found"))
-            }
-        }
+        self.known_namespace().ok_or_else(|| {
+            let name = self.attributes.namespace;
+            self.want(Want::Namespace(name.to_owned()), None);
+            format!("namespaces {name:?} not found")
+        })
+    }
+
+    /// The request's Namespace, if it has one and that is at hand.
+    pub fn known_namespace(&self) -> Option<Value<'_>> {
+        let find = || self.namespace.get_or_init(|| self.state.namespace(self.attributes.namespace)).as_deref();
+        self.attributes.is_namespaced().then(find)?.map(Document::value)
     }
 
     /// `None` stands for any namespace or name.

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tollgate_engine::{Engine, Finding, Outcome, Progress, Request};
+use tollgate_engine::{Engine, Finding, Inspection, Outcome, Progress, Request};
 use tollgate_policy::{Phase, Set, files};
 use tollgate_rig::fixtures::*;
 
@@ -105,4 +105,46 @@ fn a_patch_that_fails_leaves_the_budget_to_the_next_and_a_sprawling_object_is_re
     assert!(mutate(json!({"text": "x".repeat(1 << 20)})).patch.is_some());
     let sprawling = mutate(json!({"text": "", "parts": vec![json!({"a": 1}); 100_000]}));
     assert!(format!("{sprawling:?}").contains("too many parts"), "{sprawling:?}");
+}
+
+#[tokio::test]
+async fn passing_over_policies_by_their_labels_changes_no_verdict() {
+    let is_in = |key| json!({"matchExpressions": [{"key": key, "operator": "In", "values": ["a", "known"]}]});
+    let selectors =
+        [json!({}), json!({"matchLabels": {"team": "a"}}), is_in("team"), is_in("kubernetes.io/metadata.name")];
+    let choices: Vec<_> = ["objectSelector", "namespaceSelector"]
+        .iter()
+        .flat_map(|field| selectors.iter().map(move |it| json!({*field: it})))
+        .collect();
+    let mut documents = vec![namespace("known", json!({"team": "b"})), namespace("other", json!({"team": "a"}))];
+    for (own, bound) in choices.iter().flat_map(|own| choices.iter().map(move |bound| (own, bound))) {
+        for param_kind in [Value::Null, json!({"apiVersion": "example.com/v1", "kind": "Unknown"})] {
+            let spec =
+                json!({"matchConstraints": own, "paramKind": param_kind, "validations": [{"expression": "false"}]});
+            let [policy, binding] = native(&format!("p{}", documents.len()), spec, json!({"matchResources": bound}));
+            let name = format!("b{}", documents.len());
+            let second =
+                with(binding.clone(), json!({"metadata": {"name": name}, "spec": {"matchResources": choices[1]}}));
+            documents.extend([policy, binding].into_iter().chain((documents.len() % 3 == 0).then_some(second)));
+        }
+    }
+    let (engine, mut counts) = (engine(&documents), std::collections::BTreeSet::new());
+    let ids: Vec<_> = engine.policies().iter().map(|compiled| compiled.id).collect();
+    for namespace in ["known", "other", "missing", "a", ""] {
+        for teams in [["a", "b"], ["b", "a"], ["b", "b"]] {
+            let [new, old] = teams.map(|team| labelled(within(namespace, pod("web")), json!({"team": team})));
+            let review = review("UPDATE", &new, &old).to_string();
+            let mut reports = Vec::new();
+            // An explanation takes every policy in turn.
+            for explains in [false, true] {
+                let (phase, review, budget) = (Phase::Validate, review.as_bytes(), Duration::from_secs(30));
+                let inspection = Inspection { phase, review, policies: &ids, namespace: None, budget, explains };
+                let outcome = engine.inspect(inspection).await.unwrap().outcome;
+                reports.push(Vec::from_iter(outcome.reports.into_iter().map(|it| (it.policy, it.findings))));
+            }
+            assert_eq!(reports[0], reports[1], "{namespace} {teams:?}");
+            counts.insert(reports[0].len());
+        }
+    }
+    assert!(counts.len() > 4, "{counts:?}");
 }

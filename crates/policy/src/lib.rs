@@ -19,6 +19,7 @@ pub mod plugins;
 pub mod quantity;
 pub mod quota;
 pub mod recording;
+pub mod scan;
 pub mod schema;
 pub mod secrets;
 pub mod selector;

@@ -187,7 +187,8 @@ impl Rule {
 
     fn matches_but_for_version(&self, request: &Attributes<'_>) -> bool {
         let names_resource = |name: &String| {
-            let (resource, subresource) = name.split_once('/').unwrap_or((name, ""));
+            let slash = name.bytes().position(|byte| byte == b'/');
+            let (resource, subresource) = slash.map_or((&**name, ""), |at| (&name[..at], &name[at + 1..]));
             (resource == "*" || resource == request.resource.resource)
                 && (subresource == "*" || subresource == request.subresource)
         };
@@ -263,31 +264,52 @@ impl MatchResources {
     }
 }
 
-/// Positions in a list, by the resource that each entry wants, so that a request passes over the rest.
+/// Positions in a list, by the resource and the operation that each entry wants, so that a request passes over the rest.
 #[derive(Debug, Default)]
 pub struct Index {
-    by_resource: std::collections::HashMap<String, Vec<usize>>,
-    wildcard: Vec<usize>,
+    by_resource: foldhash::HashMap<String, Lists>,
+    wildcard: Lists,
+}
+
+/// By operation, and then for the resource itself and for its subresources.
+#[derive(Clone, Debug, Default)]
+struct Lists([[Vec<usize>; 2]; 5]);
+
+impl Lists {
+    fn add(&mut self, position: usize, operations: &[Operation], subresource: &str) {
+        let is_wanted = |i: usize| operations.iter().any(|it| *it as usize == i || *it == Operation::All);
+        for (_, lists) in self.0.iter_mut().enumerate().filter(|(i, _)| is_wanted(*i)) {
+            let wanted = [matches!(subresource, "" | "*"), !subresource.is_empty()];
+            for (list, _) in
+                lists.iter_mut().zip(wanted).filter(|(list, is_wanted)| *is_wanted && list.last() != Some(&position))
+            {
+                list.push(position);
+            }
+        }
+    }
 }
 
 impl Index {
     pub fn new<'a>(entries: impl IntoIterator<Item = &'a MatchResources>) -> Self {
         let mut index = Self::default();
         for (position, entry) in entries.into_iter().enumerate() {
-            let resources = || entry.resource_rules.iter().flat_map(Rule::parent_resources);
-            if entry.resource_rules.is_empty() || resources().any(|resource| resource == "*") {
-                index.wildcard.push(position);
-                index.by_resource.values_mut().for_each(|positions| positions.push(position));
-                continue;
+            if entry.resource_rules.is_empty() {
+                index.add(position, &[Operation::All], "*/*");
             }
-            for resource in resources() {
-                let positions = index.by_resource.entry(resource.to_owned()).or_insert_with(|| index.wildcard.clone());
-                if positions.last() != Some(&position) {
-                    positions.push(position);
-                }
+            for rule in &entry.resource_rules {
+                rule.resources.iter().for_each(|name| index.add(position, &rule.operations, name));
             }
         }
         index
+    }
+
+    fn add(&mut self, position: usize, operations: &[Operation], name: &str) {
+        let (resource, subresource) = name.split_once('/').unwrap_or((name, ""));
+        let add = |lists: &mut Lists| lists.add(position, operations, subresource);
+        match resource {
+            "*" => self.by_resource.values_mut().chain([&mut self.wildcard]).for_each(add),
+            _ => add(self.by_resource.entry(resource.to_owned()).or_insert_with(|| self.wildcard.clone())),
+        }
     }
 
     /// The entries that may match, in their original order.
@@ -295,6 +317,39 @@ impl Index {
         if request.is_exempt() {
             return &[];
         }
-        self.by_resource.get(request.resource.resource).unwrap_or(&self.wildcard)
+        let lists = self.by_resource.get(request.resource.resource).unwrap_or(&self.wildcard);
+        &lists.0[request.operation as usize][usize::from(!request.subresource.is_empty())]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_index_gives_exactly_the_entries_that_match_by_resource_and_operation() {
+        let operations = [Operation::Create, Operation::Delete, Operation::All];
+        let rule = |name: &str, operation| Rule {
+            api_groups: vec!["*".into()],
+            api_versions: vec!["*".into()],
+            operations: vec![operation],
+            resources: vec![name.into()],
+            ..Rule::default()
+        };
+        let names = ["pods", "*", "pods/exec", "pods/*", "*/exec", "*/*", "nodes"];
+        let rules: Vec<_> = names.iter().flat_map(|name| operations.map(|operation| rule(name, operation))).collect();
+        let pairs = rules.iter().flat_map(|first| rules.iter().map(|second| vec![first.clone(), second.clone()]));
+        let entry = |resource_rules| MatchResources { resource_rules, ..MatchResources::default() };
+        let entries: Vec<_> = pairs.chain([Vec::new()]).map(entry).collect();
+        let index = Index::new(&entries);
+        for (resource, subresource) in [("pods", ""), ("pods", "exec"), ("nodes", ""), ("jobs", ""), ("jobs", "exec")] {
+            for operation in [Operation::Create, Operation::Update, Operation::Delete, Operation::Connect] {
+                let resource = Resource { group: "", version: "v1", resource };
+                let request =
+                    Attributes { operation, resource, requested: resource, subresource, name: "", namespace: "" };
+                let matching = (0..entries.len()).filter(|i| entries[*i].matches_rules(&request) != Match::No);
+                assert_eq!(index.candidates(&request), matching.collect::<Vec<_>>(), "{request:?}");
+            }
+        }
     }
 }

@@ -76,6 +76,13 @@ impl Selector {
             && self.match_expressions.iter().all(|requirement| requirement.admits(label(&requirement.key)))
     }
 
+    /// A label that whatever it selects has, with one of these values.
+    pub fn required(&self) -> Option<(&str, &[String])> {
+        let exact = self.match_labels.iter().map(|(name, value)| (&**name, std::slice::from_ref(value)));
+        let listed = self.match_expressions.iter().filter(|it| it.operator == Operator::In);
+        exact.chain(listed.map(|it| (&*it.key, &*it.values))).next()
+    }
+
     /// The verdict on a namespace of which only the name is known, or `None` if it takes other labels.
     pub fn matches_namespace_name(&self, name: &str) -> Option<bool> {
         let labels = self.match_labels.iter().map(|(key, value)| (key, value == name));

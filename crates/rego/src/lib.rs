@@ -45,18 +45,14 @@ pub enum Error {
 impl Program {
     /// The first of `sources` has the rule `violation`, and the others are libraries. The stack must be large enough for
     /// a parser.
-    pub fn new(sources: &[&str]) -> Result<Self, CompileError> {
-        let normal = normal::rewrite(sources, false)?;
+    /// With `parameters`, every input must have those.
+    pub fn new(sources: &[&str], parameters: Option<&Value>) -> Result<Self, CompileError> {
+        let normal = normal::rewrite(sources, parameters, false)?;
         let machine = match Machine::compile(&normal)? {
             Some(machine) => machine,
-            None => Machine::interpret(&normal::rewrite(sources, true)?)?,
+            None => Machine::interpret(&normal::rewrite(sources, parameters, true)?)?,
         };
         Ok(Self { machine, uses: normal.uses })
-    }
-
-    /// Whether it runs on regorus's interpreter, which is several times slower.
-    pub fn is_interpreted(&self) -> bool {
-        matches!(self.machine, Machine::Interpreted(..))
     }
 
     pub fn reads_inventory(&self) -> bool {

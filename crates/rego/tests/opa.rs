@@ -10,8 +10,9 @@ use tollgate_rego::{Error, Program, Value};
 const LIBRARY: &str = "package lib.text\nimport rego.v1\nshout(x) := upper(x)\nlimit := 3\nnames contains c.name if some c in input.containers";
 
 fn ours(module: &str, input: &Json) -> Result<Json, String> {
-    let program = tollgate_cel::with_parser_stack(|| Program::new(&[module, LIBRARY])).map_err(|it| it.to_string())?;
     let input = tollgate_rego::convert(tollgate_cel::Document::from_json(input).value());
+    let program = tollgate_cel::with_parser_stack(|| Program::new(&[module, LIBRARY], Some(&input["parameters"])));
+    let program = program.map_err(|it| it.to_string())?;
     let result = program.evaluate(input.clone(), input["inventory"].clone(), Instant::now() + Duration::from_secs(60));
     result.map(|value| if value == Value::Undefined { Json::Null } else { json!(value) }).map_err(|it| it.to_string())
 }
@@ -81,7 +82,7 @@ fn every_case_gives_what_opa_gives() {
 
 fn compile(body: &str) -> Result<Program, String> {
     let module = format!("package t\n\nviolation[{{\"msg\": \"no\"}}] {{\n  true\n  {body}\n}}");
-    tollgate_cel::with_parser_stack(|| Program::new(&[&module])).map_err(|error| error.to_string())
+    tollgate_cel::with_parser_stack(|| Program::new(&[&module], None)).map_err(|error| error.to_string())
 }
 
 #[test]
@@ -109,7 +110,12 @@ fn a_runaway_is_an_error_and_never_a_pass() {
             compile(&format!("{body}{with}")).unwrap().messages(Value::Null, Value::Undefined, deadline)
         };
         assert_eq!(run(endless, 20).unwrap_err().to_string(), Error::Deadline.to_string());
-        for call in ["numbers.range(1, 1e12)", "bits.lsh(1, 1e9)", r#"json.unmarshal("1e400")"#, r#"yaml.is_valid("a: 1\na: 2")"#] {
+        for call in [
+            "numbers.range(1, 1e12)",
+            "bits.lsh(1, 1e9)",
+            r#"json.unmarshal("1e400")"#,
+            r#"yaml.is_valid("a: 1\na: 2")"#,
+        ] {
             assert!(matches!(run(call, 60_000), Err(Error::Failed(_))), "{call}");
         }
         assert_eq!(run("numbers.range(1, 10)", 60_000).unwrap(), ["no"]);

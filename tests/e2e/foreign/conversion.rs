@@ -35,8 +35,12 @@ fn a_native_policy_becomes_one_for_each_binding_with_its_params() {
 
 #[test]
 fn a_converted_native_policy_still_judges_the_removal_of_a_finalizer() {
-    let (old, documents) = (tempfile::NamedTempFile::new().unwrap(), native("no", json!({"validations": [{"expression": "false", "message": "no"}]}), json!({})));
-    std::fs::write(&old, with(pod("web"), json!({"metadata": {"finalizers": ["example.com/keep"]}})).to_string()).unwrap();
+    let (old, documents) = (
+        tempfile::NamedTempFile::new().unwrap(),
+        native("no", json!({"validations": [{"expression": "false", "message": "no"}]}), json!({})),
+    );
+    std::fs::write(&old, with(pod("web"), json!({"metadata": {"finalizers": ["example.com/keep"]}})).to_string())
+        .unwrap();
     assert_eq!(findings(&documents, &format!("--old {}", old.path().display()), &[pod("web")]), ["deny no"]);
 }
 

@@ -167,7 +167,10 @@ fn namespaced_policies_and_exceptions_reach_only_what_they_name() {
         let newer = json!({"policyRefs": [{"kind": "ValidatingPolicy", "name": "it"}], "expiresAt": end,
             "matchConditions": [{"name": "a", "expression": is_closed}]});
         let exception = object("policies.kyverno.io/v1", "PolicyException", "a", newer);
-        assert_eq!(findings(&[requiring("false"), exception, config_map("open", json!({}))], "", &pods), ["deny no", expected]);
+        assert_eq!(
+            findings(&[requiring("false"), exception, config_map("open", json!({}))], "", &pods),
+            ["deny no", expected]
+        );
     }
     for (pattern, expected) in [("The rule", ""), ("*e r?le", ""), ("*e r?", "deny no")] {
         let older = json!({"exceptions": [{"policyName": "it", "ruleNames": [pattern]}], "match": {"any": [{"resources": {"namespaces": ["shop"]}}]}});

@@ -29,7 +29,12 @@ fn a_gator_suite_passes_and_each_wrong_assertion_fails() {
         ("assertions: [{violations: no}]", "assertions: []", 2, "needs an object and assertions"),
         ("objects/hub.yaml", "objects/gone.yaml", 2, "gone.yaml"),
         ("name != input.review.name", "numbers.range(1, 1e9)", 1, "could not judge"),
-        ("sprintf(\"%v has this selector\", [name])", "sprintf(\"%v\", [numbers.range(1, 60)[_]])", 2, "50 violations at most"),
+        (
+            "sprintf(\"%v has this selector\", [name])",
+            "sprintf(\"%v\", [numbers.range(1, 60)[_]])",
+            2,
+            "50 violations at most",
+        ),
         ("parameters: {prefix: 7}", "match: {source: Generated}", 2, "does not support"),
         ("kind: Suite", "kind: Suite\nskip: true", 2, "there is no document"),
     ] {

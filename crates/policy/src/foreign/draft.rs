@@ -31,7 +31,11 @@ pub(super) fn part_name(whole: &str, part: &str) -> String {
 /// Like [`part_name`], and with a hash if that has lost something, so that no two rules share it.
 pub fn rule_name(policy: &str, rule: &str) -> String {
     let name = part_name(policy, rule);
-    if name == format!("{policy}.{rule}") { name } else { format!("{name}-{:04x}", XxHash3_64::oneshot(rule.as_bytes()) as u16).replace(".-", ".") }
+    if name == format!("{policy}.{rule}") {
+        name
+    } else {
+        format!("{name}-{:04x}", XxHash3_64::oneshot(rule.as_bytes()) as u16).replace(".-", ".")
+    }
 }
 
 impl Draft {

@@ -13,7 +13,8 @@ use super::{Call, TOO_LARGE};
 use crate::convert;
 
 fn decode(alphabet: &Alphabet, text: &str) -> Result<Value> {
-    let bytes = GeneralPurpose::new(alphabet, PAD.with_decode_allow_trailing_bits(true)).decode(text.replace(['\r', '\n'], ""))?;
+    let bytes = GeneralPurpose::new(alphabet, PAD.with_decode_allow_trailing_bits(true))
+        .decode(text.replace(['\r', '\n'], ""))?;
     Ok(String::from_utf8_lossy(&bytes).as_ref().into())
 }
 
@@ -30,7 +31,9 @@ pub(super) fn from_base64url(call: &Call<'_>) -> Result<Value> {
 pub(super) fn from_json(call: &Call<'_>) -> Result<Value> {
     match json::parse(&Arena::new(), call.text(0)?) {
         Ok(value) => Ok(convert(value)),
-        Err(error) if ["out of range", "levels deep"].iter().any(|it| error.to_string().contains(it)) => bail!(TOO_LARGE),
+        Err(error) if ["out of range", "levels deep"].iter().any(|it| error.to_string().contains(it)) => {
+            bail!(TOO_LARGE)
+        }
         Err(error) => bail!(error),
     }
 }

@@ -34,7 +34,8 @@ fn scale(unit: &str) -> Option<(i32, u32)> {
 /// Exact if it is whole and fits 128 bits. One too large for a float is the largest.
 fn scaled(digits: &str, tens: i32, twos: u32, round: fn(f64) -> f64) -> Result<Value> {
     let exact = || {
-        let (number, power) = (digits.parse::<i128>().ok()?.checked_mul(1 << twos)?, 10i128.checked_pow(tens.unsigned_abs())?);
+        let (number, power) =
+            (digits.parse::<i128>().ok()?.checked_mul(1 << twos)?, 10i128.checked_pow(tens.unsigned_abs())?);
         if tens >= 0 { number.checked_mul(power) } else { (number % power == 0).then(|| number / power) }
     };
     let near = (format!("{digits}e{tens}").parse::<f64>()? * (1u64 << twos) as f64).clamp(f64::MIN, f64::MAX);
@@ -70,7 +71,8 @@ pub(super) fn version(text: &str) -> Result<impl Ord> {
     ensure!([build, early].iter().all(|it| it.is_empty() || it.split('.').all(is_word)), "a suffix is malformed");
     let numbers = core.split('.').map(str::parse).collect::<Result<Vec<i64>, _>>()?;
     ensure!(numbers.len() == 3, "it needs three numbers");
-    let parts: Vec<_> = early.split('.').map(|it| it.parse().map_or(Identifier::Word(it), Identifier::Number)).collect();
+    let parts: Vec<_> =
+        early.split('.').map(|it| it.parse().map_or(Identifier::Word(it), Identifier::Number)).collect();
     Ok((numbers, early.is_empty(), parts))
 }
 
@@ -107,16 +109,12 @@ pub(super) fn duration(call: &Call<'_>) -> Result<Value> {
 pub(super) fn add_date(call: &Call<'_>) -> Result<Value> {
     let [time, years, months, days] = call.values else { bail!("it takes four arguments") };
     let past_first = call.other("time.date", std::slice::from_ref(time))?[2usize].as_i64()? - 1;
-    let add = |at: Value, years: &Value, months: &Value, days: i64| {
-        let at = match time {
-            Value::Array(_) => vec![at, time[1usize].clone()].into(),
-            _ => at,
-        };
-        call.regorus(&[at, years.clone(), months.clone(), days.into()])
+    let add = |at: &Value, years: &Value, months: &Value, days: i64| {
+        call.regorus(&[at.clone(), years.clone(), months.clone(), days.into()])
     };
-    let (start, none) = (if matches!(time, Value::Array(_)) { &time[0usize] } else { time }, 0i64.into());
-    let first = add(add(start.clone(), &none, &none, -past_first)?, years, months, 0)?;
-    add(first, &none, &none, days.as_i64()?.saturating_add(past_first))
+    let none = 0i64.into();
+    let first = add(&add(time, &none, &none, -past_first)?, years, months, 0)?;
+    add(&first, &none, &none, days.as_i64()?.saturating_add(past_first))
 }
 
 /// Go takes no space, small letter or leap second; but a comma, and an hour of one digit.

@@ -10,9 +10,11 @@ use super::Call;
 fn paths(given: &Value) -> Result<Vec<Vec<Value>>> {
     let steps = |path: &Value| match path {
         Value::String(text) if text.is_empty() => Ok(Vec::new()),
-        Value::String(text) => {
-            Ok(text.trim_start_matches('/').split('/').map(|it| it.replace("~1", "/").replace("~0", "~").into()).collect())
-        }
+        Value::String(text) => Ok(text
+            .trim_start_matches('/')
+            .split('/')
+            .map(|it| it.replace("~1", "/").replace("~0", "~").into())
+            .collect()),
         other => Ok(other.as_array()?.iter().cloned().collect()),
     };
     match given {
@@ -38,7 +40,9 @@ fn select(value: &Value, paths: &[&[Value]], keeps: bool) -> Value {
         Value::Array(items) => {
             items.iter().enumerate().filter_map(|(i, it)| member(&i.to_string().into(), it)).collect::<Vec<_>>().into()
         }
-        Value::Set(items) => items.iter().filter_map(|it| member(it, it)).collect::<std::collections::BTreeSet<_>>().into(),
+        Value::Set(items) => {
+            items.iter().filter_map(|it| member(it, it)).collect::<std::collections::BTreeSet<_>>().into()
+        }
         other => other.clone(),
     }
 }

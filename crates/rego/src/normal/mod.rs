@@ -3,22 +3,25 @@
 //! - All is Rego v1, with one body for each rule and plain variables for parameters.
 //! - Names are resolved: rules have their whole paths, and each declared variable a name of its own.
 //! - What OPA evaluates before a `not` is a statement before it.
-//! - An assignment is followed by a check that it has a value, and a match by a check that its objects are equal.
+//! - An assignment is a match, and a match is followed by a check that its objects are equal.
 //! - For the virtual machine, which does not notice, a rule that could have two values collects them all.
+//! - What `pruning` finds to be of no use is left out, and a function that is a table of constants is an object.
 //! - `input` and `data.inventory` are two fields of the input, so that one program serves every review.
 
 mod names;
+mod pruning;
 mod rules;
 mod statements;
 mod terms;
 
 use std::num::NonZeroU32;
 
-use foldhash::HashMap;
-use regorus::Source;
+use foldhash::{HashMap, HashSet};
 use regorus::unstable::{Module, Parser, Span};
+use regorus::{Source, Value};
 
 use self::names::Names;
+use self::pruning::Demands;
 use crate::{CompileError, layout, locate};
 
 pub(crate) const INPUT: &str = "i";
@@ -32,6 +35,7 @@ pub(crate) struct Uses {
     /// Something that the virtual machine gets wrong.
     pub interpreter: bool,
     prelude: bool,
+    with: bool,
 }
 
 pub(crate) struct Normal {
@@ -48,6 +52,11 @@ struct Writer<'a> {
     /// How many parameters each function of any module has, by its path.
     arities: &'a HashMap<String, usize>,
     uses: &'a mut Uses,
+    /// The paths of the functions that never have a value.
+    idle: &'a HashSet<String>,
+    /// As an earlier pass found them, and as this one does.
+    demands: &'a Demands,
+    found: &'a mut Demands,
     is_for_interpreter: bool,
     /// Statements that the current one needs after it.
     checks: Vec<String>,
@@ -82,27 +91,37 @@ fn parse(position: usize, text: &str) -> Written<Module> {
     })
 }
 
-pub(crate) fn rewrite(sources: &[&str], is_for_interpreter: bool) -> Written<Normal> {
+/// `parameters` are those of every input, if they are known.
+pub(crate) fn rewrite(sources: &[&str], parameters: Option<&Value>, is_for_interpreter: bool) -> Written<Normal> {
     let all = sources.iter().chain([&PRELUDE]).enumerate().map(|(position, text)| parse(position, text));
     let modules = all.collect::<Written<Vec<_>>>()?;
-    let (arities, mut uses, mut written) =
-        (names::arities(&modules), Uses { interpreter: is_for_interpreter, ..Uses::default() }, Vec::new());
-    for (position, module) in modules.iter().enumerate() {
-        if position < sources.len() || uses.prelude {
-            let (names, is_for_interpreter) =
-                (Names::new(module, &modules)?, is_for_interpreter && position < sources.len());
-            let mut writer = Writer {
-                names,
-                arities: &arities,
-                uses: &mut uses,
-                is_for_interpreter,
-                checks: Vec::new(),
-                iterates: false,
-            };
-            written.push(writer.module(module, &modules)?);
-        }
-    }
+    let arities = names::arities(&modules);
     let entry = Names::new(&modules[0], &modules)?.rule("violation");
+    let write = |idle: &HashSet<String>, demands: &Demands| {
+        let (mut uses, mut written) = (Uses { interpreter: is_for_interpreter, ..Uses::default() }, Vec::new());
+        let mut found = Demands::default();
+        entry.iter().for_each(|entry| found.add(entry.clone(), None));
+        for (position, module) in modules.iter().enumerate() {
+            if position < sources.len() || uses.prelude {
+                let mut writer = Writer {
+                    names: Names::new(module, &modules)?,
+                    arities: &arities,
+                    uses: &mut uses,
+                    idle,
+                    demands,
+                    found: &mut found,
+                    is_for_interpreter: is_for_interpreter && position < sources.len(),
+                    checks: Vec::new(),
+                    iterates: false,
+                };
+                written.push(writer.module(module, &modules)?);
+            }
+        }
+        Ok((written, uses, found))
+    };
+    let (_, uses, demands) = write(&HashSet::default(), &Demands::default())?;
+    let idle = parameters.filter(|_| !uses.with).map(|it| pruning::idle_functions(&modules, it)).transpose()?;
+    let (written, mut uses, _) = write(&idle.unwrap_or_default(), &demands)?;
     let entry = entry.ok_or_else(|| problem(&modules[0].package.span, "there is no rule `violation`"))?;
     uses.namespace = sources.iter().any(|text| text.contains("namespaceObject"));
     Ok(Normal { modules: written, entry, uses })

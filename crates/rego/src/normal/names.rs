@@ -45,7 +45,7 @@ pub(super) fn steps(mut tree: &Expr) -> (&Expr, Vec<Step<'_>>) {
                 tree = refr;
             }
             Expr::RefBrack { refr, index, .. } => {
-                found.push(literal(index).map_or(Step::Index(index), Step::Field));
+                found.push(string(index).map_or(Step::Index(index), Step::Field));
                 tree = refr;
             }
             root => return (root, found.into_iter().rev().collect()),
@@ -53,7 +53,7 @@ pub(super) fn steps(mut tree: &Expr) -> (&Expr, Vec<Step<'_>>) {
     }
 }
 
-fn literal(tree: &Expr) -> Option<&str> {
+pub(super) fn string(tree: &Expr) -> Option<&str> {
     let (Expr::String { value, .. } | Expr::RawString { value, .. }) = tree else { return None };
     value.as_string().ok().map(|text| &**text)
 }

@@ -1,8 +1,8 @@
 //! Modules and rules.
 
-use regorus::unstable::{Expr, Module, Ref, Rule, RuleAssign, RuleBody, RuleHead};
+use regorus::unstable::{Expr, Literal, Module, Ref, Rule, RuleAssign, RuleBody, RuleHead};
 
-use super::names::{MARK, Step, field, head, in_data, path, spelt, steps, variable};
+use super::names::{MARK, Step, field, head, in_data, path, spelt, steps, string, variable};
 use super::terms::is_scalar;
 use super::{Writer, Written};
 use crate::builtins::ONLY;
@@ -19,11 +19,24 @@ struct Definition {
     /// The parameters that are constants.
     constants: Vec<Option<String>>,
     iterates: bool,
+    /// It gives a constant for one string, without conditions.
+    is_entry: bool,
 }
 
 impl Definition {
+    /// With the head of `first`.
+    fn single(first: &Self, value: String, lines: Vec<String>) -> Self {
+        let (head, branches) = (first.head.clone(), vec![(Some(value), lines)]);
+        Self { line: first.line, head, branches, constants: Vec::new(), iterates: false, is_entry: false }
+    }
+
     fn values(&self) -> impl Iterator<Item = &str> {
         self.branches.iter().flat_map(|(value, _)| value.as_deref())
+    }
+
+    /// The virtual machine does not go on to `else` from a loop that finds nothing.
+    fn loses_else(&self) -> bool {
+        self.iterates && self.branches.len() > 1
     }
 
     fn excludes(&self, other: &Self) -> bool {
@@ -36,6 +49,14 @@ impl Definition {
         });
         format!("#{}\n{}{}\n", self.line, self.head, branches.collect::<Vec<_>>().join(" else"))
     }
+}
+
+fn is_entry(head: &RuleHead, chain: &[RuleBody]) -> bool {
+    let RuleHead::Func { args, assign: Some(assign), .. } = head else { return false };
+    let is_true = |it: &Literal| matches!(it, Literal::Expr { expr, .. } if expr.span().text() == "true");
+    matches!(&args[..], [only] if string(only).is_some())
+        && is_scalar(&assign.value)
+        && chain.iter().all(|body| !body.is_else && body.query.stmts.iter().all(|it| is_true(&it.literal)))
 }
 
 /// Whether the definitions of one name could give different values.
@@ -80,8 +101,12 @@ impl Writer<'_> {
             }
         }
         for (_, definitions) in groups {
-            if !self.uses.interpreter && may_conflict(&definitions) {
-                text += &self.collecting(definitions).text();
+            if definitions.iter().all(|it| it.is_entry) && !may_conflict(&definitions) {
+                text += &self.table(&definitions).text();
+            } else if !self.uses.interpreter
+                && (may_conflict(&definitions) || definitions.iter().any(Definition::loses_else))
+            {
+                text += &self.collecting(&definitions).text();
             } else {
                 text.extend(definitions.into_iter().map(Definition::text));
             }
@@ -89,12 +114,35 @@ impl Writer<'_> {
         Ok(text)
     }
 
+    fn table(&mut self, all: &[Definition]) -> Definition {
+        let entries = all.iter().flat_map(|it| it.constants.iter().flatten().zip(it.values()));
+        let (entries, value) =
+            (Vec::from_iter(entries.map(|(key, value)| format!("{key}: {value}"))), self.names.fresh("value"));
+        let lookup = format!("{value} = {{{}}}[{MARK}{PARAMETER}0_]", entries.join(", "));
+        Definition::single(&all[0], value, vec![lookup])
+    }
+
+    /// Binds the variables of a set's member to the only strings that are asked for.
+    fn narrow(&mut self, head: &RuleHead, lines: &mut Vec<String>) {
+        let RuleHead::Set { refr, key: Some(key), .. } = head else { return };
+        let Expr::Object { fields, .. } = &**key else { return };
+        let rule = in_data(&[self.names.package.clone(), path(refr)].concat());
+        for (field, name) in fields.iter().filter_map(|(_, field, value)| string(field).zip(variable(value))) {
+            let is_free = self.names.global(name).is_none() && self.names.locals.iter().all(|(own, _)| own != name);
+            if let Some(values) = self.demands.values(&rule, field).filter(|_| is_free && steps(refr).1.is_empty()) {
+                let new = self.names.declare(name);
+                lines.extend(Self::assignment(&new, &format!("{}[_]", serde_json::json!(values))));
+                self.names.bound.push(new);
+            }
+        }
+    }
+
     /// One definition for all, which gathers the values of each body in a set.
-    fn collecting(&mut self, all: Vec<Definition>) -> Definition {
-        let (line, head, mut lines, mut sets) = (all[0].line, all[0].head.clone(), Vec::new(), Vec::new());
+    fn collecting(&mut self, all: &[Definition]) -> Definition {
+        let (mut lines, mut sets) = (Vec::new(), Vec::new());
         for definition in all {
             let first = sets.len();
-            for (value, body) in definition.branches {
+            for (value, body) in definition.branches.iter().cloned() {
                 let (set, earlier) =
                     (self.names.fresh("values"), sets[first..].iter().map(|it| format!("count({it}) == 0")));
                 lines.push(format!(
@@ -107,18 +155,26 @@ impl Writer<'_> {
         }
         let value = self.names.fresh("value");
         lines.push(format!("{value} = {ONLY}([{}])", sets.join(", ")));
-        Definition { line, head, branches: vec![(Some(value), lines)], constants: Vec::new(), iterates: false }
+        Definition::single(&all[0], value, lines)
     }
 
     fn definition(&mut self, line: u32, head: &RuleHead, chain: &[RuleBody]) -> Written<Definition> {
         let written = if let RuleHead::Func { args, .. } = head { &args[..] } else { &[] };
         let (parameters, unpacking) = self.parameters(written)?;
         let constants = written.iter().map(|it| self.term(it).ok().filter(|_| is_scalar(it))).collect();
-        let mut definition = Definition { line, head: String::new(), branches: Vec::new(), constants, iterates: false };
+        let mut definition = Definition {
+            line,
+            head: String::new(),
+            branches: Vec::new(),
+            constants,
+            iterates: false,
+            is_entry: is_entry(head, chain),
+        };
         let shared = self.names.locals.len();
         self.iterates = false;
         for body in chain.iter().map(Some).chain(chain.is_empty().then_some(None)) {
             let mut lines = unpacking.clone();
+            self.narrow(head, &mut lines);
             if let Some(body) = body {
                 self.statements(&body.query, &mut lines)?;
             }

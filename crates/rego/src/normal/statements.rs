@@ -6,9 +6,6 @@ use super::names::{Meaning, Step, steps, variable};
 use super::terms::{Before, is_scalar};
 use super::{Writer, Written};
 
-/// A value that no input can have, and that is quick to compare with.
-const UNLIKE_ANY: &str = "{{{set()}}}";
-
 /// Whether it is a pattern with an object in it, and not just a constant.
 pub(super) fn has_object(tree: &Expr) -> bool {
     fn has_variable(tree: &Expr) -> bool {
@@ -38,6 +35,7 @@ impl Writer<'_> {
         for LiteralStmt { span, literal, with_mods, .. } in &query.stmts {
             let mut modifiers = String::new();
             for it in with_mods {
+                self.uses.with = true;
                 modifiers += &format!(" with {} as {}", self.target(&it.refr)?, self.term(&it.r#as)?);
             }
             let mut own = Vec::new();
@@ -152,9 +150,9 @@ impl Writer<'_> {
         })
     }
 
-    /// The virtual machine lets `:=` take an undefined value.
-    pub(super) fn assignment(name: &str, value: &str) -> [String; 2] {
-        [format!("{name} := {value}"), format!("{name} != {UNLIKE_ANY}")]
+    /// The virtual machine lets `:=` take an undefined value. No other variable has the name, so `=` means the same.
+    pub(super) fn assignment(name: &str, value: &str) -> [String; 1] {
+        [format!("{name} = {value}")]
     }
 
     /// Matches a pattern that was just declared. Unless it is a variable, `value` must be simple.

@@ -9,6 +9,8 @@ use super::{INPUT, INVENTORY, Writer, Written, problem};
 use crate::builtins;
 
 const PRELUDE: &str = "data.tollgate_prelude";
+/// A field that the input never has.
+const UNSET: &str = "u";
 /// The operators that take only some types, with their functions in the prelude.
 const TYPED: [(&str, &str); 7] =
     [("+", "plus"), ("-", "minus"), ("*", "mul"), ("/", "div"), ("%", "rem"), ("&", "and"), ("|", "or")];
@@ -155,6 +157,10 @@ impl Writer<'_> {
                     _ => {
                         let is_rule = |length: &usize| self.arities.contains_key(&in_data(&path[1..*length]));
                         let (rule, rest) = path.split_at((2..path.len()).find(is_rule).unwrap_or(path.len()));
+                        let index =
+                            if let (Some(Step::Index(it)), []) = (steps.peek(), rest) { Some(*it) } else { None };
+                        self.found.is_open |= !is_rule(&rule.len());
+                        self.found.add(in_data(&rule[1..]), index);
                         rest.iter().fold(in_data(&rule[1..]), |text, name| text + &field(name))
                     }
                 }
@@ -168,6 +174,10 @@ impl Writer<'_> {
             };
         }
         Ok(text)
+    }
+
+    fn is_bound(&self, tree: &Expr) -> bool {
+        variable(tree).is_some_and(|name| self.names.locals.iter().any(|(own, _)| own == name))
     }
 
     /// One operand too many is where the result goes.
@@ -196,7 +206,14 @@ impl Writer<'_> {
             Some((_, [])) if callee == "walk" => {
                 Err(problem(function.span(), "walk must be a statement, or be assigned"))
             }
-            Some(([], [])) => Ok(if BUILTINS.contains_key(&*callee) { format!("{callee}()") } else { callee }),
+            Some(([], [])) if BUILTINS.contains_key(&*callee) => Ok(format!("{callee}()")),
+            Some(([], [])) => {
+                self.found.add(callee.clone(), None);
+                Ok(callee)
+            }
+            Some((inputs, [])) if self.idle.contains(&callee) && inputs.iter().all(|it| self.is_bound(it)) => {
+                Ok(format!("input.{UNSET}"))
+            }
             Some((inputs, [])) => Ok(format!("{callee}({})", self.terms(inputs, before)?)),
             Some((_, [_])) if callee == "walk" => Ok(format!("walk({})", self.terms(operands, &mut None)?)),
             Some((inputs, [output])) => {

@@ -1,6 +1,7 @@
 //! Prometheus metrics. The exporter never forgets a series, so those of things that come and go live in a [`Scope`].
 
 mod process;
+mod recorder;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Deref;
@@ -8,8 +9,9 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use metrics::{describe_gauge, gauge};
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle, PrometheusRecorder};
 use parking_lot::Mutex;
+
+use self::recorder::Recorder;
 
 const BUCKETS: [f64; 16] =
     [50e-6, 100e-6, 250e-6, 500e-6, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
@@ -19,18 +21,17 @@ type Sampler = Box<dyn Fn() -> bool + Send>;
 
 /// Nothing is recorded before [`start`] has set these.
 static EDGES: OnceLock<Vec<f64>> = OnceLock::new();
-static SCOPES: Mutex<Vec<Weak<PrometheusRecorder>>> = Mutex::new(Vec::new());
+static SCOPES: Mutex<Vec<Weak<Recorder>>> = Mutex::new(Vec::new());
 static SAMPLERS: Mutex<Vec<Sampler>> = Mutex::new(Vec::new());
 
 /// Series that are exported until the last clone of their scope is dropped.
 #[derive(Clone)]
-pub struct Scope(Option<Arc<PrometheusRecorder>>);
+pub struct Scope(Option<Arc<Recorder>>);
 
 impl Default for Scope {
     fn default() -> Self {
         let Some(edges) = EDGES.get() else { return Self(None) };
-        let recorder =
-            Arc::new(PrometheusBuilder::new().set_buckets(edges).expect("there are buckets").build_recorder());
+        let recorder = Arc::new(Recorder::new(edges));
         let mut scopes = SCOPES.lock();
         if scopes.len() == scopes.capacity() {
             scopes.retain(|scope| scope.strong_count() > 0);
@@ -112,8 +113,7 @@ fn edges(objective: Duration) -> Vec<f64> {
     edges
 }
 
-/// Sets up the scope that the `metrics` macros use by default, and starts folding histogram samples into buckets. Every
-/// histogram gets an edge at `objective`.
+/// Sets up the scope that the `metrics` macros use by default. Every histogram gets an edge at `objective`.
 pub fn start(version: &'static str, role: &'static str, objective: Duration) {
     EDGES.get_or_init(|| edges(objective));
     if Scope::default().0.is_none_or(|recorder| metrics::set_global_recorder(recorder).is_err()) {
@@ -121,23 +121,14 @@ pub fn start(version: &'static str, role: &'static str, objective: Duration) {
     }
     describe_gauge!("tollgate_build_info", "Always 1, with the version and the command as labels.");
     gauge!("tollgate_build_info", "version" => version, "role" => role).set(1);
-    tokio::spawn(async {
-        loop {
-            tokio::time::sleep(Duration::from_millis(250)).await;
-            let _ = tokio::task::spawn_blocking(|| handles().iter().for_each(PrometheusHandle::run_upkeep)).await;
-        }
-    });
-}
-
-fn handles() -> Vec<PrometheusHandle> {
-    SCOPES.lock().iter().filter_map(Weak::upgrade).map(|recorder| recorder.handle()).collect()
 }
 
 /// All scopes in the text format, which allows each family only once.
 pub fn render() -> String {
     SAMPLERS.lock().retain(|sample| sample());
     let mut families = BTreeMap::<String, String>::new();
-    for text in handles().iter().map(PrometheusHandle::render) {
+    let recorders: Vec<_> = SCOPES.lock().iter().filter_map(Weak::upgrade).collect();
+    for text in recorders.iter().map(|recorder| recorder.render()) {
         for block in text.split("\n\n") {
             let Some(name) = block.strip_prefix("# ").and_then(|header| header.split(' ').nth(1)) else { continue };
             let family = families.entry(name.to_owned()).or_default();

@@ -53,7 +53,13 @@ struct Expected {
     resource_specs: Vec<ResourceSpec>,
     #[serde(default, rename = "namespace")]
     _namespace: IgnoredAny,
-    #[serde(default, rename = "isValidatingPolicy", alias = "isMutatingPolicy", alias = "isValidatingAdmissionPolicy", alias = "isMutatingAdmissionPolicy")]
+    #[serde(
+        default,
+        rename = "isValidatingPolicy",
+        alias = "isMutatingPolicy",
+        alias = "isValidatingAdmissionPolicy",
+        alias = "isMutatingAdmissionPolicy"
+    )]
     _policy_kind: IgnoredAny,
 }
 
@@ -70,7 +76,12 @@ struct ResourceSpec {
 impl ResourceSpec {
     fn names(&self, it: &Document) -> bool {
         let version = it.api_version().rsplit('/').next().unwrap_or_default();
-        let pairs = [(&self.group, it.group()), (&self.version, version), (&self.kind, it.kind()), (&self.namespace, it.namespace())];
+        let pairs = [
+            (&self.group, it.group()),
+            (&self.version, version),
+            (&self.kind, it.kind()),
+            (&self.namespace, it.namespace()),
+        ];
         self.name == it.name() && pairs.iter().all(|(wanted, own)| wanted.is_empty() || wanted == own)
     }
 }
@@ -150,14 +161,20 @@ pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row
     let lists = [&values["namespaces"], &context["spec"]["resources"]]
         .into_iter()
         .chain(stored.iter().map(|it| &it.json["spec"]["resources"]));
-    implied.chain(given).chain(labelled).chain(lists.flat_map(items).cloned()).chain(bindings(&info)).for_each(|object| engine.store(object));
+    implied
+        .chain(given)
+        .chain(labelled)
+        .chain(lists.flat_map(items).cloned())
+        .chain(bindings(&info))
+        .for_each(|object| engine.store(object));
 
     let (run, mut rows) = (Run { document, engine, values, user: info["userInfo"].take(), budget }, Vec::new());
     let title = suite.name.as_deref().unwrap_or(document.name());
     for (i, expected) in suite.results.iter().enumerate() {
         let field = format!("results[{i}]");
         let names: Vec<_> = expected.resources.iter().chain(&expected.resource).collect();
-        let has_name = |it: &Document, name: &str| name == it.name() || name == format!("{}/{}", it.namespace(), it.name());
+        let has_name =
+            |it: &Document, name: &str| name == it.name() || name == format!("{}/{}", it.namespace(), it.name());
         let is_named = |it: &&Document| {
             (names.is_empty() && expected.resource_specs.is_empty())
                 || names.iter().any(|name| has_name(it, name))
@@ -175,7 +192,8 @@ pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row
             continue;
         }
         for name in names.iter().filter(|name| !resources.iter().any(|it| has_name(it, name))) {
-            let (subject, problem) = (format!("{title}: {}: {name}", expected.policy), "it is not among the suite's resources");
+            let (subject, problem) =
+                (format!("{title}: {}: {name}", expected.policy), "it is not among the suite's resources");
             let row = match expected.fail_on_missing_resources {
                 true => outcome(String::new(), String::new(), vec![problem.into()], []),
                 false => skipped(problem.into()),

@@ -60,7 +60,11 @@ impl<'a> Exception<'a> {
             None => {
                 let written = decode::<Written>(document)?.spec;
                 if written.evaluation_mode.as_ref().is_some_and(|mode| mode != "Kubernetes") {
-                    return Err(unsupported(document, "spec.evaluationMode", "payloads that are no Kubernetes objects"));
+                    return Err(unsupported(
+                        document,
+                        "spec.evaluationMode",
+                        "payloads that are no Kubernetes objects",
+                    ));
                 }
                 Ok(Self { document, written })
             }

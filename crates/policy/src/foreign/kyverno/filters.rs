@@ -191,7 +191,11 @@ impl Filters {
         for Description { kinds, selector, namespace_selector, .. } in
             self.leaves().iter().chain(excluded.leaves()).map(|it| &it.resources)
         {
-            selector.iter().chain(namespace_selector).try_for_each(Selector::check).or(Err("has a malformed selector"))?;
+            selector
+                .iter()
+                .chain(namespace_selector)
+                .try_for_each(Selector::check)
+                .or(Err("has a malformed selector"))?;
             if kinds.iter().any(|kind| parse(kind)[2].starts_with(char::is_lowercase)) {
                 return Err("has a kind that starts with a small letter, which none does");
             }
