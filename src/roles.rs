@@ -56,7 +56,7 @@ pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &m
         Some(redis.clone().unwrap_or(memory.clone())),
         drain,
     )?;
-    let ops = bind("--ops-listen", flags.front.ops_listen)?;
+    let ops = on(reactor, async { bind("--ops-listen", flags.front.ops_listen) }).await?;
     let started = Arc::new(OnceLock::new());
     let is_stdout_free = !matches!(flags.front.decision_log, DecisionStream::Stdout);
     let greet = move |tls_dir: &Path| {
@@ -92,6 +92,7 @@ pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &m
         }
         started.get_or_init(|| greet(&tls_dir));
     }
+    let _entered = reactor.enter();
     ops::serve(ops, drain.clone(), move || {
         policies.check()?;
         fleet.ready()?;
@@ -114,6 +115,7 @@ pub async fn gateway(flags: &cli::Gateway, reactor: &Handle, drain: &Drain, logs
         ledger,
         drain,
     )?;
+    let _entered = reactor.enter();
     ops::serve(bind("--ops-listen", flags.front.ops_listen)?, drain.clone(), move || Ok(fleet.ready()?));
     Ok(())
 }
@@ -123,8 +125,8 @@ pub async fn worker(flags: &cli::Worker, reactor: &Handle, drain: &Drain) -> Res
     let worker = Worker::new(Some(flags.pool.clone()), engines, flags.process.budget, flags.cores, drain.clone());
     let tls_dir = tls_dir(&flags.process, None)?;
     let tls = tls::Acceptor::new(&tls_dir, Some(tls::Peers::of(&tls_dir, flags.peer_name.clone())))?;
-    let socket = on(reactor, async { bind("--listen", flags.listen) }).await?;
-    on(reactor, tollgate_workers::serve(worker, socket, tls, drain.clone())).await;
+    let _entered = reactor.enter();
+    tollgate_workers::serve(worker, bind("--listen", flags.listen)?, tls, drain.clone()).await;
     ops::serve(bind("--ops-listen", flags.ops_listen)?, drain.clone(), move || policies.check());
     Ok(())
 }

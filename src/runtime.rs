@@ -16,7 +16,8 @@ pub const STACK_BYTES: usize = 16 << 20;
 
 /// Runs the servers that `start` starts, until a signal has drained them. They keep answering for `delay`.
 ///
-/// `start` is given the reactor, a runtime for reviews alone. Everything else runs on one with a thread for each core.
+/// `start` is given the reactor, a runtime for reviews, and for the probes that tell whether it is stuck. Everything else
+/// runs on one with a thread for each core.
 pub fn run(
     role: &'static str,
     process: &Process,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tollgate_rig::fixtures::{rule, with};
+use tollgate_rig::fixtures::{namespace, rule, with};
 use tollgate_rig::{Cluster, Site, eventually};
 
 use crate::case::{Case, Expected, review};
@@ -45,7 +45,9 @@ fn native(document: &Value) -> Vec<Value> {
 }
 
 async fn start() -> Cluster {
-    Cluster::start_with(&["--unsafe-no-fsync"], &["--allow-privileged"]).await
+    let cluster = Cluster::start_with(&["--unsafe-no-fsync"], &["--allow-privileged"]).await;
+    cluster.create(&namespace(pods::NAMESPACE, json!({}))).await;
+    cluster
 }
 
 /// Gives the policies that kube-apiserver accepts, with their params.
@@ -114,8 +116,8 @@ pub async fn measure(site: &Site, policies: &Policies, plan: Plan, results: &mut
     // One answer of the slowest can take half a second.
     let plan = Plan { slice: Duration::from_secs(1), ..plan };
     plan.find_peaks(&mut subjects).await;
-    plan.find_latencies(&mut subjects).await;
-    report::table("Pod creates", &subjects);
+    let stolen = plan.find_latencies(&mut subjects).await;
+    report::table("Pod creates", &subjects, stolen);
     [2, 0].iter().for_each(|other| report::compare(&subjects[1], &subjects[*other]));
     results.panels.push(Panel::new("Pod creates a second", &subjects));
     results.wrong += subjects.iter().map(Subject::wrong).sum::<usize>();

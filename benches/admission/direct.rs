@@ -38,8 +38,8 @@ pub async fn measure(site: &Site, other: Option<&Site>, sets: &[Policies], plan:
         }
     }
     plan.find_peaks(&mut subjects).await;
-    plan.find_latencies(&mut subjects).await;
-    report::table("Reviews", &subjects);
+    let stolen = plan.find_latencies(&mut subjects).await;
+    report::table("Reviews", &subjects, stolen);
     pairs.iter().for_each(|(subject, other)| report::compare(&subjects[*subject], &subjects[*other]));
     results.panels.extend(panels.iter().map(|rows| Panel::new("Reviews a second", rows.map(|row| &subjects[row]))));
     results.wrong += subjects.iter().map(Subject::wrong).sum::<usize>();

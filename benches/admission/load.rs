@@ -45,12 +45,16 @@ impl Plan {
         }
     }
 
-    /// Requests are due at half of the subject's peak rate, and each is timed from when it was due.
-    pub async fn find_latencies(self, subjects: &mut [Subject]) {
+    /// Requests are due at half of the subject's peak rate, and each is timed from when it was due. Gives the share of the
+    /// cores' time that a hypervisor took meanwhile; from about 1%, that is what p99 shows.
+    pub async fn find_latencies(self, subjects: &mut [Subject]) -> f64 {
+        let before = machine_ticks();
         for _ in 0..self.rounds {
             let samples = self.round(subjects, true).await;
             subjects.iter_mut().zip(samples).for_each(|(subject, sample)| subject.paced.push(sample));
         }
+        let [stolen, all] = [0, 1].map(|i| machine_ticks()[i] - before[i]);
+        stolen / all
     }
 
     pub async fn round(self, subjects: &[Subject], is_paced: bool) -> Vec<Sample> {
@@ -61,8 +65,15 @@ impl Plan {
                 run.slice(self.slice, interval).await;
             }
         }
-        join_all(runs.into_iter().map(Run::finish)).await
+        runs.into_iter().map(Run::finish).collect()
     }
+}
+
+/// Those that were stolen, and all.
+fn machine_ticks() -> [f64; 2] {
+    let stat = std::fs::read_to_string("/proc/stat").unwrap();
+    let ticks: Vec<f64> = stat.split_whitespace().skip(1).take(8).map(|field| field.parse().unwrap()).collect();
+    [ticks[7], ticks.iter().sum()]
 }
 
 /// tokio's own timers round up to a millisecond, which would be counted as latency.
@@ -88,7 +99,7 @@ impl Ticker {
 struct Run<'a> {
     subject: &'a Subject,
     idle: Vec<Client>,
-    cpu_before: Duration,
+    cpu: Duration,
     elapsed: Duration,
     latencies: Vec<Duration>,
     wrong: usize,
@@ -98,7 +109,7 @@ impl<'a> Run<'a> {
     async fn new(subject: &'a Subject, connections: u16) -> Self {
         let connect = async |_| Client::tls(subject.address, &subject.trust, Protocol::Http1).await.unwrap();
         let idle = join_all((0..connections).map(connect)).await;
-        Self { subject, idle, cpu_before: subject.cpu_time(), elapsed: Duration::ZERO, latencies: Vec::new(), wrong: 0 }
+        Self { subject, idle, cpu: Duration::ZERO, elapsed: Duration::ZERO, latencies: Vec::new(), wrong: 0 }
     }
 
     async fn slice(&mut self, length: Duration, interval: Option<Duration>) {
@@ -110,6 +121,7 @@ impl<'a> Run<'a> {
             let reply = client.send("POST", &subject.path, headers, case.body.clone()).await;
             (client, since.elapsed(), reply.is_ok_and(|reply| case.is_answered_by(&reply)))
         };
+        let cpu_before = subject.cpu_time();
         let (start, mut ticker) = (Instant::now(), Ticker::new(interval.unwrap_or(length)));
         // How many requests there will be, and how many are due so far. Without an interval, all are until the one tick.
         let mut total = interval.map_or(u32::MAX, |interval| length.div_duration_f64(interval).ceil() as u32);
@@ -130,11 +142,12 @@ impl<'a> Run<'a> {
             }
         }
         self.elapsed += start.elapsed();
+        self.cpu += subject.cpu_time() - cpu_before;
     }
 
-    async fn finish(self) -> Sample {
-        let Self { subject, cpu_before, elapsed, mut latencies, wrong, .. } = self;
-        let cpu = (subject.cpu_time() - cpu_before).as_secs_f64() * 1e6 / latencies.len().max(1) as f64;
+    fn finish(self) -> Sample {
+        let Self { cpu, elapsed, mut latencies, wrong, .. } = self;
+        let cpu = cpu.as_secs_f64() * 1e6 / latencies.len().max(1) as f64;
         latencies.sort();
         let percentile = |percent: usize| {
             latencies.get(latencies.len() * percent / 100).map_or(f64::INFINITY, |it| it.as_secs_f64() * 1e3)

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tollgate_engine::Report;
+use tollgate_engine::{Report, Verdict};
 use tollgate_policy::Action;
 use tollgate_rig::{Client, Process, Protocol, Site, eventually, free_port};
 
@@ -17,6 +17,7 @@ use crate::policies::Policies;
 use crate::subject::{Peer, Subject};
 
 /// The set, with no CEL in the templates that also have Rego. `None` unless all its policies then are Rego.
+/// A constraint whose Rego fails on a pod is left out, since OPA would give up on all of them.
 pub fn without_cel(policies: &Policies) -> Option<Policies> {
     let mut documents = policies.documents.clone();
     for target in documents.iter_mut().filter_map(|document| document.pointer_mut("/spec/targets/0")) {
@@ -26,6 +27,11 @@ pub fn without_cel(policies: &Policies) -> Option<Policies> {
         {
             code.retain(|it| it["engine"] == "Rego");
         }
+    }
+    let whole = Policies::of(&policies.name, documents.clone());
+    for report in (0..pods::COUNT).flat_map(|i| whole.validate(&review(i, &pods::pod(i))).reports) {
+        let name = whole.engine.policies()[report.policy].policy.family();
+        documents.retain(|it| report.verdict != Verdict::Error || it["metadata"]["name"] != name);
     }
     let in_rego = Policies::of(&policies.name, documents);
     let all = in_rego.engine.policies();

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-pub const NAMESPACE: &str = "default";
+pub const NAMESPACE: &str = "shop";
 /// How many different ones there are.
 pub const COUNT: usize = 64;
 
@@ -14,7 +14,6 @@ pub fn is_careless(i: usize) -> bool {
 pub fn manifest(i: usize) -> Value {
     let mut pod: Value = serde_json::from_str(include_str!("pod.json")).unwrap();
     pod["metadata"]["name"] = json!(format!("checkout-7d9c6b5f4-{i:05}"));
-    pod["metadata"]["namespace"] = json!(NAMESPACE);
     let first = &mut pod["spec"]["containers"][0];
     first["image"] = json!(format!("registry.example.com/shop/checkout:1.{i}.0"));
     first["env"].as_array_mut().unwrap().rotate_left(i % 6);

@@ -13,7 +13,7 @@ pub fn memory(subject: &Subject, figure: impl Fn((u64, u64)) -> u64) -> String {
     sizes.collect::<Vec<_>>().join(" + ")
 }
 
-pub fn table(title: &str, subjects: &[Subject]) {
+pub fn table(title: &str, subjects: &[Subject], stolen: f64) {
     let latency = "p50, p99 at half that (ms)";
     head(title, &["Policies", "Under test", "Denied", "Peak (/s)", latency, "CPU (us)", "Peak memory (MiB)", "Wrong"]);
     for subject in subjects {
@@ -30,7 +30,7 @@ pub fn table(title: &str, subjects: &[Subject]) {
             subject.wrong(),
         );
     }
-    println!();
+    println!("\n- While latency was measured, a hypervisor took {:.1}% of the cores' time", 100.0 * stolen);
 }
 
 /// Medians of the ratios of each round.

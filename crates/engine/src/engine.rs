@@ -27,7 +27,7 @@ pub(crate) const FIRST_TURN: Duration = Duration::from_millis(2);
 /// most policies, and for a slow one's match conditions.
 const GLANCE: Duration = Duration::from_micros(100);
 /// A policy that takes longer is known to be slow, until it is seen to take less on a thread of its own.
-const SLOW: Duration = Duration::from_micros(500);
+const SLOW: Duration = Duration::from_millis(1);
 /// An arena that grew past this is freed after the review.
 const KEPT_ARENA_BYTES: usize = 256 << 10;
 

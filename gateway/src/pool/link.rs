@@ -16,6 +16,7 @@ use tollgate_proto::{
     MAX_MESSAGE_BYTES, PolicyWorker, PolicyWorkerClient, ReviewRequest, ReviewResponse, RoutingTable,
     WatchRoutesRequest,
 };
+use tollgate_serve::stream::Batched;
 use tollgate_serve::tls::Connector;
 use tollgate_serve::trace::{Span, SpanKind};
 use tonic::body::Body;
@@ -68,7 +69,7 @@ impl Transport {
             .timer(TokioTimer::new())
             .keep_alive_interval(Duration::from_secs(1))
             .keep_alive_timeout(Duration::from_secs(3))
-            .handshake(TokioIo::new(stream))
+            .handshake(TokioIo::new(Batched::new(stream)))
             .await
             .map_err(|error| error.to_string())?;
         tokio::spawn(connection);

@@ -29,8 +29,13 @@ fn teams() -> Value {
 
 impl Deployment {
     async fn start(policies: &[Value]) -> Self {
-        let counted =
-            [rate_limit("maps", 1, "1s", on(&["configmaps"])), validating("images", "true", json!({"pool": "images"}))];
+        let in_team = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "team"}}});
+        let exception = json!({"policies": ["images"], "matchConstraints": in_team, "reason": "it builds its own"});
+        let counted = [
+            rate_limit("maps", 1, "1s", on(&["configmaps"])),
+            validating("images", "true", json!({"pool": "images"})),
+            own("PolicyException", "team", exception),
+        ];
         let (site, cluster, redis) =
             (site(&[policies, &counted].concat()), Cluster::start().await, Redis::start(&[]).await);
         cluster.install_kinds(&site).await;
@@ -47,7 +52,7 @@ impl Deployment {
             workers.push(worker);
         }
         let gateway = site.start("gateway", &[&targets[0], &targets[1], &url, patient, objective, &traced]).await;
-        let controller = site.start("controller", &[&kubeconfig, &url, patient]).await;
+        let controller = site.start("controller", &[&kubeconfig, &url, patient, "--audit-interval=1h"]).await;
         cluster.wait_for(&teams(), "/status/conditions/0/status", "True").await;
         cluster
             .register("tollgate", &gateway, json!([rule("", &["CREATE"], &["pods", "configmaps"])]), json!({}))
@@ -198,6 +203,7 @@ async fn every_query_has_data_and_every_metric_is_well_formed_and_documented() {
     };
     deployment.under_traffic(&[&pods[..], &[empty("Secret"), empty("ServiceAccount")]].concat(), check).await;
 
+    eventually("an audit ends", async || controller.metric("tollgate_audit_objects", &[]).await.is_some()).await;
     let mut exported = BTreeSet::new();
     for process in [gateway, &workers[0], controller] {
         let metrics = process.get("/metrics").await;

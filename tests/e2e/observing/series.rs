@@ -22,7 +22,9 @@ async fn series(process: &Tollgate) -> BTreeSet<String> {
 /// The figure in a row of the documented table of ceilings.
 fn ceiling(row: &str) -> usize {
     let page = read("docs/metrics.md");
-    page.lines().find_map(|line| line.strip_prefix(&format!("| {row} | "))?.strip_suffix(" |")?.parse().ok()).unwrap()
+    page.lines()
+        .find_map(|line| line.strip_prefix(&format!("| {row} | "))?.split([' ', ',']).next()?.parse().ok())
+        .unwrap()
 }
 
 #[tokio::test]

@@ -139,7 +139,7 @@ fn replace_all(call: &Call<'_>) -> Result<Value> {
 
 /// Go also reads `.5`, `+5` and `010`.
 fn to_number(call: &Call<'_>) -> Result<Value> {
-    let Ok(text) = call.text(0) else { return call.regorus(call.values) };
+    let Value::String(text) = &call.values[0] else { return call.regorus(call.values) };
     Ok(match (text.parse::<i128>(), text.parse::<f64>()) {
         (Ok(whole), _) => whole.into(),
         (_, Ok(number)) if number.is_finite() => number.into(),

@@ -21,6 +21,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::seats::{Activity, Seats};
 use crate::logging::Throttle;
+use crate::stream::Batched;
 use crate::{Drain, tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -127,7 +128,7 @@ where
         match Box::pin(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream))).await {
             Ok(Ok(stream)) if stream.get_ref().1.alpn_protocol() == Some(b"h2") => {
                 match self.http2_seats.take(activity) {
-                    Some(_seat) => Box::pin(self.http2(stream, activity.clone())).await,
+                    Some(_seat) => Box::pin(self.http2(Batched::new(stream), activity.clone())).await,
                     None => self.complain("full", "too many HTTP/2 connections are busy"),
                 }
             }

@@ -14,7 +14,11 @@ use rustls::pki_types::ServerName;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, ServerConfig};
 use tokio::net::TcpStream;
+use tokio::runtime::Handle;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::stream::ReadAhead;
 
 pub use generate::{Authority, check_host, generate_if_empty};
 
@@ -63,10 +67,11 @@ impl Peers {
 }
 
 #[derive(Clone)]
-pub struct Acceptor(Reloading<ServerConfig>);
+pub struct Acceptor(Reloading<ServerConfig>, Handle);
 
 impl Acceptor {
-    /// With `clients`, a client must present a certificate.
+    /// With `clients`, a client must present a certificate. Handshakes will run on the current runtime, so that a crowd
+    /// of new connections does not hold up a listener on another.
     pub fn new(dir: &Path, clients: Option<Peers>) -> Result<Self, Error> {
         let (authority, names) = clients.map(|peers| (peers.authority, peers.names)).unzip();
         let build = move |Material { identity, roots }| {
@@ -89,11 +94,12 @@ impl Acceptor {
             config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
             Ok(config)
         };
-        Reloading::start("server", dir, authority, build).map(Self)
+        Reloading::start("server", dir, authority, build).map(|config| Self(config, Handle::current()))
     }
 
-    pub(crate) async fn accept(&self, stream: TcpStream) -> io::Result<server::TlsStream<TcpStream>> {
-        TlsAcceptor::from(self.0.current()).accept(stream).await
+    pub(crate) async fn accept(&self, stream: TcpStream) -> io::Result<server::TlsStream<ReadAhead>> {
+        let handshake = TlsAcceptor::from(self.0.current()).accept(ReadAhead::new(stream));
+        AbortOnDropHandle::new(self.1.spawn(handshake)).await?
     }
 }
 
@@ -121,9 +127,9 @@ impl Connector {
         Reloading::start("client", dir, Some(authority), build).map(Self)
     }
 
-    pub async fn connect(&self, address: std::net::SocketAddr) -> io::Result<client::TlsStream<TcpStream>> {
+    pub async fn connect(&self, address: std::net::SocketAddr) -> io::Result<client::TlsStream<ReadAhead>> {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
-        TlsConnector::from(self.0.current()).connect(ServerName::from(address.ip()), stream).await
+        TlsConnector::from(self.0.current()).connect(ServerName::from(address.ip()), ReadAhead::new(stream)).await
     }
 }
