@@ -30,14 +30,21 @@ pub fn pod(i: usize) -> Value {
     managed(manifest(i))
 }
 
-/// With so many more containers that it is ten times the size.
+/// With ten times the containers, volumes and tolerations, and as many more annotations as make it ten times the size.
 pub fn large_pod(i: usize) -> Value {
     let (size, mut large) = (pod(i).to_string().len(), manifest(i));
-    while managed(large.clone()).to_string().len() < 10 * size {
-        let containers = large["spec"]["containers"].as_array_mut().unwrap();
-        let mut next = containers[containers.len() % 2].clone();
-        next["name"] = json!(format!("container-{}", containers.len()));
-        containers.push(next);
+    for list in ["containers", "volumes", "tolerations"] {
+        let items = large["spec"][list].as_array_mut().unwrap();
+        *items = items.iter().cycle().take(10 * items.len()).cloned().collect();
+        for (number, name) in items.iter_mut().filter_map(|item| item.get_mut("name")).enumerate() {
+            *name = json!(format!("{}-{number}", name.as_str().unwrap()));
+        }
+    }
+    for number in 0.. {
+        if number % 16 == 0 && managed(large.clone()).to_string().len() >= 10 * size {
+            break;
+        }
+        large["metadata"]["annotations"][format!("example.com/note-{number}")] = json!("a note. ".repeat(8));
     }
     managed(large)
 }

@@ -9,7 +9,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
 /// How far the receiving thread may be ahead of its share.
-const BURST: Duration = Duration::from_millis(1);
+const BURST: Duration = Duration::from_micros(250);
+/// How long a review may run there, and on a helper, before the slow lane takes the rest.
+const OWN_TURN: Duration = Duration::from_millis(2);
+const HELPERS_TURN: Duration = Duration::from_millis(8);
 
 pub(crate) struct Helpers {
     /// `None` with one core.
@@ -25,7 +28,7 @@ impl Helpers {
         Self { runtime: has_cores.then(Handle::current), even_at: Instant::now().into() }
     }
 
-    /// `job` must end within milliseconds. It is given the time at which it starts.
+    /// `job` is given the time at which it should end.
     pub async fn run<T: Send + 'static>(
         &self,
         queued: &mut Duration,
@@ -33,13 +36,13 @@ impl Helpers {
     ) -> Result<T, Status> {
         let arrival = Instant::now();
         let Some(runtime) = self.runtime.as_ref().filter(|_| *self.even_at.lock() > arrival + BURST) else {
-            let (result, mut even_at) = (job(arrival), self.even_at.lock());
+            let (result, mut even_at) = (job(arrival + OWN_TURN), self.even_at.lock());
             *even_at = even_at.max(arrival) + 2 * arrival.elapsed();
             return Ok(result);
         };
         let task = AbortOnDropHandle::new(runtime.spawn(async move {
             let start = Instant::now();
-            (start, job(start))
+            (start, job(start + HELPERS_TURN))
         }));
         let (start, result) = task.await.map_err(|_| Status::internal("the evaluation panicked"))?;
         *queued += start - arrival;

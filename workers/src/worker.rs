@@ -26,9 +26,7 @@ use crate::saturation::Saturation;
 use crate::slow::{self, SlowLane};
 use crate::snapshot::{Families, Snapshot};
 
-/// A review that takes longer is finished in the slow lane.
-const INLINE_TIME: Duration = Duration::from_millis(2);
-/// Parsing more than this would alone take longer.
+/// A larger review goes straight to the slow lane, since parsing it alone takes long.
 const INLINE_BYTES: usize = 512 << 10;
 /// How often a review is evaluated again with what was read for it. Each answer may lead to another question.
 const MAX_ROUNDS: usize = 16;
@@ -151,7 +149,7 @@ impl Worker {
         let mut paused = Paused::default();
         if call.request.review.len() <= INLINE_BYTES {
             let (engine, call) = (snapshot.engine.clone(), call.clone());
-            let begin = move |start| engine.begin(&call.for_engine(), start + INLINE_TIME);
+            let begin = move |pause_at| engine.begin(&call.for_engine(), pause_at);
             match self.0.helpers.run(queued, begin).await?.map_err(invalid)? {
                 Progress::Done(outcome) => return Ok(outcome),
                 Progress::Paused(so_far) => paused = so_far,

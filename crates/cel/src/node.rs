@@ -87,6 +87,7 @@ impl Node {
     pub fn eval<'a>(&'a self, frame: &mut Frame<'a>) -> Eval<'a> {
         match self {
             Self::Constant(document) => Ok(document.value()),
+            Self::Path(Path { root: Root::Slot(slot), fields }) if fields.is_empty() => Ok(frame.slots[*slot]),
             Self::Path(path) => path.eval(frame),
             Self::Test(code) => code.run(frame).map(Value::Bool),
             Self::Value(code) => code.run(frame),

@@ -70,7 +70,7 @@ pub(crate) fn lookup<'a>(
 }
 
 /// `==`. Kubernetes' own types refuse other types there, where CEL's are merely unequal.
-#[inline]
+#[inline(always)]
 pub(crate) fn strictly_equal<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a, bool> {
     if matches!(a, Quantity(..) | Opaque(..))
         && !b.is_null()
@@ -81,7 +81,7 @@ pub(crate) fn strictly_equal<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value
     equal(frame, a, b)
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn equal<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) -> Eval<'a, bool> {
     match (a, b) {
         (String(a), String(b)) if a.len() < 1024 => Ok(is_same(a, b)),

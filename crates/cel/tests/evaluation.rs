@@ -219,3 +219,12 @@ fn every_small_change_to_a_text_is_read_as_serde_reads_it() {
         assert_eq!([json::parse(&arena, &text).is_ok(), tollgate_policy::scan::explain(&text).is_none()], [is_read; 2]);
     }
 }
+
+#[test]
+fn a_search_in_a_few_texts_gives_what_a_loop_would() {
+    for object in [r#"{"kind": "Job"}"#, r#"{"kind": "Pod"}"#, r#"{"kind": 1}"#, r#"{"kind": null}"#, "{}", "1"] {
+        let run = |source| run_with(object, &[("kinds", "['Job', 'CronJob']")], source, Limits::default());
+        assert_eq!(run("['Job', 'CronJob'].all(k, object.kind != k)"), run("variables.kinds.all(k, object.kind != k)"));
+        assert_eq!(run("object.kind in ['Job', 'CronJob']"), run("object.kind in variables.kinds"));
+    }
+}

@@ -49,6 +49,8 @@ pub(crate) struct Body {
     /// A quota's `partitionBy`, or a rate limit's `key`.
     pub key: Option<Program>,
     pub plugin: Option<Box<dyn Plugin>>,
+    /// A validation or an annotation has `namespaceObject`.
+    pub validates_namespace: bool,
 }
 
 pub(crate) enum Mutator {
@@ -235,11 +237,11 @@ impl Body {
             let program = environment.compile(mutation.expression(), expect).map_err(at("mutations", i, field))?;
             body.mutations.push(Mutator::Expression(program));
         }
-        Ok(body)
+        Ok(Self { validates_namespace: body.reads_namespace(), ..body })
     }
 
-    pub fn validation_reads(&self, input: usize) -> bool {
+    fn reads_namespace(&self) -> bool {
         let validations = self.validations.iter().flat_map(|(test, message)| [Some(test), message.as_ref()]).flatten();
-        validations.chain(&self.audit_annotations).any(|program| program.reads(input))
+        validations.chain(&self.audit_annotations).any(|program| program.reads(NAMESPACE_OBJECT))
     }
 }

@@ -21,7 +21,7 @@ use crate::schema::Place;
 use crate::sieve::Sieve;
 use crate::state::{Facts, Live, Reader, State};
 
-/// How long each validating policy may run before the others have had a turn.
+/// How long each validating policy may run before the others have had a turn, at least.
 pub(crate) const FIRST_TURN: Duration = Duration::from_millis(2);
 /// What a policy gets before a pause if it is known to be slow, or if others have used up the time. It is enough for
 /// most policies, and for a slow one's match conditions.
@@ -244,10 +244,11 @@ impl Engine {
         let first_new = outcome.reports.len();
         let mut pending = pending.as_deref().map_or_else(|| run.candidates(), positions);
         let share = |now: Instant, left: usize| request.deadline.saturating_duration_since(now) / left as u32;
-        let (mut length, mut stopped) = (FIRST_TURN, Vec::new());
+        let first = FIRST_TURN.max(share(Instant::now(), pending.len().max(1)) / 32);
+        let (mut length, mut stopped) = (first, Vec::new());
         while pending.len() > 1 {
             // The last round shares out all the time that is left.
-            let is_last = length > FIRST_TURN && 4 * length > share(Instant::now(), pending.len());
+            let is_last = length > first && 4 * length > share(Instant::now(), pending.len());
             stopped = run.validate(&pending, &mut outcome, |now, _, left| {
                 Some(now + if is_last { share(now, left) } else { length.min(share(now, left + 1)) })
             });

@@ -89,7 +89,7 @@ impl<'a> Judge<'a, '_> {
     {
         let turn = self.turn;
         let Some(body) = turn.enter(frame)? else { return Ok(()) };
-        if body.validation_reads(NAMESPACE_OBJECT) {
+        if body.validates_namespace {
             frame.set_input(NAMESPACE_OBJECT, turn.review.namespace()?);
         }
         frame.set_budget(BUDGET);

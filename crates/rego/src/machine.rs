@@ -12,7 +12,7 @@ use regorus::unstable::{BUILTINS, Expr, Ref, Span};
 use regorus::utils::limits::ExecutionTimerConfig;
 use regorus::{Engine, LimitError, PolicyLengthConfig, Source, Value};
 
-use crate::builtins::REPLACED;
+use crate::builtins::{REPLACED, results};
 use crate::normal::Normal;
 use crate::{CompileError, Error, locate};
 
@@ -84,6 +84,7 @@ impl Machine {
             limit: deadline.saturating_duration_since(Instant::now()),
             check_interval: CHECK_INTERVAL,
         };
+        results::forget();
         let result = match self {
             Self::Compiled(program, idle) => {
                 let mut machine = idle.lock().pop().unwrap_or_else(|| start(program));

@@ -332,7 +332,7 @@ impl Cluster {
             let label = format!("phase=\"{phase}\"");
             eventually("the webhook is called", async || {
                 let reply = self.dry_run(&probe).await;
-                assert_eq!(reply.status, 201, "{}", reply.text());
+                assert!(reply.status == 201 || reply.text().contains("denied the request"), "{}", reply.text());
                 let labels = [label.as_str()];
                 let counts =
                     join_all(gateways.iter().map(|gateway| gateway.metric("tollgate_requests_total", &labels))).await;

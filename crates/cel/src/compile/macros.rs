@@ -3,9 +3,9 @@
 use std::ops::ControlFlow;
 
 use cel::IdedExpr;
-use cel::common::ast::{CallExpr, Expr};
+use cel::common::ast::{CallExpr, Expr, operators as op};
 
-use super::operators::Undecided;
+use super::operators::{Undecided, is_among, short_texts};
 use super::{Compiled, Compiler, Problem};
 use crate::error::{Eval, NO_OVERLOAD};
 use crate::go::{self, Plain};
@@ -127,7 +127,9 @@ impl<'a> Compiler<'a> {
             }
         };
         let ((names, steps), last) = (args.split_at(variables), &args[args.len() - 1]);
-        self.binding(names, &types, false, |compiler, slot| {
+        let texts = range.constant().and_then(|range| short_texts(range.items()));
+        let excluded = texts.zip(Self::compared_field(name, args));
+        let node = self.binding(names, &types, false, |compiler, slot| {
             let before = compiler.size;
             let filter = if let [filter, _] = steps { Some(compiler.operand(filter, &BOOL)?) } else { None };
             let (body, found) = (compiler.expression(last)?, compiler.type_of(last));
@@ -142,7 +144,22 @@ impl<'a> Compiler<'a> {
                 known,
                 build(Loop { range, slot, two_variables: variables == 2, filter, body, size }),
             )))
-        })
+        })?;
+        match excluded {
+            Some((texts, field)) => Ok(Some(is_among(self.expression(field)?, texts, false))),
+            None => Ok(node),
+        }
+    }
+
+    /// The `object.kind` of `.all(k, object.kind != k)`, by which many policies pass over other kinds. It needs no loop.
+    fn compared_field(name: &str, args: &'a [IdedExpr]) -> Option<&'a IdedExpr> {
+        let ("all", [variable, IdedExpr { expr: Expr::Call(body), .. }]) = (name, args) else { return None };
+        let (op::NOT_EQUALS, [field, other]) = (body.func_name.as_str(), &body.args[..]) else { return None };
+        let Expr::Select(select) = &field.expr else { return None };
+        match (&variable.expr, &other.expr, &select.operand.expr) {
+            (Expr::Ident(own), Expr::Ident(other), Expr::Ident(root)) if own == other && own != root => Some(field),
+            _ => None,
+        }
     }
 
     /// `cel.bind(name, value, body)`. An error of `value` counts only where `name` is used.

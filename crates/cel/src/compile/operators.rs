@@ -9,6 +9,7 @@ use super::{Compiled, Compiler, Problem, all_constant};
 use crate::error::Eval;
 use crate::node::Node;
 use crate::types::{self, BOOL, Type};
+use crate::value::is_same;
 use crate::{Error, Frame, Value, operators};
 
 impl<'a> Compiler<'a> {
@@ -44,6 +45,13 @@ impl<'a> Compiler<'a> {
                     // kube-apiserver does not evaluate the item then, so its error does not count.
                     (op::IN, Some(Value::List([]))) if matches!(&b.expr, Expr::List(list) if list.elements.is_empty()) => {
                         Node::predicate((), |(), _| Ok(false))
+                    }
+                    (op::IN, Some(Value::List(items)))
+                        if operands[0].constant().is_none()
+                            && let Some(texts) = short_texts(items) =>
+                    {
+                        let [item, _] = operands;
+                        is_among(item, texts, true)
                     }
                     _ => self.fold_if(all_constant(&operands), build(operands)),
                 }
@@ -177,6 +185,19 @@ fn binary(name: &str) -> Option<fn([Node; 2]) -> Node> {
         op::INDEX => |operands| arithmetic(operands, |frame, a, b| operators::index(frame, *a, *b)),
         op::OPT_INDEX => optional_index,
         _ => return None,
+    })
+}
+
+/// The items, if they are a few short strings.
+pub(super) fn short_texts(items: &[Value<'_>]) -> Option<Vec<Box<str>>> {
+    let items = Some(items).filter(|items| (1..=16).contains(&items.len()))?;
+    items.iter().map(|item| item.as_str().filter(|text| text.len() <= 64).map(Into::into)).collect()
+}
+
+/// Gives `if_so` if the item is one of the texts.
+pub(super) fn is_among(item: Node, texts: Vec<Box<str>>, if_so: bool) -> Node {
+    Node::predicate((item, texts), move |(item, texts), frame| {
+        Ok(matches!(item.eval(frame)?, Value::String(item) if texts.iter().any(|text| is_same(text, item))) == if_so)
     })
 }
 

@@ -7,16 +7,13 @@ mod measures;
 mod network;
 mod paths;
 mod patterns;
+pub(crate) mod results;
 
 use anyhow::{Result, bail};
 use regorus::unstable::{BUILTINS, Expr, Ref, Span};
 use regorus::{LimitError, Value};
 
 const MAX_RANGE: f64 = 1_000_000.0;
-/// The virtual machine takes no new functions, so [`only`] has the name of one that is never called.
-pub(crate) const ONLY: &str = "trace";
-/// How [`only`] fails.
-pub(crate) const CONFLICT: LimitError = LimitError::MemoryLimitExceeded { usage: 0, limit: 0 };
 /// How a function fails where OPA would have a value, so that the call does not count as undefined.
 pub(crate) const TOO_LARGE: LimitError = LimitError::MemoryLimitExceeded { usage: 1, limit: 1 };
 const MAX_SHIFT: f64 = 4096.0;
@@ -55,7 +52,8 @@ macro_rules! table {
 }
 
 pub(crate) const REPLACED: &[(&str, Builtin)] = table![
-    ONLY => only,
+    results::ONLY => results::only,
+    results::RECALL => results::recall,
     "base64.decode" => encodings::from_base64,
     "base64.is_valid" => |call| encodings::is_valid(encodings::from_base64(call)),
     "base64url.decode" => encodings::from_base64url,
@@ -101,13 +99,6 @@ pub(crate) fn refusal(name: &str) -> Option<&'static str> {
         "net.cidr_expand" => Some("its result has no bound"),
         _ => None,
     }
-}
-
-/// The one value in some sets, if they have any.
-fn only(call: &Call<'_>) -> Result<Value> {
-    let mut all = call.values[0].as_array()?.iter().filter_map(|set| set.as_set().ok()).flat_map(|set| set.iter());
-    let first = all.next().cloned().unwrap_or(Value::Undefined);
-    if all.any(|other| *other != first) { bail!(CONFLICT) } else { Ok(first) }
 }
 
 fn range(call: &Call<'_>) -> Result<Value> {

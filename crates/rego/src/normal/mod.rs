@@ -36,6 +36,8 @@ pub(crate) struct Uses {
     pub interpreter: bool,
     prelude: bool,
     with: bool,
+    /// How many rules gather their values.
+    collected: usize,
 }
 
 pub(crate) struct Normal {
@@ -97,8 +99,8 @@ pub(crate) fn rewrite(sources: &[&str], parameters: Option<&Value>, is_for_inter
     let modules = all.collect::<Written<Vec<_>>>()?;
     let arities = names::arities(&modules);
     let entry = Names::new(&modules[0], &modules)?.rule("violation");
-    let write = |idle: &HashSet<String>, demands: &Demands| {
-        let (mut uses, mut written) = (Uses { interpreter: is_for_interpreter, ..Uses::default() }, Vec::new());
+    let write = |idle: &HashSet<String>, demands: &Demands, with| {
+        let (mut uses, mut written) = (Uses { interpreter: is_for_interpreter, with, ..Uses::default() }, Vec::new());
         let mut found = Demands::default();
         entry.iter().for_each(|entry| found.add(entry.clone(), None));
         for (position, module) in modules.iter().enumerate() {
@@ -119,9 +121,9 @@ pub(crate) fn rewrite(sources: &[&str], parameters: Option<&Value>, is_for_inter
         }
         Ok((written, uses, found))
     };
-    let (_, uses, demands) = write(&HashSet::default(), &Demands::default())?;
+    let (_, uses, demands) = write(&HashSet::default(), &Demands::default(), false)?;
     let idle = parameters.filter(|_| !uses.with).map(|it| pruning::idle_functions(&modules, it)).transpose()?;
-    let (written, mut uses, _) = write(&idle.unwrap_or_default(), &demands)?;
+    let (written, mut uses, _) = write(&idle.unwrap_or_default(), &demands, uses.with)?;
     let entry = entry.ok_or_else(|| problem(&modules[0].package.span, "there is no rule `violation`"))?;
     uses.namespace = sources.iter().any(|text| text.contains("namespaceObject"));
     Ok(Normal { modules: written, entry, uses })

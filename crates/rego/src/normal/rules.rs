@@ -5,7 +5,7 @@ use regorus::unstable::{Expr, Literal, Module, Ref, Rule, RuleAssign, RuleBody, 
 use super::names::{MARK, Step, field, head, in_data, path, spelt, steps, string, variable};
 use super::terms::is_scalar;
 use super::{Writer, Written};
-use crate::builtins::ONLY;
+use crate::builtins::results::{ONLY, RECALL};
 
 pub(super) const PARAMETER: &str = "p";
 
@@ -137,7 +137,8 @@ impl Writer<'_> {
         }
     }
 
-    /// One definition for all, which gathers the values of each body in a set.
+    /// One definition for all, which gathers the values of each body in a set. A function first looks whether it has been called
+    /// with the same arguments.
     fn collecting(&mut self, all: &[Definition]) -> Definition {
         let (mut lines, mut sets) = (Vec::new(), Vec::new());
         for definition in all {
@@ -154,8 +155,17 @@ impl Writer<'_> {
             }
         }
         let value = self.names.fresh("value");
-        lines.push(format!("{value} = {ONLY}([{}])", sets.join(", ")));
-        Definition::single(&all[0], value, lines)
+        self.uses.collected += 1;
+        let arguments = (0..all[0].constants.len()).map(|i| format!(", {MARK}{PARAMETER}{i}_")).collect::<String>();
+        let is_recalled = !arguments.is_empty() && !self.uses.with;
+        let call = if is_recalled { format!("[{}{arguments}]", self.uses.collected) } else { "null".to_owned() };
+        lines.push(format!("{value} = {ONLY}([{call}, {}])", sets.join(", ")));
+        let mut single = Definition::single(&all[0], value, lines);
+        if is_recalled {
+            let known = self.names.fresh("known");
+            single.branches.insert(0, (Some(known.clone()), vec![format!("{known} = {RECALL}({call})")]));
+        }
+        single
     }
 
     fn definition(&mut self, line: u32, head: &RuleHead, chain: &[RuleBody]) -> Written<Definition> {
