@@ -115,14 +115,18 @@ fn an_exception_lets_past_only_what_it_names_and_never_a_quota() {
         )
     };
     let legacy = labelled(pod("web"), json!({"legacy": "yes"}));
-    let count = |policy: &Value, spec, review: &Value| findings(&[policy.clone(), exception(spec)], review).len();
+    let is_excepted = |policy: &Value, spec, review: &Value| {
+        let found = findings(&[policy.clone(), exception(spec)], review);
+        assert_eq!(found.len(), 1, "{found:?}");
+        matches!(&found[0], Finding::Exception(name) if name == "e")
+    };
     for policy in [validating("p", "false", json!({})), rate_limit("p", 1, "1s", json!({}))] {
-        assert_eq!(count(&policy, json!({"expiresAt": "2999-01-01T00:00:00Z"}), &create(&legacy)), 0);
-        assert_eq!(count(&policy, json!({"expiresAt": "2001-01-01T00:00:00Z"}), &create(&legacy)), 1);
-        assert_eq!(count(&policy, json!({"policies": ["other"]}), &create(&legacy)), 1);
-        assert_eq!(count(&policy, json!({}), &review("UPDATE", &pod("web"), &legacy)), 1, "the label must stay");
+        assert!(is_excepted(&policy, json!({"expiresAt": "2999-01-01T00:00:00Z"}), &create(&legacy)));
+        assert!(!is_excepted(&policy, json!({"expiresAt": "2001-01-01T00:00:00Z"}), &create(&legacy)));
+        assert!(!is_excepted(&policy, json!({"policies": ["other"]}), &create(&legacy)));
+        assert!(!is_excepted(&policy, json!({}), &review("UPDATE", &pod("web"), &legacy)), "the label must stay");
     }
-    assert_eq!(count(&quota("p", json!({"pods": 1}), json!({})), json!({}), &create(&legacy)), 1);
+    assert!(!is_excepted(&quota("p", json!({"pods": 1}), json!({})), json!({}), &create(&legacy)));
 }
 
 #[test]

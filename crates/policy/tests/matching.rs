@@ -80,8 +80,11 @@ fn the_index_keeps_order_and_hides_what_policies_never_see() {
     let patterns = [json!(["pods", "pods/exec"]), json!(["*/scale"]), json!(["secrets"]), json!(["pods/*"])];
     let entries = patterns.map(|resources| rules(json!({"resources": resources}), "Exact"));
     let index = Index::new(&entries);
-    assert_eq!(index.candidates(&request("", "v1", "pods")), [0, 1, 3]);
-    assert_eq!(index.candidates(&request("", "v1", "secrets")), [1, 2]);
-    assert_eq!(index.candidates(&request("", "v1", "nodes")), [1]);
-    assert!(index.candidates(&request("authentication.k8s.io", "v1", "tokenreviews")).is_empty());
+    assert_eq!(index.candidates(&request("", "v1", "pods")), [0, 3]);
+    assert_eq!(index.candidates(&request("", "v1", "pods/scale")), [0, 1, 3]);
+    assert_eq!(index.candidates(&request("", "v1", "secrets")), [2]);
+    assert_eq!(index.candidates(&request("", "v1", "nodes/scale")), [1]);
+    let everything = Index::new([&MatchResources::default()]);
+    assert_eq!(everything.candidates(&request("", "v1", "nodes")), [0]);
+    assert!(everything.candidates(&request("authentication.k8s.io", "v1", "tokenreviews")).is_empty());
 }
