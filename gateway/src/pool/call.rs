@@ -15,6 +15,7 @@ use super::Failure;
 use super::balance::Pool;
 use super::link::Link;
 
+/// A call that a closing connection refused cost no worker anything, so it is not one, and its retry is free.
 const MAX_ATTEMPTS: usize = 3;
 /// How often a call that is waiting looks whether its worker has frozen.
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
@@ -68,18 +69,23 @@ impl Pool {
             (vec![first.clone()], vec![first.clone()], FuturesUnordered::from_iter([attempt(first)]));
         // The best that there is so far.
         let mut fallback = Err(Failure::Timeout);
-        let mut sent = Instant::now();
+        let (mut sent, mut refused) = (Instant::now(), 0);
         loop {
+            let mut is_free = false;
             let cause = match timeout_at(deadline.min(Instant::now() + CHECK_INTERVAL), attempts.next()).await {
                 Ok(None) => return fallback,
                 Ok(Some((link, result))) => {
                     awaited.retain(|other| !Arc::ptr_eq(other, &link));
                     let cause = match &result {
                         Ok(ReviewResponse { overloaded: true, .. }) | Err(Failure::Overloaded) => "overloaded",
-                        Err(Failure::Broken(_)) => "error",
+                        Err(Failure::Broken(_) | Failure::Refused) => "error",
                         _ => return result,
                     };
-                    fallback = fallback.or(result);
+                    is_free = matches!(result, Err(Failure::Refused));
+                    refused += usize::from(is_free);
+                    if !is_free || tried.len() == 1 {
+                        fallback = fallback.or(result);
+                    }
                     cause
                 }
                 Err(_) if Instant::now() >= deadline => {
@@ -88,11 +94,11 @@ impl Pool {
                 }
                 Err(_) => "frozen",
             };
-            if tried.len() < MAX_ATTEMPTS
+            if tried.len() - refused < MAX_ATTEMPTS
                 && awaited.iter().all(|link| link.health.lock().is_silent)
                 && let Some(link) = self.pick(&tried, cause != "overloaded")
                 && (cause == "error" || !link.health.lock().is_silent)
-                && self.pay_for_retry(cause == "overloaded")
+                && (is_free || self.pay_for_retry(cause == "overloaded"))
             {
                 self.meters.retries.count(cause);
                 sent = Instant::now();

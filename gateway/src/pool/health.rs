@@ -18,6 +18,8 @@ pub(super) struct Health {
     /// It does not answer probes, or is no longer probed.
     pub is_silent: bool,
     pub is_draining: bool,
+    /// Its connection takes no new calls, and never will again.
+    is_closing: bool,
     pub heard: Instant,
     /// A moving mean, and when it was last updated.
     latency: (Duration, Instant),
@@ -30,6 +32,7 @@ pub(super) struct Health {
 pub(super) enum Conduct {
     Answered,
     Shed,
+    Refused,
     Failed,
 }
 
@@ -40,6 +43,7 @@ impl Health {
             in_flight: 0,
             is_silent: false,
             is_draining: false,
+            is_closing: false,
             heard: now,
             latency: (Duration::ZERO, now),
             strikes: 0,
@@ -55,11 +59,18 @@ impl Health {
 
     /// After an ejection, it gets one call at a time until one succeeds.
     pub fn is_usable(&self, now: Instant) -> bool {
-        !self.is_silent && now >= self.ejected_until && (self.strikes < STRIKES || self.in_flight == 0)
+        !self.is_silent
+            && !self.is_closing
+            && now >= self.ejected_until
+            && (self.strikes < STRIKES || self.in_flight == 0)
     }
 
     /// Tells whether this ejects the worker.
     pub fn record(&mut self, conduct: Conduct, elapsed: Duration, now: Instant) -> bool {
+        if conduct == Conduct::Refused {
+            self.is_closing = true;
+            return false;
+        }
         let sample = if conduct == Conduct::Answered { elapsed } else { elapsed.max(PENALTY) };
         self.latency = ((self.latency(now) * 3 + sample) / 4, now);
         if conduct != Conduct::Failed {

@@ -53,8 +53,9 @@ impl tower_service::Service<hyper::Request<Body>> for Connection {
     type Error = hyper::Error;
     type Future = BoxFuture<'static, hyper::Result<Self::Response>>;
 
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<hyper::Result<()>> {
-        self.0.poll_ready(context)
+    /// A closed connection fails the call itself, since tonic would keep only the text of an error here.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<hyper::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: hyper::Request<Body>) -> Self::Future {
@@ -128,6 +129,7 @@ impl Link {
         let result = remote.reviews.clone().review(request).await.map(Response::into_inner).map_err(Failure::from);
         let conduct = match &result {
             Ok(ReviewResponse { overloaded: true, .. }) | Err(Failure::Overloaded) => Conduct::Shed,
+            Err(Failure::Refused) => Conduct::Refused,
             Err(Failure::Broken(_)) => Conduct::Failed,
             _ => Conduct::Answered,
         };

@@ -10,6 +10,7 @@ mod meters;
 mod tables;
 mod view;
 
+use std::error::Error;
 use std::fmt;
 
 pub use discovery::Target;
@@ -20,6 +21,8 @@ pub(crate) use view::View;
 #[derive(Clone, Debug)]
 pub(crate) enum Failure {
     NoWorkers,
+    /// The connection was closing, and the worker never saw the call.
+    Refused,
     Timeout,
     Overloaded,
     Broken(tonic::Code),
@@ -32,7 +35,7 @@ impl Failure {
     /// One word, for metrics and annotations.
     pub fn cause(&self) -> &'static str {
         match self {
-            Self::NoWorkers => "no_workers",
+            Self::NoWorkers | Self::Refused => "no_workers",
             Self::Timeout => "timeout",
             Self::Overloaded => "overloaded",
             Self::Broken(_) | Self::BadAnswer(_) | Self::InvalidReview(_) => "error",
@@ -44,7 +47,7 @@ impl Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NoWorkers => f.write_str("has no workers"),
+            Self::NoWorkers | Self::Refused => f.write_str("has no workers"),
             Self::Timeout => f.write_str("did not answer before the deadline"),
             Self::Overloaded => f.write_str("is overloaded"),
             Self::Broken(code) => write!(f, "failed with gRPC status {code:?}"),
@@ -59,7 +62,16 @@ impl From<tonic::Status> for Failure {
         match status.code() {
             tonic::Code::InvalidArgument => Self::InvalidReview(status.message().to_owned()),
             tonic::Code::ResourceExhausted => Self::Overloaded,
+            _ if std::iter::successors(status.source(), |&error| error.source()).any(is_refusal) => Self::Refused,
             code => Self::Broken(code),
         }
     }
+}
+
+/// hyper cancels a request that it has not sent, and a GOAWAY fails only the streams that its sender has not taken.
+fn is_refusal(error: &(dyn Error + 'static)) -> bool {
+    error.downcast_ref().is_some_and(hyper::Error::is_canceled)
+        || error.downcast_ref::<h2::Error>().is_some_and(|error| {
+            error.is_go_away() && error.is_remote() && error.reason() == Some(h2::Reason::NO_ERROR)
+        })
 }

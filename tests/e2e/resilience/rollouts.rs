@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde_json::json;
 use tollgate_rig::fixtures::*;
 use tollgate_rig::{Client, Protocol, Service, Signal, eventually};
@@ -57,6 +58,28 @@ async fn a_request_under_way_is_answered_and_a_stalled_one_does_not_hold_up_the_
     };
     assert_contains(denial(&tokio::join!(client.review("/validate", &review), stop).0), "timed out");
     assert!(server.exit().await.success());
+}
+
+#[tokio::test]
+async fn no_call_is_lost_when_all_workers_but_one_stop_at_once() {
+    let site = site(&[owner_policy()]);
+    let staying = site.start("worker", &[]).await;
+    for _ in 0..tollgate_rig::short_or_full(3, 30) {
+        let mut leaving = join_all((0..8).map(|_| site.start("worker", &["--shutdown-delay=0s"]))).await;
+        let addresses: Vec<_> = leaving.iter().chain([&staying]).map(|worker| worker.address.to_string()).collect();
+        let gateway = site.start("gateway", &[&format!("--workers={}", addresses.join(","))]).await;
+        under_traffic(&Service::new(&gateway), async {
+            eventually("it is busy", async || {
+                gateway.metric("tollgate_pool_call_duration_seconds_count", &[]).await > Some(50.0)
+            })
+            .await;
+            leaving.iter().for_each(|worker| worker.signal(Signal::TERM));
+            for worker in &mut leaving {
+                assert!(worker.exit().await.success());
+            }
+        })
+        .await;
+    }
 }
 
 #[tokio::test]
