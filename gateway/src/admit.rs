@@ -46,7 +46,7 @@ impl Admission<'_> {
         match (self.phase, self.envelope.object_range()) {
             (Phase::Validate, _) => {
                 // A pool that hangs must leave time for the ledger.
-                let counts = stops.iter().flat_map(|stop| &stop.routes).any(|route| route.counts);
+                let counts = stops.iter().any(Stop::counts);
                 let left = self.deadline.saturating_duration_since(Instant::now());
                 let deadline = if counts { self.deadline - left / 8 } else { self.deadline };
                 let results = join_all(stops.iter().map(|stop| {
@@ -78,7 +78,7 @@ impl Admission<'_> {
                 pool: pool.to_owned(),
                 ..ReviewRequest::default()
             };
-            let (result, stages) = self.view.call(request, self.deadline, self.span).await;
+            let (result, stages) = self.view.call(request, None, self.deadline, self.span).await;
             answer.stages += stages;
             if let Ok(response @ ReviewResponse { verdict: 1.., .. }) = result {
                 answer.merge(pool, response);
@@ -114,8 +114,8 @@ impl Admission<'_> {
                     let other_calls = stops
                         .iter()
                         .filter(|other| other.pool == stop.pool && !std::ptr::eq(*other, stop))
-                        .flat_map(|other| &other.routes);
-                    let is_due = |id: &u64| stop.routes.iter().any(|route| route.policy_id == *id);
+                        .flat_map(Stop::routes);
+                    let is_due = |id: &u64| stop.routes().any(|route| route.policy_id == *id);
                     let skip_policy_ids =
                         moved.chain(other_calls.map(|route| route.policy_id).filter(|id| !is_due(id))).collect();
                     self.call(
@@ -160,15 +160,9 @@ impl Admission<'_> {
             return (Err(self.view.shed(stop.pool)), Stages::default());
         }
         let [user_key, namespace_key] = self.envelope.tenant();
-        let request = ReviewRequest {
-            user_key,
-            namespace_key,
-            phase: phase.into(),
-            pool: stop.pool.to_owned(),
-            policy_ids: stop.routes.iter().map(|route| route.policy_id).collect(),
-            ..request
-        };
-        match self.view.call(request, deadline, self.span).await {
+        let request =
+            ReviewRequest { user_key, namespace_key, phase: phase.into(), pool: stop.pool.to_owned(), ..request };
+        match self.view.call(request, Some(stop), deadline, self.span).await {
             (Ok(response), stages) if response.verdict() == Verdict::Unspecified => {
                 (Err(Failure::BadAnswer("it has no verdict")), stages)
             }
@@ -188,24 +182,22 @@ impl Admission<'_> {
         stop: &Stop<'_>,
         result: Result<ReviewResponse, Failure>,
     ) -> Result<(), Refusal> {
-        let may_fail = result.is_err() || stop.routes.iter().any(|route| route.unheld_since.is_some());
-        let spared;
-        let stop = if may_fail && self.only_removes_finalizers() {
-            let routes = stop.routes.iter().copied().filter(|route| !route.spares_finalizer_removal).collect();
-            spared = Stop { pool: stop.pool, routes };
-            &spared
-        } else {
-            stop
-        };
+        let may_fail = result.is_err() || stop.has_unheld();
+        let mut at_risk = Vec::new();
+        if may_fail {
+            let spares = self.only_removes_finalizers();
+            at_risk.extend(stop.routes().filter(|route| !(spares && route.spares_finalizer_removal)));
+            at_risk.sort_by_key(|route| &route.policy);
+        }
         match result {
             Ok(response) => {
                 answer.merge(stop.pool, response);
-                answer.note_unheld(stop);
+                answer.note_unheld(stop.pool, &at_risk);
             }
             Err(Failure::InvalidReview(cause)) => return Err(Refusal::new(StatusCode::BAD_REQUEST, cause)),
             Err(failure) => {
                 self.view.record(stop.pool, &failure);
-                answer.fall_back(stop, &failure);
+                answer.fall_back(stop.pool, &at_risk, &failure);
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use futures_util::{FutureExt, StreamExt, stream};
 use hyper::client::conn::http2;
@@ -12,6 +12,7 @@ use tollgate_proto::*;
 use tollgate_rig::fixtures::*;
 use tollgate_rig::{Authority, Protocol, Signal, Site, connect_tls, eventually};
 use tollgate_serve::{Drain, listener, tls};
+use tonic::body::Body;
 use tonic::codegen::{BoxStream, Service};
 use tonic::{Request, Response, Status};
 use tonic_health::pb::HealthCheckRequest;
@@ -20,13 +21,41 @@ use tonic_health::pb::health_client::HealthClient;
 
 use crate::{assert_contains, site};
 
-pub async fn health(address: SocketAddr, trust: &Path, identity: Option<&Path>) -> Option<ServingStatus> {
+async fn connect(address: SocketAddr, trust: &Path, identity: Option<&Path>) -> Option<http2::SendRequest<Body>> {
     let stream = connect_tls(address, trust, identity, Protocol::Http2).await.ok()?;
     let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.ok()?;
     tokio::spawn(connection);
+    Some(sender)
+}
+
+pub async fn health(address: SocketAddr, trust: &Path, identity: Option<&Path>) -> Option<ServingStatus> {
+    let sender = connect(address, trust, identity).await?;
     let service = tower::service_fn(|request| sender.clone().send_request(request));
     let mut client = HealthClient::with_origin(service, format!("https://{address}").parse().unwrap());
     Some(client.check(HealthCheckRequest::default()).await.ok()?.into_inner().status())
+}
+
+#[tokio::test]
+async fn a_worker_judges_nothing_for_a_version_that_is_not_its_own() {
+    let site = site(&[validating("never", "false", json!({}))]);
+    let worker = site.start("worker", &[]).await;
+    let sender = connect(worker.address, &site.tls(), Some(&site.tls())).await.unwrap();
+    let service = tower::service_fn(|request| sender.clone().send_request(request));
+    let mut client = PolicyWorkerClient::with_origin(service, format!("https://{}", worker.address).parse().unwrap());
+    let table = client.watch_routes(WatchRoutesRequest {}).await.unwrap().into_inner().next().await.unwrap().unwrap();
+    assert!(table.checks_version);
+    for (version, verdict) in [(&*table.version, Verdict::Deny), ("", Verdict::Deny), ("older", Verdict::Unspecified)] {
+        let request = ReviewRequest {
+            review: create(&pod("web")).to_string().into(),
+            phase: Phase::Validate.into(),
+            pool: "default".into(),
+            timeout_micros: 2_000_000,
+            version: version.into(),
+            ..ReviewRequest::default()
+        };
+        let response = client.review(request).await.unwrap().into_inner();
+        assert_eq!((response.verdict(), response.other_version), (verdict, version == "older"));
+    }
 }
 
 #[tokio::test]
@@ -119,5 +148,43 @@ async fn a_worker_of_another_make_is_obeyed_but_cannot_admit_by_accident() {
         ("broken", "failed with gRPC status Internal"),
     ] {
         assert_contains(denial(&gateway.mutate(&review(name)).await), expected);
+    }
+}
+
+/// Keeps the version and the policy ids of each call. Its version is never the one that a call has.
+struct Changing {
+    checks_version: bool,
+    calls: Mutex<Vec<(String, Vec<u64>)>>,
+}
+
+#[tonic::async_trait]
+impl PolicyWorker for Changing {
+    async fn watch_routes(&self, _: Request<WatchRoutesRequest>) -> Result<Response<BoxStream<RoutingTable>>, Status> {
+        let (pool, checks_version) = ("default".to_owned(), self.checks_version);
+        let routes =
+            vec![Route { policy: "Custom/check".into(), policy_id: 7, pool: pool.clone(), ..Route::default() }];
+        let table = RoutingTable { pool, version: "one".into(), routes, checks_version, draining: false };
+        Ok(Response::new(Box::pin(stream::iter([Ok(table)]).chain(stream::pending()))))
+    }
+
+    async fn review(&self, request: Request<ReviewRequest>) -> Result<Response<ReviewResponse>, Status> {
+        let ReviewRequest { version, policy_ids, .. } = request.into_inner();
+        let (other_version, verdict) = if version.is_empty() { (false, Verdict::Allow.into()) } else { (true, 0) };
+        self.calls.lock().unwrap().push((version, policy_ids));
+        Ok(Response::new(ReviewResponse { other_version, verdict, ..ReviewResponse::default() }))
+    }
+}
+
+#[tokio::test]
+async fn a_call_names_its_policies_unless_the_worker_accepts_a_version_in_their_place() {
+    let site = site(&[]);
+    Authority::new("shared").issue(&site.tls(), "worker");
+    let calls = [("one".to_owned(), vec![]), (String::new(), vec![7])];
+    for (checks_version, expected) in [(true, &calls[..]), (false, &calls[1..])] {
+        let worker = Arc::new(Changing { checks_version, calls: Mutex::default() });
+        let target = format!("--workers={}", serve_foreign(&site, worker.clone()).await);
+        let gateway = site.start("gateway", &[&target]).await;
+        assert_eq!(gateway.validate(&create(&pod("web"))).await["allowed"], true);
+        assert_eq!(*worker.calls.lock().unwrap(), expected);
     }
 }

@@ -56,7 +56,8 @@ impl Worker {
             "Reviews whose slow policies were not evaluated, for lack of capacity."
         );
         let name = pool.clone().unwrap_or_default();
-        let table = watch::Sender::new(RoutingTable { pool: name.clone(), ..RoutingTable::default() });
+        let table =
+            watch::Sender::new(RoutingTable { pool: name.clone(), checks_version: true, ..RoutingTable::default() });
         let slow = SlowLane::new();
         let worker = Self(Arc::new(Inner {
             pool,
@@ -234,6 +235,9 @@ impl PolicyWorker for Worker {
             .snapshot
             .load_full()
             .ok_or_else(|| Status::unavailable("the worker has not read its policies yet"))?;
+        if !request.version.is_empty() && request.version != snapshot.engine.version() {
+            return Ok(Response::new(ReviewResponse { other_version: true, ..ReviewResponse::default() }));
+        }
         let (call, mut queued) = (Call { request: request.into(), facts: None, phase, deadline }, Duration::ZERO);
         let outcome = self.judge(&snapshot, call, &mut queued).await?;
         let account = Account { engine: &snapshot.engine, outcome: &outcome, queued, elapsed: start.elapsed() };

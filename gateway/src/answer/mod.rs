@@ -21,7 +21,7 @@ pub(crate) use self::fallback::{CAUSES, Fallback, Source};
 use crate::Envelope;
 use crate::observe::Stages;
 use crate::pool::Failure;
-use crate::routes::Stop;
+use crate::routes::Route;
 
 /// How long a new or deleted policy may take to reach every pool. Kubelets update a ConfigMap mount about once a minute.
 const SPREADING: Duration = Duration::from_secs(120);
@@ -105,18 +105,18 @@ impl Answer {
     }
 
     /// Decides each policy of a pool that did not answer by its own failure mode.
-    pub fn fall_back(&mut self, stop: &Stop<'_>, failure: &Failure) {
-        let cause = format!("pool '{}' {failure}", stop.pool);
-        for route in &stop.routes {
+    pub fn fall_back(&mut self, pool: &str, routes: &[&Route], failure: &Failure) {
+        let cause = format!("pool '{pool}' {failure}");
+        for route in routes {
             self.fail(&route.policy, route.on_failure, (Source::Pool, failure.cause()), &cause);
         }
     }
 
     /// Accounts for the policies that the pool which answered does not have.
-    pub fn note_unheld(&mut self, stop: &Stop<'_>) {
-        for (route, since) in stop.routes.iter().filter_map(|route| Some((route, route.unheld_since?))) {
+    pub fn note_unheld(&mut self, pool: &str, routes: &[&Route]) {
+        for (route, since) in routes.iter().filter_map(|route| Some((route, route.unheld_since?))) {
             let on_failure = if since.elapsed() < SPREADING { OnFailure::Allow } else { route.on_failure };
-            let cause = format!("the workers of pool '{}' do not have this policy", stop.pool);
+            let cause = format!("the workers of pool '{pool}' do not have this policy");
             self.fail(&route.policy, on_failure, (Source::Pool, "not_loaded"), &cause);
         }
     }

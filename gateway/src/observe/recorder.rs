@@ -47,7 +47,7 @@ fn line(Admission { view, phase, envelope, body, .. }: &Admission<'_>, answer: &
         time: format!("{:.3}", jiff::Timestamp::now()),
         phase: phase.as_str().into(),
         policies,
-        mutators: stops.iter().flat_map(|stop| &stop.routes).map(|route| route.policy.as_str().into()).collect(),
+        mutators: stops.iter().flat_map(|stop| stop.routes()).map(|route| route.policy.as_str().into()).collect(),
         patch: patch.map(serde_json::from_slice::<&RawValue>).transpose().ok()?,
         redacted,
         review: serde_json::from_slice(blanked.as_ref().map_or(&body[..], String::as_bytes)).ok()?,

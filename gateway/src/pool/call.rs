@@ -14,6 +14,7 @@ use tollgate_serve::trace::Span;
 use super::Failure;
 use super::balance::Pool;
 use super::link::Link;
+use crate::routes::Stop;
 
 /// A call that a closing connection refused cost no worker anything, so it is not one, and its retry is free.
 const MAX_ATTEMPTS: usize = 3;
@@ -31,11 +32,35 @@ fn worker_time(deadline: Instant, bytes: usize) -> Duration {
     left - (left / 8).min(Duration::from_millis(100)) - (TIME_PER_BYTE * bytes as u32).min(left / 2)
 }
 
+/// A call names its policies only if its version cannot stand for them, since there may be thousands.
+async fn ask(
+    link: &Link,
+    request: &ReviewRequest,
+    stop: Option<&Stop<'_>>,
+    deadline: Instant,
+    span: &Span,
+) -> Result<ReviewResponse, Failure> {
+    let mut names_policies = request.version.is_empty() || !link.checks_version;
+    loop {
+        let timeout_micros = worker_time(deadline, request.review.len()).as_micros() as u64;
+        let mut request = ReviewRequest { timeout_micros, ..request.clone() };
+        if names_policies {
+            request.version.clear();
+            request.policy_ids.extend(stop.into_iter().flat_map(Stop::routes).map(|route| route.policy_id));
+        }
+        match link.review(request, span).await {
+            Ok(ReviewResponse { other_version: true, .. }) if !names_policies => names_policies = true,
+            result => return result,
+        }
+    }
+}
+
 impl Pool {
     /// Sets `queued` to the time that it waited for its turn.
     pub async fn call(
         &self,
         request: ReviewRequest,
+        stop: Option<&Stop<'_>>,
         deadline: Instant,
         span: &Span,
         queued: &mut Duration,
@@ -53,15 +78,7 @@ impl Pool {
         };
         self.earn_credit();
         let attempt = async |link: Arc<Link>| {
-            let result = link
-                .review(
-                    ReviewRequest {
-                        timeout_micros: worker_time(deadline, request.review.len()).as_micros() as u64,
-                        ..request.clone()
-                    },
-                    span,
-                )
-                .await;
+            let result = ask(&link, &request, stop, deadline, span).await;
             (link, result)
         };
         let first = self.pick(&[], true).ok_or(Failure::NoWorkers)?;

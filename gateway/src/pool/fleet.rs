@@ -42,7 +42,16 @@ struct Worker {
     pool: Option<String>,
     link: Arc<Link>,
     routes: Arc<Vec<Route>>,
+    version: String,
     draining: bool,
+}
+
+impl State {
+    /// See [`View::version`].
+    fn common_version(&self) -> &str {
+        let mut versions = self.workers.values().map(|it| if it.link.checks_version { &*it.version } else { "" });
+        versions.next().filter(|first| versions.all(|other| other == *first)).unwrap_or_default()
+    }
 }
 
 /// Held by each first attempt to reach a worker. Until all are over, a pool may only seem to have none.
@@ -113,11 +122,12 @@ impl Fleet {
         if pool.is_some_and(|pool| pool != table.pool) {
             return Err(format!("it serves the pool {:?}", table.pool));
         }
-        let link = Arc::new(Link::new(transport, pool.unwrap_or_default()));
+        let link = Arc::new(Link::new(transport, pool.unwrap_or_default(), table.checks_version));
         let worker = Worker {
             pool: pool.map(str::to_owned),
             link: link.clone(),
             routes: table.routes.into(),
+            version: table.version,
             draining: table.draining,
         };
         let id = self.change(|state| {
@@ -154,10 +164,12 @@ impl Fleet {
             }
             pool.replace(links);
         }
-        if let Some(routes) = updated {
+        let outdated = || self.view().ok().filter(|view| view.version != state.common_version());
+        if let Some(routes) = updated.map(Arc::new).or_else(|| Some(outdated()?.routes.clone())) {
             let hold = |policy: &str| (policy.to_owned(), state.charges.hold(policy, ChargeMeters::new));
             let charges = routes.counting_policies().map(hold).collect();
-            self.0.view.store(Some(Arc::new(View { routes, charges, pools: pools.clone() })));
+            let version = state.common_version().to_owned();
+            self.0.view.store(Some(Arc::new(View { routes, version, charges, pools: pools.clone() })));
         }
         result
     }
@@ -180,7 +192,8 @@ impl Member {
             match self.tables.next().await {
                 Some(Ok(table)) => self.fleet.change(|state| {
                     if let Some(worker) = state.workers.get_mut(&self.id) {
-                        (worker.routes, worker.draining) = (table.routes.into(), table.draining);
+                        (worker.routes, worker.version, worker.draining) =
+                            (table.routes.into(), table.version, table.draining);
                     }
                 }),
                 Some(Err(status)) => return describe(status),

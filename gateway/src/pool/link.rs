@@ -94,12 +94,13 @@ impl Transport {
 pub(super) struct Link {
     transport: Transport,
     pool: String,
+    pub checks_version: bool,
     pub health: Mutex<Health>,
 }
 
 impl Link {
-    pub fn new(transport: Transport, pool: &str) -> Self {
-        Self { transport, pool: pool.to_owned(), health: Health::new().into() }
+    pub fn new(transport: Transport, pool: &str, checks_version: bool) -> Self {
+        Self { transport, pool: pool.to_owned(), checks_version, health: Health::new().into() }
     }
 
     pub async fn review(&self, request: ReviewRequest, parent: &Span) -> Result<ReviewResponse, Failure> {

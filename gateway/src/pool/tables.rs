@@ -99,10 +99,7 @@ mod tests {
     fn routed(routes: Option<Routes>) -> Vec<String> {
         let routes = routes.unwrap();
         let stops = routes.stops(Phase::Validate, &request());
-        stops
-            .iter()
-            .flat_map(|stop| stop.routes.iter().map(|route| format!("{}@{}", route.policy, stop.pool)))
-            .collect()
+        stops.iter().flat_map(|stop| stop.routes().map(|route| format!("{}@{}", route.policy, stop.pool))).collect()
     }
 
     #[test]
@@ -138,7 +135,8 @@ mod tests {
         let mut tables = Tables::default();
         let answer = |routes: Routes| {
             let mut answer = Answer::default();
-            answer.note_unheld(&routes.stops(Phase::Validate, &request())[0]);
+            let stop = &routes.stops(Phase::Validate, &request())[0];
+            answer.note_unheld(stop.pool, &stop.routes().filter(|_| stop.has_unheld()).collect::<Vec<_>>());
             (answer.fallbacks.iter().filter(|it| it.is_open).count(), answer.is_allowed())
         };
         assert_eq!(answer(tables.update([("a", &a), ("b", &b)].into_iter()).unwrap()), (1, true));

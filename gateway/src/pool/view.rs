@@ -14,10 +14,12 @@ use super::Failure;
 use super::balance::Pool;
 use crate::charge::ChargeMeters;
 use crate::observe::Stages;
-use crate::routes::Routes;
+use crate::routes::{Routes, Stop};
 
 pub(crate) struct View {
-    pub routes: Routes,
+    pub routes: Arc<Routes>,
+    /// That of every worker's table, if they agree and check it; else empty. It then stands for a call's policy ids.
+    pub(super) version: String,
     /// For each quota and rate limit that has a route.
     pub charges: foldhash::HashMap<String, Arc<Scoped<ChargeMeters>>>,
     pub(super) pools: Arc<Pools>,
@@ -44,11 +46,13 @@ impl View {
     pub async fn call(
         &self,
         request: ReviewRequest,
+        stop: Option<&Stop<'_>>,
         deadline: Instant,
         span: &Span,
     ) -> (Result<ReviewResponse, Failure>, Stages) {
         let (pool, start, mut queued) = (self.pool(&request.pool), Instant::now(), Duration::ZERO);
-        let (result, elapsed) = (pool.call(request, deadline, span, &mut queued).await, start.elapsed());
+        let request = ReviewRequest { version: self.version.clone(), ..request };
+        let (result, elapsed) = (pool.call(request, stop, deadline, span, &mut queued).await, start.elapsed());
         pool.meters.duration.record(elapsed);
         let stages =
             Stages::of_call(elapsed, queued, result.as_ref().ok().and_then(|response| response.timing.as_ref()));
