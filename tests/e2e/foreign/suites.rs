@@ -54,7 +54,10 @@ fn a_kyverno_test_passes_and_each_wrong_result_fails() {
         ("resources: [shop/own]", "resources: [own, gone], failOnMissingResources: true", 1, "not among the suite's"),
         ("resources: [shop/own]", "resourceSpecs: [{kind: Pod, name: own}]", 0, "6 cases: 6 passed"),
         ("patchedResources:", "generatedResource:", 2, "unknown field"),
-        ("result: pass, patchedResources: patched", "result: fail, patchedResources: values", 1, "pass, not fail"),
+        ("result: pass, patchedResources: patched", "result: fail, patchedResources: patched", 1, "pass, not fail"),
+        ("result: pass, patchedResources: patched", "result: fail, patchedResources: resources", 0, "6 passed"),
+        ("result: pass, patchedResources: patched", "result: fail, patchedResources: values", 0, "1 skipped"),
+        ("result: skip", "result: skip, isMUtatingPolicy: true", 0, "6 passed"),
         ("resources: [hub]", "resources: [gone]", 2, "none of these"),
         ("image(c.image).registry()", "image.GetMetadata(c.image).registry", 2, "reading from a registry"),
     ] {

@@ -53,14 +53,16 @@ struct Expected {
     resource_specs: Vec<ResourceSpec>,
     #[serde(default, rename = "namespace")]
     _namespace: IgnoredAny,
-    #[serde(
-        default,
-        rename = "isValidatingPolicy",
-        alias = "isMutatingPolicy",
-        alias = "isValidatingAdmissionPolicy",
-        alias = "isMutatingAdmissionPolicy"
-    )]
-    _policy_kind: IgnoredAny,
+}
+
+/// Flags such as `isMutatingPolicy` say nothing that the policy does not. Kyverno reads them in any case of letters.
+fn without_kind_flags(document: &Document) -> Document {
+    const KINDS: [&str; 4] = ["Validating", "Mutating", "ValidatingAdmission", "MutatingAdmission"];
+    let is_flag = |name: &str| KINDS.iter().any(|kind| name.eq_ignore_ascii_case(&format!("is{kind}Policy")));
+    let mut document = document.clone();
+    let results = document.json.get_mut("results").and_then(Json::as_array_mut).into_iter().flatten();
+    results.filter_map(Json::as_object_mut).for_each(|result| result.retain(|name, _| !is_flag(name)));
+    document
 }
 
 #[derive(Default, Deserialize)]
@@ -133,7 +135,7 @@ fn tidied(value: &Json) -> Json {
 }
 
 pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row>, Error> {
-    let suite: Suite = document.decode()?;
+    let suite: Suite = without_kind_flags(document).decode()?;
     if suite.results.is_empty() {
         return Err(document.error("results", "must have at least one result"));
     }
@@ -274,8 +276,12 @@ impl Run<'_> {
         }
         let (result, mut differences) = (self.result(&inspected, is_meant), Vec::new());
         let is_unchanged = inspected.outcome.patch.is_none();
+        // Of a mutation, `fail` says that the object does not come out as in the file.
+        let must_differ =
+            mutates && expected.patched_resources.is_some() && (&*expected.result, result) == ("fail", "pass");
         // As in Kyverno, an object that the policy is not about passes; but it never counts as having failed.
         match (&*expected.result, result) {
+            _ if must_differ => {}
             ("pass", "skip") | ("warn", "fail") => {}
             ("skip", "pass") if mutates && is_unchanged => {}
             ("fail", "error")
@@ -293,13 +299,17 @@ impl Run<'_> {
         match (patched.into_iter().map(placed).find(is_it), &expected.patched_resources) {
             (Some(wanted), _) => {
                 let operations = diff::diff(&tidied(&write.object), &tidied(&wanted.json));
-                differences.extend(operations.iter().map(|it| format!("the patched object differs at {}", it.path())));
+                let differs = operations.iter().map(|it| format!("the patched object differs at {}", it.path()));
+                match must_differ {
+                    true => differences.extend(operations.is_empty().then(|| "the result is pass, not fail".into())),
+                    false => differences.extend(differs),
+                }
             }
             (None, Some(path)) if expected.fail_on_missing_resources => {
                 differences.push(format!("{path} does not have this object"))
             }
             // Kyverno passes over such a case too.
-            (None, Some(path)) if !is_unchanged && differences.is_empty() => {
+            (None, Some(path)) if (must_differ || !is_unchanged) && differences.is_empty() => {
                 return Ok(skipped(format!("{path} does not have this object")));
             }
             (None, _) => {}
