@@ -1,4 +1,5 @@
-//! Dry-run pod creates through three kube-apiservers: without policies, with native ones, and with the same in tollgate.
+//! Dry-run pod creates through four kube-apiservers: without policies, with native ones, with the same in tollgate, and
+//! with a trivial one there, which shows what calling any webhook costs.
 
 use std::time::Duration;
 
@@ -89,12 +90,20 @@ async fn subject(name: &str, cluster: Cluster, policies: &Policies, stored: &[(V
     Subject { cases, peer: Peer::Apiserver(cluster.into()), ..subject }
 }
 
+async fn calling(name: &str, site: &Site, policies: &Policies, stored: &[(Value, Value)]) -> Subject {
+    let (cluster, ours) = (start().await, Subject::tollgate(site, policies, Layout::Split).await.ours);
+    cluster.register("bench", &ours[0], json!([rule("", &["CREATE"], &["pods"])]), json!({})).await;
+    let mutating = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/bench";
+    cluster.send("DELETE", mutating, &Value::Null).await;
+    Subject { ours, ..subject(name, cluster, policies, stored).await }
+}
+
 pub async fn measure(site: &Site, policies: &Policies, plan: Plan, results: &mut Results) {
     let natives: Vec<_> = policies.documents.iter().flat_map(native).collect();
     if natives.is_empty() {
         return;
     }
-    let (plain, enforcing, calling) = (start().await, start().await, start().await);
+    let (plain, enforcing) = (start().await, start().await);
     let policies = install(&enforcing, policies, natives).await;
     let mut stored = Vec::new();
     for i in 0..pods::COUNT {
@@ -104,21 +113,18 @@ pub async fn measure(site: &Site, policies: &Policies, plan: Plan, results: &mut
         assert_eq!(reply.status, 201, "{}", reply.text());
         stored.push((sent, reply.json()));
     }
-    let ours = Subject::tollgate(site, &policies, Layout::Split).await.ours;
-    calling.register("bench", &ours[0], json!([rule("", &["CREATE"], &["pods"])]), json!({})).await;
-    let mutating = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/bench";
-    calling.send("DELETE", mutating, &Value::Null).await;
     let mut subjects = [
         subject("kube-apiserver alone", plain, &Policies::of("none", Vec::new()), &stored).await,
-        Subject { ours, ..subject("With a gateway and a worker", calling, &policies, &stored).await },
-        subject("With native policies", enforcing, &policies, &stored).await,
+        calling("With one trivial policy in tollgate", site, &Policies::trivial(), &stored).await,
+        calling("With the policies in tollgate", site, &policies, &stored).await,
+        subject("With the policies as native ones", enforcing, &policies, &stored).await,
     ];
     // One answer of the slowest can take half a second.
     let plan = Plan { slice: Duration::from_secs(1), ..plan };
     plan.find_peaks(&mut subjects).await;
     let stolen = plan.find_latencies(&mut subjects).await;
     report::table("Pod creates", &subjects, stolen);
-    [2, 0].iter().for_each(|other| report::compare(&subjects[1], &subjects[*other]));
+    [(2, 3), (1, 3), (2, 0)].iter().for_each(|(one, other)| report::compare(&subjects[*one], &subjects[*other]));
     results.panels.push(Panel::new("Pod creates a second", &subjects));
     results.wrong += subjects.iter().map(Subject::wrong).sum::<usize>();
 }

@@ -14,6 +14,8 @@ use tollgate_rig::{Client, Protocol};
 use crate::subject::{Peer, Subject};
 
 pub const SLICE: Duration = Duration::from_millis(100);
+/// The first requests of a slice meet cold caches, and must stay far under 1% of it.
+const PACED_SLICE: Duration = Duration::from_secs(1);
 
 pub struct Sample {
     /// Right answers a second.
@@ -48,9 +50,9 @@ impl Plan {
     /// Requests are due at half of the subject's peak rate, and each is timed from when it was due. Gives the share of the
     /// cores' time that a hypervisor took meanwhile; from about 1%, that is what p99 shows.
     pub async fn find_latencies(self, subjects: &mut [Subject]) -> f64 {
-        let before = machine_ticks();
+        let (before, plan) = (machine_ticks(), Self { slice: PACED_SLICE, ..self });
         for _ in 0..self.rounds {
-            let samples = self.round(subjects, true).await;
+            let samples = plan.round(subjects, true).await;
             subjects.iter_mut().zip(samples).for_each(|(subject, sample)| subject.paced.push(sample));
         }
         let [stolen, all] = [0, 1].map(|i| machine_ticks()[i] - before[i]);

@@ -107,6 +107,11 @@ impl<'a> Frame<'a> {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn known_variable(&self, index: usize) -> Option<&Value<'a>> {
+        self.remembered.get(index)?.as_ref()?.as_ref().ok()
+    }
+
     fn first_use(&mut self, index: usize) -> Eval<'a> {
         let Variable { name, program } = &self.variables[index];
         let left = self.expression_end.saturating_sub(self.spent);

@@ -12,6 +12,7 @@ mod go;
 mod host;
 pub mod json;
 mod library;
+mod name;
 mod node;
 mod operators;
 mod selections;

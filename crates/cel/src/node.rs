@@ -2,6 +2,7 @@
 
 use crate::error::Eval;
 use crate::frame::as_bool;
+use crate::name::Name;
 use crate::{Document, Frame, Value, operators};
 
 pub(crate) enum Node {
@@ -15,7 +16,7 @@ pub(crate) enum Node {
 /// `root.a.b.c`.
 pub(crate) struct Path {
     pub root: Root,
-    pub fields: Vec<Box<str>>,
+    pub fields: Vec<Name>,
 }
 
 pub(crate) enum Root {
@@ -94,6 +95,15 @@ impl Node {
         }
     }
 
+    /// Looks at the value where it lies, if it is a path's.
+    #[inline(always)]
+    pub fn inspect<'a, T>(&'a self, frame: &mut Frame<'a>, look: impl Fn(&Value<'a>) -> Option<T>) -> Option<T> {
+        let Self::Path(path) = self else { return None };
+        let seen = look(path.find(frame)?)?;
+        frame.count(path.fields.len() as u64);
+        Some(seen)
+    }
+
     #[inline(always)]
     pub fn test<'a>(&'a self, frame: &mut Frame<'a>) -> Eval<'a, bool> {
         match self {
@@ -104,14 +114,36 @@ impl Node {
 }
 
 impl Path {
+    /// `None` unless the root is at hand, and every step is a map that has the field.
+    #[inline(always)]
+    fn find<'f, 'a>(&self, frame: &'f Frame<'a>) -> Option<&'f Value<'a>> {
+        let mut value = match self.root {
+            Root::Slot(slot) => frame.slots.get(slot)?,
+            Root::Variable(index) => frame.known_variable(index)?,
+            Root::Node(_) => return None,
+        };
+        for name in &self.fields {
+            let Value::Map(map) = value else { return None };
+            value = map.named(name)?;
+        }
+        Some(value)
+    }
+
     pub fn eval<'a>(&'a self, frame: &mut Frame<'a>) -> Eval<'a> {
+        let Some(&value) = self.find(frame) else { return self.walk(frame) };
+        frame.count(self.fields.len() as u64);
+        Ok(value)
+    }
+
+    #[inline(never)]
+    fn walk<'a>(&'a self, frame: &mut Frame<'a>) -> Eval<'a> {
         let mut value = match &self.root {
             Root::Slot(slot) => frame.slots[*slot],
             Root::Variable(index) => frame.variable(*index)?,
             Root::Node(node) => node.eval(frame)?,
         };
         frame.count(self.fields.len() as u64);
-        for name in &self.fields {
+        for name in self.fields.iter().map(Name::as_str) {
             value = match value {
                 Value::Map(map) => *map.field(name).ok_or_else(|| frame.no_such_key(Value::String(name)))?,
                 other => operators::index(frame, other, Value::String(name))?,

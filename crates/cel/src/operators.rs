@@ -2,11 +2,12 @@
 
 use std::cmp::Ordering;
 
+use tollgate_policy::text::is_same;
+
 use crate::error::{Eval, NO_OVERLOAD, fixed};
 use crate::go::Plain;
 use crate::library::time;
 use crate::value::Value::{self, *};
-use crate::value::is_same;
 use crate::{Error, Frame};
 
 pub(crate) const OVERFLOW: Error<'static> = fixed!("integer overflow");

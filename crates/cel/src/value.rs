@@ -3,6 +3,9 @@
 use std::cmp::Ordering;
 
 use tollgate_policy::quantity::Quantity;
+use tollgate_policy::text::is_same;
+
+use crate::name::Name;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Value<'a> {
@@ -213,14 +216,25 @@ impl<'a> Map<'a> {
 
     #[inline]
     pub fn field(&self, name: &str) -> Option<&'a Value<'a>> {
+        self.find(name, |key| is_same(key, name))
+    }
+
+    #[inline(always)]
+    pub(crate) fn named(&self, name: &Name) -> Option<&'a Value<'a>> {
+        self.find(name.as_str(), |key| name.is(key))
+    }
+
+    #[inline(always)]
+    fn find(&self, name: &str, is_it: impl Fn(&str) -> bool) -> Option<&'a Value<'a>> {
         if self.0.len() > SCAN_LIMIT {
             return self.search(&Key::String(name));
         }
-        self.0
-            .iter()
-            .rev()
-            .find(|(key, _)| matches!(key, Value::String(key) if is_same(key, name)))
-            .map(|(_, value)| value)
+        for (key, value) in self.0.iter().rev() {
+            if matches!(key, Value::String(key) if is_it(key)) {
+                return Some(value);
+            }
+        }
+        None
     }
 
     pub(crate) fn get(&self, key: &Value<'_>) -> Option<&'a Value<'a>> {
@@ -237,36 +251,6 @@ impl<'a> Map<'a> {
     }
 }
 
-/// `==`, without a call for the short texts that most names and values are.
-#[inline(always)]
-pub(crate) fn is_same(a: &str, b: &str) -> bool {
-    fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
-        a.first_chunk::<N>() == b.first_chunk::<N>() && a.last_chunk::<N>() == b.last_chunk::<N>()
-    }
-    let (a, b) = (a.as_bytes(), b.as_bytes());
-    a.len() == b.len()
-        && match a.len() {
-            0..2 => ends::<1>(a, b),
-            2..4 => ends::<2>(a, b),
-            4..8 => ends::<4>(a, b),
-            8..=16 => ends::<8>(a, b),
-            _ => a == b,
-        }
-}
-
 fn by_key(a: &Entry<'_>, b: &Entry<'_>) -> Ordering {
     Key::of(&a.0).cmp(&Key::of(&b.0))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_difference_in_any_byte_of_a_text_is_seen() {
-        for text in (0..40).map(|length| "a".repeat(length)) {
-            assert!(super::is_same(&text, &text.clone()) && !super::is_same(&text, &format!("{text}a")));
-            for at in 0..text.len() {
-                assert!(!super::is_same(&text, &format!("{}b{}", &text[..at], &text[at + 1..])));
-            }
-        }
-    }
 }

@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use crate::built_in;
 use crate::selector::Selector;
+use crate::text::is_same;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
@@ -161,7 +162,7 @@ pub enum Match {
 pub type Served<'a> = Option<&'a [String]>;
 
 fn lists(names: &[String], name: &str) -> bool {
-    names.iter().any(|listed| listed == name || listed == "*")
+    names.iter().any(|listed| is_same(listed, name) || listed == "*")
 }
 
 impl Rule {
@@ -176,9 +177,11 @@ impl Rule {
         }
         let names = |r: &Resource<'_>| lists(&self.api_groups, r.group) && lists(&self.api_versions, r.version);
         let sent = names(&request.resource);
-        let requested = if request.requested == request.resource { sent } else { names(&request.requested) };
-        match (sent, requested, policy) {
-            (true, true, _) | (true, false, MatchPolicy::Equivalent) => Match::Yes,
+        if sent && policy == MatchPolicy::Equivalent {
+            return Match::Yes;
+        }
+        match (sent, names(&request.requested), policy) {
+            (true, true, _) => Match::Yes,
             (false, true, _) => Match::OtherVersion,
             (false, false, MatchPolicy::Equivalent) => self.match_equivalent(&request.resource, served),
             _ => Match::No,
@@ -189,8 +192,8 @@ impl Rule {
         let names_resource = |name: &String| {
             let slash = name.bytes().position(|byte| byte == b'/');
             let (resource, subresource) = slash.map_or((&**name, ""), |at| (&name[..at], &name[at + 1..]));
-            (resource == "*" || resource == request.resource.resource)
-                && (subresource == "*" || subresource == request.subresource)
+            (resource == "*" || is_same(resource, request.resource.resource))
+                && (subresource == "*" || is_same(subresource, request.subresource))
         };
         self.operations.iter().any(|op| *op == request.operation || *op == Operation::All)
             && self.resources.iter().any(names_resource)

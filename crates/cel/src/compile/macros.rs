@@ -10,6 +10,7 @@ use super::{Compiled, Compiler, Problem};
 use crate::error::{Eval, NO_OVERLOAD};
 use crate::go::{self, Plain};
 use crate::library::lists;
+use crate::name::Name;
 use crate::node::Node;
 use crate::types::{self, BOOL, INT, Type};
 use crate::{Frame, Map, Opaque, Value, operators};
@@ -186,11 +187,16 @@ impl<'a> Compiler<'a> {
         if let Some((variable, _)) = self.variable(&select.operand, &select.field)? {
             return Ok(Node::predicate(variable, |variable, frame| variable.eval(frame).map(|_| true)));
         }
-        let state = (self.expression(&select.operand)?.into_path(), select.field.clone());
+        let state = (self.expression(&select.operand)?, Name::new(&select.field));
         self.type_of(&select.operand).field(&select.field).map_err(|message| Problem(selection.id, message))?;
-        Ok(Node::predicate(state, |(path, field), frame| match path.eval(frame)? {
-            Value::Map(map) => Ok(map.field(field).is_some()),
-            other => Ok(operators::lookup(frame, other, Value::String(field))?.is_some()),
+        Ok(Node::predicate(state, |(operand, field), frame| {
+            let in_map =
+                |it: &Value<'_>| if let Value::Map(map) = it { Some(map.named(field).is_some()) } else { None };
+            if let Some(has) = operand.inspect(frame, in_map) {
+                return Ok(has);
+            }
+            let value = operand.eval(frame)?;
+            Ok(operators::lookup(frame, value, Value::String(field.as_str()))?.is_some())
         }))
     }
 

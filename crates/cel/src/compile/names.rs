@@ -5,6 +5,7 @@ use cel::common::ast::{Expr, SelectExpr};
 
 use super::{Compiled, Compiler, Problem, constant, undeclared};
 use crate::library::authorizer;
+use crate::name::Name;
 use crate::node::{Node, Root};
 use crate::types::{self, Type};
 use crate::{Opaque, Value};
@@ -107,7 +108,7 @@ impl<'a> Compiler<'a> {
             return Ok(self.type_value(tree.id, name));
         }
         let mut path = self.expression(operand)?.into_path();
-        path.fields.push(field.as_str().into());
+        path.fields.push(Name::new(field));
         let known = self.type_of(operand).field(field).map_err(|message| Problem(tree.id, message))?;
         Ok(self.typed(tree.id, known, Node::Path(path)))
     }

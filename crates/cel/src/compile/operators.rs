@@ -7,9 +7,9 @@ use cel::common::ast::{CallExpr, Expr, LiteralValue, operators as op};
 
 use super::{Compiled, Compiler, Problem, all_constant};
 use crate::error::Eval;
+use crate::name::Name;
 use crate::node::Node;
 use crate::types::{self, BOOL, Type};
-use crate::value::is_same;
 use crate::{Error, Frame, Value, operators};
 
 impl<'a> Compiler<'a> {
@@ -170,8 +170,8 @@ fn logic<const DECISIVE: bool>(operands: Vec<Node>) -> Node {
 
 fn binary(name: &str) -> Option<fn([Node; 2]) -> Node> {
     Some(match name {
-        op::EQUALS => |operands| relation(operands, operators::strictly_equal),
-        op::NOT_EQUALS => |operands| relation(operands, |frame, a, b| Ok(!operators::equal(frame, a, b)?)),
+        op::EQUALS => equality::<true>,
+        op::NOT_EQUALS => equality::<false>,
         op::LESS => |operands| ordering(op::LESS, operands, Ordering::is_lt),
         op::LESS_EQUALS => |operands| ordering(op::LESS_EQUALS, operands, Ordering::is_le),
         op::GREATER => |operands| ordering(op::GREATER, operands, Ordering::is_gt),
@@ -189,16 +189,53 @@ fn binary(name: &str) -> Option<fn([Node; 2]) -> Node> {
 }
 
 /// The items, if they are a few short strings.
-pub(super) fn short_texts(items: &[Value<'_>]) -> Option<Vec<Box<str>>> {
+pub(super) fn short_texts(items: &[Value<'_>]) -> Option<Vec<Name>> {
     let items = Some(items).filter(|items| (1..=16).contains(&items.len()))?;
-    items.iter().map(|item| item.as_str().filter(|text| text.len() <= 64).map(Into::into)).collect()
+    items.iter().map(|item| item.as_str().filter(|text| text.len() <= 64).map(Name::new)).collect()
 }
 
 /// Gives `if_so` if the item is one of the texts.
-pub(super) fn is_among(item: Node, texts: Vec<Box<str>>, if_so: bool) -> Node {
+pub(super) fn is_among(item: Node, texts: Vec<Name>, if_so: bool) -> Node {
     Node::predicate((item, texts), move |(item, texts), frame| {
-        Ok(matches!(item.eval(frame)?, Value::String(item) if texts.iter().any(|text| is_same(text, item))) == if_so)
+        let is_one = |it: &Value<'_>| matches!(it, Value::String(it) if texts.iter().any(|text| text.is(it)));
+        match item.inspect(frame, |it| Some(is_one(it))) {
+            Some(found) => Ok(found == if_so),
+            None => Ok(is_one(&item.eval(frame)?) == if_so),
+        }
     })
+}
+
+/// `==` or `!=`. Most compare a field with a text or a bool that is written out.
+fn equality<const IF_SO: bool>(operands: [Node; 2]) -> Node {
+    fn with<const IF_SO: bool, S: Send + Sync + 'static>(
+        operands: [Node; 2],
+        known: S,
+        is_it: impl Fn(&S, &Value<'_>) -> Option<bool> + Send + Sync + 'static,
+    ) -> Node {
+        Node::predicate((known, operands), move |(known, operands), frame| {
+            match operands[0].inspect(frame, |value| is_it(known, value)) {
+                Some(is_equal) => Ok(is_equal == IF_SO),
+                None => in_full::<IF_SO>(operands, frame),
+            }
+        })
+    }
+
+    fn in_full<'a, const IF_SO: bool>([a, b]: &'a [Node; 2], frame: &mut Frame<'a>) -> Eval<'a, bool> {
+        let (a, b) = (a.eval(frame)?, b.eval(frame)?);
+        if IF_SO { operators::strictly_equal(frame, &a, &b) } else { Ok(!operators::equal(frame, &a, &b)?) }
+    }
+
+    match (&operands[0], operands[1].constant()) {
+        (Node::Path(_), Some(Value::String(text))) if text.len() <= 64 => {
+            let text = Name::new(text);
+            with::<IF_SO, _>(operands, text, |text, value| Some(text.is(value.as_str()?)))
+        }
+        (Node::Path(_), Some(Value::Bool(flag))) => with::<IF_SO, _>(operands, flag, |flag, value| match value {
+            Value::Bool(value) => Some(value == flag),
+            _ => None,
+        }),
+        _ => Node::predicate(operands, in_full::<IF_SO>),
+    }
 }
 
 fn optional_index(operands: [Node; 2]) -> Node {

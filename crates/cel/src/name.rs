@@ -1,0 +1,49 @@
+//! A text that is known at compile time, such as a field's name, prepared for comparing.
+
+/// Up to this length, a text is told by its ends alone.
+const SHORT: usize = 16;
+
+pub(crate) struct Name {
+    ends: [u64; 2],
+    text: Box<str>,
+}
+
+/// The first and the last bytes, which overlap in a short text.
+#[inline(always)]
+fn ends(text: &str) -> [u64; 2] {
+    let bytes = text.as_bytes();
+    if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        [u64::from_ne_bytes(*first), u64::from_ne_bytes(*last)]
+    } else if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        [u32::from_ne_bytes(*first).into(), u32::from_ne_bytes(*last).into()]
+    } else {
+        [bytes.iter().fold(0, |all, byte| all << 8 | u64::from(*byte)), 0]
+    }
+}
+
+impl Name {
+    pub fn new(text: &str) -> Self {
+        Self { ends: ends(text), text: text.into() }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    #[inline(always)]
+    pub fn is(&self, other: &str) -> bool {
+        other.len() == self.text.len() && ends(other) == self.ends && (other.len() <= SHORT || *other == *self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_is_no_text_but_its_own() {
+        for text in (0..40).map(|length| "a".repeat(length)) {
+            let name = super::Name::new(&text);
+            let changed = (0..text.len()).map(|at| format!("{}b{}", &text[..at], &text[at + 1..]));
+            assert!(name.is(&text) && !changed.chain([format!("{text}a")]).any(|other| name.is(&other)), "{text}");
+        }
+    }
+}
