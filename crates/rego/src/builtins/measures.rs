@@ -109,12 +109,15 @@ pub(super) fn duration(call: &Call<'_>) -> Result<Value> {
 pub(super) fn add_date(call: &Call<'_>) -> Result<Value> {
     let [time, years, months, days] = call.values else { bail!("it takes four arguments") };
     let past_first = call.other("time.date", std::slice::from_ref(time))?[2usize].as_i64()? - 1;
-    let add = |at: &Value, years: &Value, months: &Value, days: i64| {
-        call.regorus(&[at.clone(), years.clone(), months.clone(), days.into()])
+    // OPA's types refuse a time with its zone, but one that comes from the input has it honoured.
+    let (start, zone) = if let Value::Array(_) = time { (&time[0usize], Some(&time[1usize])) } else { (time, None) };
+    let add = |at: Value, years: &Value, months: &Value, days: i64| {
+        let at = zone.map_or(at.clone(), |zone| vec![at, zone.clone()].into());
+        call.regorus(&[at, years.clone(), months.clone(), days.into()])
     };
     let none = 0i64.into();
-    let first = add(&add(time, &none, &none, -past_first)?, years, months, 0)?;
-    add(&first, &none, &none, days.as_i64()?.saturating_add(past_first))
+    let first = add(add(start.clone(), &none, &none, -past_first)?, years, months, 0)?;
+    add(first, &none, &none, days.as_i64()?.saturating_add(past_first))
 }
 
 /// Go takes no space, small letter or leap second; but a comma, and an hour of one digit.

@@ -36,6 +36,7 @@ pub(crate) struct Uses {
     pub interpreter: bool,
     prelude: bool,
     with: bool,
+    hides_input: bool,
     /// How many rules gather their values.
     collected: usize,
 }
@@ -117,12 +118,16 @@ pub(crate) fn rewrite(sources: &[&str], parameters: Option<&Value>, is_for_inter
                     iterates: false,
                 };
                 written.push(writer.module(module, &modules)?);
+                uses.hides_input |= writer.names.hides_input;
             }
         }
         Ok((written, uses, found))
     };
     let (_, uses, demands) = write(&HashSet::default(), &Demands::default(), false)?;
-    let idle = parameters.filter(|_| !uses.with).map(|it| pruning::idle_functions(&modules, it)).transpose()?;
+    let idle = parameters
+        .filter(|_| !uses.with && !uses.hides_input)
+        .map(|it| pruning::idle_functions(&modules, it))
+        .transpose()?;
     let (written, mut uses, _) = write(&idle.unwrap_or_default(), &demands, uses.with)?;
     let entry = entry.ok_or_else(|| problem(&modules[0].package.span, "there is no rule `violation`"))?;
     uses.namespace = sources.iter().any(|text| text.contains("namespaceObject"));

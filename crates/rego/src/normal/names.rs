@@ -32,6 +32,8 @@ pub(super) struct Names {
     pub bound: Vec<String>,
     /// The new names of the variables that are not declared.
     pub used: HashMap<String, String>,
+    /// Some variable is named `input`.
+    pub hides_input: bool,
     count: usize,
 }
 
@@ -132,7 +134,15 @@ impl Names {
                 _ => {}
             }
         }
-        Ok(Self { package, globals, locals: Vec::new(), bound: Vec::new(), used: HashMap::default(), count: 0 })
+        Ok(Self {
+            package,
+            globals,
+            locals: Vec::new(),
+            bound: Vec::new(),
+            used: HashMap::default(),
+            hides_input: false,
+            count: 0,
+        })
     }
 
     /// The path of a rule of this package.
@@ -147,7 +157,10 @@ impl Names {
     pub fn meaning(&mut self, name: &str) -> Meaning {
         match (self.locals.iter().rfind(|(own, _)| own == name), self.globals.get(name)) {
             _ if name == "_" => Meaning::Local(name.to_owned()),
-            (Some((_, new)), _) => Meaning::Local(new.clone()),
+            (Some((_, new)), _) => {
+                self.hides_input |= name == "input";
+                Meaning::Local(new.clone())
+            }
             (None, Some(path)) => Meaning::Path(path.clone()),
             (None, None) => {
                 let new = self.fresh(name);

@@ -61,7 +61,8 @@ pub(super) fn idle_functions(modules: &[Module], parameters: &Value) -> Written<
     Ok(verdicts.into_iter().filter_map(|(name, is_idle)| is_idle.then_some(name)).collect())
 }
 
-/// The values in one body that follow from the parameters alone. The modules must have no `with`.
+/// The values in one body that follow from the parameters alone. The modules must have no `with`, and no variable named
+/// `input`.
 struct Known<'a> {
     names: &'a Names,
     parameters: &'a Value,
@@ -69,16 +70,30 @@ struct Known<'a> {
 }
 
 impl<'a> Known<'a> {
+    /// Nothing before the statement that fails may call or name a rule, whose error would be lost.
     fn fails(&mut self, query: &'a Query) -> bool {
-        query.stmts.iter().any(|statement| match &statement.literal {
-            Literal::SomeIn { collection, .. } => self.value(collection).is_some_and(|it| is_empty(&it)),
-            Literal::Expr { expr, .. } if let Expr::AssignExpr { op: AssignOp::ColEq, lhs, rhs, .. } = &**expr => {
-                let value = self.value(rhs);
-                self.locals.extend(variable(lhs).zip(value.clone()));
-                value == Some(Value::Undefined)
+        for statement in &query.stmts {
+            match &statement.literal {
+                Literal::SomeIn { collection, .. } => return self.value(collection).is_some_and(|it| is_empty(&it)),
+                Literal::Expr { expr, .. } if let Expr::AssignExpr { op: AssignOp::ColEq, lhs, rhs, .. } = &**expr => {
+                    match self.value(rhs) {
+                        Some(Value::Undefined) => return true,
+                        Some(value) => self.locals.extend(variable(lhs).zip(Some(value))),
+                        None if self.is_plain(rhs) => {}
+                        None => return false,
+                    }
+                }
+                _ => return false,
             }
-            _ => false,
-        })
+        }
+        false
+    }
+
+    /// A variable or the input, or a field of one.
+    fn is_plain(&self, tree: &Expr) -> bool {
+        let (root, steps) = steps(tree);
+        (self.is_input(root) || variable(root).is_some_and(|name| self.names.global(name).is_none()))
+            && steps.iter().all(|step| matches!(step, Step::Field(_)))
     }
 
     fn is_input(&self, tree: &Expr) -> bool {

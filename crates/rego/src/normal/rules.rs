@@ -131,7 +131,7 @@ impl Writer<'_> {
             let is_free = self.names.global(name).is_none() && self.names.locals.iter().all(|(own, _)| own != name);
             if let Some(values) = self.demands.values(&rule, field).filter(|_| is_free && steps(refr).1.is_empty()) {
                 let new = self.names.declare(name);
-                lines.extend(Self::assignment(&new, &format!("{}[_]", serde_json::json!(values))));
+                lines.push(Self::assignment(&new, &format!("{}[_]", serde_json::json!(values))));
                 self.names.bound.push(new);
             }
         }

@@ -151,14 +151,14 @@ impl Writer<'_> {
     }
 
     /// The virtual machine lets `:=` take an undefined value. No other variable has the name, so `=` means the same.
-    pub(super) fn assignment(name: &str, value: &str) -> [String; 1] {
-        [format!("{name} = {value}")]
+    pub(super) fn assignment(name: &str, value: &str) -> String {
+        format!("{name} = {value}")
     }
 
     /// Matches a pattern that was just declared. Unless it is a variable, `value` must be simple.
     pub(super) fn declaration(pattern: &Expr, text: String, value: &str) -> Vec<String> {
         if variable(pattern).is_some() {
-            Self::assignment(&text, value).into()
+            vec![Self::assignment(&text, value)]
         } else {
             Self::unification(pattern, text, value)
         }
@@ -189,7 +189,7 @@ impl Writer<'_> {
         }
         let name = self.names.fresh("value");
         self.names.bound.push(name.clone());
-        lines.extend(Self::assignment(&name, &text));
+        lines.push(Self::assignment(&name, &text));
         Ok(name)
     }
 
