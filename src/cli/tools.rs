@@ -43,7 +43,7 @@ Examples:
         /// The same as PATH
         #[arg(long, value_name = "PATH")]
         policies: Vec<PathBuf>,
-        /// Make every validation only audit, to run beside the old engine
+        /// Make every validation only audit and leave out mutations, to run beside the old engine
         #[arg(long)]
         audit: bool,
     },

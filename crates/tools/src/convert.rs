@@ -50,7 +50,12 @@ impl Convert {
             it.kind() != "Secret"
                 && compiled().flat_map(|it| &it.policy.spec.param_kind).any(|kind| kind.kind == it.kind())
         };
-        let printed: Vec<_> = policies.iter().filter(is_whole).chain(others.iter().filter(is_param)).collect();
+        let (acting, kept): (Vec<_>, Vec<_>) =
+            policies.iter().filter(is_whole).partition(|it| self.audits && it.json["spec"].get("mutations").is_some());
+        acting
+            .iter()
+            .for_each(|it| notice(&format!("left out: {} mutates, which --audit cannot hold back", it.name())));
+        let printed: Vec<_> = kept.into_iter().chain(others.iter().filter(is_param)).collect();
         let mut out = io::BufWriter::new(io::stdout());
         for document in &printed {
             write!(out, "---\n{}", serde_saphyr::to_string(&self.fit_to_apply(document)).map_err(io::Error::other)?)?;
@@ -79,7 +84,7 @@ impl Convert {
             .as_object_mut()
             .into_iter()
             .for_each(|it| it.retain(|name, _| ["name", "namespace", "labels", "annotations"].contains(&&**name)));
-        if self.audits && document.kind() == "AdmissionPolicy" && json["spec"].get("mutations").is_none() {
+        if self.audits && document.kind() == "AdmissionPolicy" {
             json["spec"]["validationActions"] = serde_json::json!(["Audit"]);
         }
         json

@@ -31,6 +31,7 @@ fn a_native_policy_becomes_one_for_each_binding_with_its_params() {
     assert_eq!(findings(&documents, "", &["a", "b", "c"].map(pod)), ["mutate; deny no", "mutate; warn no", "mutate"]);
     run(&site(&documents), "convert policies")
         .gives(0, &["name: named.gentle", "kind: ConfigMap", "watch v1 ConfigMap"]);
+    run(&site(&documents), "convert --audit policies").gives(0, &["- Audit", "left out: "]).lacks("mutations");
 }
 
 #[test]
