@@ -152,7 +152,8 @@ pub async fn controller(flags: &cli::Controller, drain: &Drain) -> Result<()> {
     Ok(())
 }
 
-/// The tasks and the sockets that `start` makes are the reactor's.
+/// The tasks and the sockets that `start` makes are the reactor's. The guard is the thread's, so nothing else may run on
+/// it meanwhile: await this in `block_on` alone.
 async fn on<T>(reactor: &Handle, start: impl Future<Output = T>) -> T {
     let _entered = reactor.enter();
     start.await

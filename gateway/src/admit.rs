@@ -255,7 +255,7 @@ impl Draft<'_> {
     }
 }
 
-/// And not too deep.
+/// Whether it is JSON, and not nested too deep.
 fn is_json(bytes: &[u8]) -> bool {
     str::from_utf8(bytes).is_ok_and(|text| scan::explain(text).is_none())
 }

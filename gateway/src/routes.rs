@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 use tollgate_policy::Phase;
 use tollgate_policy::matching::{Attributes, Index, Match, MatchPolicy, MatchResources, Operation, Rule, Scope};
@@ -58,15 +58,13 @@ impl Routes {
     pub fn new<'a>(written: impl Iterator<Item = &'a proto::Route>, unheld_since: &BTreeMap<String, Instant>) -> Self {
         let mut written: Vec<_> = written.collect();
         written.sort_by_key(|route| (&route.pool, &route.policy));
-        let (mut groups, mut positions) = (Vec::new(), HashMap::default());
-        for versions in written.chunk_by(|a, b| (&a.pool, &a.policy) == (&b.pool, &b.policy)) {
-            for (_, route) in versions.iter().enumerate().filter(|(i, route)| !versions[..*i].contains(route)) {
-                let position = *positions.entry(Group::key(route)).or_insert_with(|| {
-                    groups.push(Group::new(route));
-                    groups.len() - 1
-                });
-                groups[position].add(route, unheld_since.get(&route.policy).copied());
-            }
+        let (mut groups, mut positions, mut seen) = (Vec::new(), HashMap::default(), HashSet::default());
+        for route in written.into_iter().filter(|route| seen.insert(route.encode_to_vec())) {
+            let position = *positions.entry(Group::key(route)).or_insert_with(|| {
+                groups.push(Group::new(route));
+                groups.len() - 1
+            });
+            groups[position].add(route, unheld_since.get(&route.policy).copied());
         }
         let everything = MatchResources::default();
         Self { index: Index::new(groups.iter().map(|group| group.filters.first().unwrap_or(&everything))), groups }

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, stream};
 use hyper::client::conn::http2;
@@ -83,6 +84,10 @@ async fn a_worker_serves_standard_health_only_to_clients_of_its_authority() {
 
 /// It has no health service.
 pub async fn serve_foreign(site: &Site, worker: Arc<impl PolicyWorker>) -> SocketAddr {
+    serve_aging(site, worker, None).await
+}
+
+async fn serve_aging(site: &Site, worker: Arc<impl PolicyWorker>, max_age: Option<Duration>) -> SocketAddr {
     let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, tls) = (
         socket.local_addr().unwrap(),
@@ -93,7 +98,7 @@ pub async fn serve_foreign(site: &Site, worker: Arc<impl PolicyWorker>) -> Socke
         tls: Some(tls),
         max_connections: 8,
         max_http2_connections: 8,
-        max_age: None,
+        max_age,
         max_streams: 8,
         window: 1 << 20,
     };
@@ -149,6 +154,16 @@ async fn a_worker_of_another_make_is_obeyed_but_cannot_admit_by_accident() {
     ] {
         assert_contains(denial(&gateway.mutate(&review(name)).await), expected);
     }
+}
+
+#[tokio::test]
+async fn a_worker_that_retires_a_connection_and_keeps_its_stream_of_tables_open_is_dialled_again() {
+    let site = site(&[]);
+    Authority::new("shared").issue(&site.tls(), "worker");
+    let address = serve_aging(&site, Arc::new(Foreign), Some(Duration::from_secs(1))).await;
+    let gateway = site.start("gateway", &[&format!("--workers=custom={address}")]).await;
+    gateway.wait_for_log("its connection takes no more calls").await;
+    eventually("it is called again", async || gateway.validate(&create(&pod("patch"))).await["allowed"] == true).await;
 }
 
 /// Keeps the version and the policy ids of each call. Its version is never the one that a call has.

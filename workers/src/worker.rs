@@ -49,7 +49,8 @@ struct Inner {
 
 impl Worker {
     /// Without a `pool`, it serves them all. No review runs longer than `budget`, whatever the gateway allows.
-    /// The current runtime evaluates what the thread that calls it has no time for. Saturation is measured against `cores`, or else all that the process may use.
+    /// The current runtime evaluates what the thread that calls it has no time for.
+    /// Saturation is measured against `cores`, or else all that the process may use.
     pub fn new(pool: Option<String>, mut engines: Engines, budget: Duration, cores: Option<f64>, drain: Drain) -> Self {
         describe_counter!(
             "tollgate_worker_shed_total",
@@ -176,7 +177,14 @@ impl Worker {
             None if call.request.review.len() > INLINE_BYTES => {
                 return Err(Status::resource_exhausted("the worker is overloaded"));
             }
-            None => snapshot.engine.mutate_briefly(&call.for_engine()).map_err(invalid)?,
+            None => {
+                let engine = snapshot.engine.clone();
+                self.0
+                    .helpers
+                    .run(queued, move |_| engine.mutate_briefly(&call.for_engine()))
+                    .await?
+                    .map_err(invalid)?
+            }
         };
         Ok(Outcome { overloaded: true, ..outcome })
     }

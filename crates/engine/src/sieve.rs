@@ -1,4 +1,4 @@
-//! Passes over the policies whose selectors want a label that a request lacks, without a look at each of them.
+//! Passes over the policies whose selectors want a label that a request lacks, without matching each of them.
 
 use foldhash::HashMap;
 use tollgate_cel::Value;

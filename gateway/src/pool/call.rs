@@ -16,7 +16,6 @@ use super::balance::Pool;
 use super::link::Link;
 use crate::routes::Stop;
 
-/// A call that a closing connection refused cost no worker anything, so it is not one, and its retry is free.
 const MAX_ATTEMPTS: usize = 3;
 /// How often a call that is waiting looks whether its worker has frozen.
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
@@ -98,6 +97,7 @@ impl Pool {
                         Err(Failure::Broken(_) | Failure::Refused) => "error",
                         _ => return result,
                     };
+                    // No worker saw it, so it counts neither as an attempt nor against the retries.
                     is_free = matches!(result, Err(Failure::Refused));
                     refused += usize::from(is_free);
                     if !is_free || tried.len() == 1 {

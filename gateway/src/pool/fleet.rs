@@ -1,6 +1,7 @@
 //! The live workers of all pools. A change of routes publishes a new [`View`], so requests never wait for one.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwapOption;
@@ -17,13 +18,19 @@ use super::discovery::{self, Target};
 use super::link::{Link, Transport};
 use super::tables::Tables;
 use super::view::{Pools, View};
+use crate::admit::off_the_reactor;
 use crate::charge::ChargeMeters;
+
+/// About how much of a review takes as long as a route.
+const ROUTE_BYTES: usize = 256;
 
 #[derive(Clone)]
 pub struct Fleet(Arc<Shared>);
 
 struct Shared {
     state: Mutex<State>,
+    /// How many the workers' tables have together, to tell without the lock whether a change takes long.
+    routes: AtomicUsize,
     view: ArcSwapOption<View>,
     pools: Arc<Pools>,
     starting: Weak<()>,
@@ -50,7 +57,10 @@ impl State {
     /// See [`View::version`].
     fn common_version(&self) -> &str {
         let mut versions = self.workers.values().map(|it| if it.link.checks_version { &*it.version } else { "" });
-        versions.next().filter(|first| versions.all(|other| other == *first)).unwrap_or_default()
+        versions
+            .next()
+            .filter(|first| versions.all(|other| other == *first) && self.tables.are_equal())
+            .unwrap_or_default()
     }
 }
 
@@ -76,7 +86,13 @@ impl Fleet {
         let listed = pools.into_iter().map(|name| (name.clone(), Pool::new(&name))).collect();
         let pools = Arc::new(Pools { listed, others: Pool::new("") });
         on_scrape(&pools, |pools| pools.listed.values().chain([&pools.others]).for_each(Pool::export_load));
-        Self(Arc::new(Shared { state: Mutex::default(), view: ArcSwapOption::empty(), pools, starting }))
+        Self(Arc::new(Shared {
+            state: Mutex::default(),
+            routes: 0.into(),
+            view: ArcSwapOption::empty(),
+            pools,
+            starting,
+        }))
     }
 
     /// Workers over gRPC, found and connected in the background.
@@ -139,8 +155,16 @@ impl Fleet {
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let state = &mut *self.0.state.lock();
-        let result = change(state);
+        off_the_reactor(self.0.routes.load(Ordering::Relaxed) * ROUTE_BYTES, || {
+            let state = &mut *self.0.state.lock();
+            let result = change(state);
+            self.0.routes.store(state.workers.values().map(|worker| worker.routes.len()).sum(), Ordering::Relaxed);
+            self.publish(state);
+            result
+        })
+    }
+
+    fn publish(&self, state: &mut State) {
         let live = state.workers.values().map(|worker| (worker.pool.as_deref().unwrap_or_default(), &worker.routes));
         let updated = state.tables.update(live);
         if updated.is_some() {
@@ -171,7 +195,6 @@ impl Fleet {
             let version = state.common_version().to_owned();
             self.0.view.store(Some(Arc::new(View { routes, version, charges, pools: pools.clone() })));
         }
-        result
     }
 }
 
@@ -184,7 +207,7 @@ impl Member {
     /// Applies the worker's tables until its stream ends, and returns why it did.
     pub async fn follow(&mut self) -> String {
         let link = self.link.clone();
-        tokio::select! { reason = self.apply_tables() => reason, never = link.probe_for_ever() => match never {} }
+        tokio::select! { reason = self.apply_tables() => reason, () = link.probe_until_closed() => "its connection takes no more calls".into() }
     }
 
     async fn apply_tables(&mut self) -> String {

@@ -1,6 +1,5 @@
 //! One worker, over gRPC or in this process.
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -155,8 +154,9 @@ impl Link {
         tracing::warn!(pool = self.pool, address = %remote.address, cause, "ejected a worker");
     }
 
-    /// Any answer is a sign of life, so a busy worker is never probed.
-    pub async fn probe_for_ever(&self) -> Infallible {
+    /// Any answer is a sign of life, so a busy worker is never probed. After a GOAWAY the stream of tables may
+    /// stay open, so this is what notices one.
+    pub async fn probe_until_closed(&self) {
         let Transport::Grpc(remote) = &self.transport else { return std::future::pending().await };
         loop {
             let heard = self.health.lock().heard;
@@ -167,7 +167,11 @@ impl Link {
             }
             let mut client = remote.health.clone();
             let mut probe = std::pin::pin!(client.check(HealthCheckRequest::default()));
-            if timeout(PROBE_TIMEOUT, &mut probe).await.is_err() {
+            let result = timeout(PROBE_TIMEOUT, &mut probe).await.map(|answer| answer.map_err(Failure::from));
+            if matches!(result, Ok(Err(Failure::Refused))) {
+                return;
+            }
+            if result.is_err() {
                 if !is_quiet() {
                     continue;
                 }

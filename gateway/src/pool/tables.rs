@@ -50,6 +50,10 @@ impl Tables {
         Some(Routes::new(live_routes().chain(self.orphans.values().flatten()), &self.unheld_since))
     }
 
+    pub fn are_equal(&self) -> bool {
+        self.current.windows(2).all(|pair| pair[0].1 == pair[1].1)
+    }
+
     /// Policies that one table sends to a pool whose workers all lack them. That is brief while a change spreads; if it
     /// lasts, the pools were given different policies.
     pub fn unheld(&self) -> Vec<&str> {

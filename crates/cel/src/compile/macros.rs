@@ -146,6 +146,7 @@ impl<'a> Compiler<'a> {
                 build(Loop { range, slot, two_variables: variables == 2, filter, body, size }),
             )))
         })?;
+        // The loop was compiled all the same, for its errors and its types.
         match excluded {
             Some((texts, field)) => Ok(Some(is_among(self.expression(field)?, texts, false))),
             None => Ok(node),
