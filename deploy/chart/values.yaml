@@ -35,7 +35,7 @@ plugins:
   # A Secret for workers to have in /etc/tollgate/plugin-secret, such as ImagePolicyWebhook's kubeconfig.
   secret: ""
 
-# The deadline of a request. kube-apiserver waits 3s.
+# The deadline of a request. kube-apiserver waits 3s, so more than 2.7s has no effect.
 budget: 2s
 # What requests should stay under. The latency alerts count against it.
 latencyObjective: 10ms
