@@ -172,21 +172,13 @@ impl Worker {
             return slow::run(ticket, finish).await?.map_err(invalid);
         }
         self.0.shed.increment(1);
-        let outcome = match paused.shed() {
-            Some(outcome) => outcome,
-            None if call.request.review.len() > INLINE_BYTES => {
-                return Err(Status::resource_exhausted("the worker is overloaded"));
-            }
-            None => {
-                let engine = snapshot.engine.clone();
-                self.0
-                    .helpers
-                    .run(queued, move |_| engine.mutate_briefly(&call.for_engine()))
-                    .await?
-                    .map_err(invalid)?
-            }
-        };
-        Ok(Outcome { overloaded: true, ..outcome })
+        if call.request.review.len() > INLINE_BYTES {
+            return Err(Status::resource_exhausted("the worker is overloaded"));
+        }
+        let (engine, has_tried_all) = (snapshot.engine.clone(), paused.has_tried_all());
+        let shed = move || engine.shed(&call.for_engine(), paused);
+        let outcome = if has_tried_all { shed() } else { self.0.helpers.run(queued, |_| shed()).await? };
+        Ok(Outcome { overloaded: true, ..outcome.map_err(invalid)? })
     }
 }
 

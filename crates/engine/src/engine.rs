@@ -71,6 +71,8 @@ pub struct Paused {
     outcome: Outcome,
     /// The policies that are still to run, each with its verdict if it never does; `None` for all.
     pending: Option<Vec<Report>>,
+    /// The validating policies after those, which have had no turn yet.
+    untried: Vec<usize>,
 }
 
 impl Paused {
@@ -79,13 +81,9 @@ impl Paused {
         Some(self.pending.as_ref()?.first()?.policy)
     }
 
-    /// Gives up on the policies that are still to run, and lets each one's `failurePolicy` decide. What the others
-    /// found stands.
-    pub fn shed(self) -> Option<Outcome> {
-        let Self { mut outcome, pending } = self;
-        outcome.reports.extend(pending?);
-        outcome.reports.sort_by_key(|report| report.policy);
-        Some(outcome)
+    /// Whether every policy has had a turn, so that [`Engine::shed`] evaluates nothing.
+    pub fn has_tried_all(&self) -> bool {
+        self.pending.is_some() && self.untried.is_empty()
     }
 }
 
@@ -193,33 +191,66 @@ impl Engine {
     pub fn begin(&self, request: &Request<'_>, pause_at: Instant) -> Result<Progress, InvalidReview> {
         self.with_review(request, |run| {
             let mut outcome = Outcome::default();
-            let pending = match request.phase {
+            let (pending, untried) = match request.phase {
                 Phase::Validate => {
-                    let limit = |now: Instant, compiled: &Compiled, _| {
-                        let glance = now + if now < pause_at + FIRST_TURN { GLANCE } else { GLANCE / 10 };
-                        Some(if compiled.code.is_slow.load(Ordering::Relaxed) { glance } else { glance.max(pause_at) })
-                    };
-                    run.on_pause = Cause::Overloaded;
-                    let paused = run.validate(&run.candidates(), &mut outcome, limit);
-                    paused.iter().filter(|report| report.elapsed > SLOW).for_each(|report| self.note_time(report));
-                    Some(paused)
+                    // One pause is a slow policy among quick ones. After a second, more turns would mostly be lost work.
+                    let stop = |now, paused| paused > 1 && now >= pause_at;
+                    let (paused, untried) = self.first_turns(run, &run.candidates(), &mut outcome, pause_at, stop);
+                    (Some(paused), untried)
                 }
-                Phase::Mutate => run.mutate(Some(pause_at)).map(|done| outcome = done).map(|()| Vec::new()),
+                Phase::Mutate => {
+                    (run.mutate(Some(pause_at)).map(|done| outcome = done).map(|()| Vec::new()), Vec::new())
+                }
             };
             outcome.wanted = run.review.take_wanted();
             match pending.as_deref() {
                 Some([]) => Progress::Done(outcome),
-                _ => Progress::Paused(Paused { outcome, pending }),
+                _ => Progress::Paused(Paused { outcome, pending, untried }),
             }
         })
     }
 
-    /// For a chain of mutations that cannot be finished: each step gets a moment, and a slow one fails as overloaded.
-    pub fn mutate_briefly(&self, request: &Request<'_>) -> Result<Outcome, InvalidReview> {
-        self.with_review(request, |run| {
-            run.on_pause = Cause::Overloaded;
-            run.mutate(None).unwrap_or_default()
-        })
+    /// Returns the reports of the policies that were paused, and those that were left untried.
+    fn first_turns(
+        &self,
+        run: &mut Run<'_>,
+        policies: &[usize],
+        outcome: &mut Outcome,
+        pause_at: Instant,
+        stop: impl Fn(Instant, usize) -> bool,
+    ) -> (Vec<Report>, Vec<usize>) {
+        let limit = |now: Instant, compiled: &Compiled, _| {
+            let glance = now + if now < pause_at + FIRST_TURN { GLANCE } else { GLANCE / 10 };
+            Some(if compiled.code.is_slow.load(Ordering::Relaxed) { glance } else { glance.max(pause_at) })
+        };
+        run.on_pause = Cause::Overloaded;
+        let (paused, untried) = run.validate_until(policies, outcome, limit, stop);
+        paused.iter().filter(|report| report.elapsed > SLOW).for_each(|report| self.note_time(report));
+        (paused, untried.to_vec())
+    }
+
+    /// Ends an evaluation that cannot be finished. Each policy that has had no turn, and each step of a chain of
+    /// mutations, gets a moment. What they find stands, and the `failurePolicy` of the slow ones decides.
+    pub fn shed(&self, request: &Request<'_>, paused: Paused) -> Result<Outcome, InvalidReview> {
+        let has_tried_all = paused.has_tried_all();
+        let Paused { mut outcome, pending, untried } = paused;
+        if !has_tried_all {
+            self.with_review(request, |run| {
+                run.on_pause = Cause::Overloaded;
+                if request.phase == Phase::Mutate {
+                    return outcome = run.mutate(None).unwrap_or_default();
+                }
+                let untried = if pending.is_some() { untried } else { run.candidates() };
+                let (slow, _) = self.first_turns(run, &untried, &mut outcome, Instant::now(), |_, _| false);
+                outcome.reports.extend(slow);
+                outcome.wanted.extend(run.review.take_wanted());
+            })?;
+        }
+        if let Some(pending) = pending {
+            outcome.reports.extend(pending);
+            outcome.reports.sort_by_key(|report| report.policy);
+        }
+        Ok(outcome)
     }
 
     /// Validating policies take turns that grow, so that a slow one cannot use up the time of a quicker one. A policy
@@ -235,7 +266,7 @@ impl Engine {
         })
     }
 
-    fn complete(&self, run: &mut Run<'_>, Paused { mut outcome, pending }: Paused) -> Outcome {
+    fn complete(&self, run: &mut Run<'_>, Paused { mut outcome, pending, untried }: Paused) -> Outcome {
         let request = run.request;
         if request.phase == Phase::Mutate {
             let outcome = run.mutate(None).unwrap_or(outcome);
@@ -243,6 +274,7 @@ impl Engine {
         }
         let first_new = outcome.reports.len();
         let mut pending = pending.as_deref().map_or_else(|| run.candidates(), positions);
+        pending.extend(untried);
         let share = |now: Instant, left: usize| request.deadline.saturating_duration_since(now) / left as u32;
         let first = FIRST_TURN.max(share(Instant::now(), pending.len().max(1)) / 32);
         let (mut length, mut stopped) = (first, Vec::new());

@@ -70,9 +70,23 @@ impl<'a> Run<'a> {
         outcome: &mut Outcome,
         pause_at: impl Fn(Instant, &Compiled, usize) -> Option<Instant>,
     ) -> Vec<Report> {
+        self.validate_until(policies, outcome, pause_at, |_, _| false).0
+    }
+
+    /// Also returns the policies that were left untried. `stop` is given the time, and how many were paused.
+    pub fn validate_until<'p>(
+        &mut self,
+        policies: &'p [usize],
+        outcome: &mut Outcome,
+        pause_at: impl Fn(Instant, &Compiled, usize) -> Option<Instant>,
+        stop: impl Fn(Instant, usize) -> bool,
+    ) -> (Vec<Report>, &'p [usize]) {
         let (mut paused, mut now) = (Vec::new(), Instant::now());
         outcome.reports.reserve(policies.len());
         for (i, &position) in policies.iter().enumerate() {
+            if stop(now, paused.len()) {
+                return (paused, &policies[i..]);
+            }
             // Plugins stop at their first denial.
             let has_denied = |report: &Report| report.policy < position && !report.allows();
             if self.is_plugin(position) && outcome.reports.iter().any(has_denied) {
@@ -92,7 +106,7 @@ impl<'a> Run<'a> {
                 outcome.reports.push(report)
             }
         }
-        paused
+        (paused, &[])
     }
 
     /// `None` if it was paused. Each step depends on the last, so a paused chain starts over.

@@ -13,20 +13,24 @@ fn engine(documents: &[Value]) -> Engine {
     Engine::new(Set::from_documents(files::parse("test", list.to_string().as_bytes()).unwrap()).unwrap(), None)
 }
 
-/// Evaluates as a worker does: for a millisecond, and then to the end.
-fn judge(engine: &Engine, phase: Phase, review: &Value, time: Duration) -> Outcome {
-    let (review, deadline) = (review.to_string(), Instant::now() + time);
-    let request = Request {
+fn request(phase: Phase, review: &str, time: Duration) -> Request<'_> {
+    Request {
         phase,
         review: review.as_bytes(),
         pool: "default",
         also: &[],
         skip: &[],
         reinvocation: false,
-        deadline,
+        deadline: Instant::now() + time,
         cancelled: None,
         facts: None,
-    };
+    }
+}
+
+/// Evaluates as a worker does: for a millisecond, and then to the end.
+fn judge(engine: &Engine, phase: Phase, review: &Value, time: Duration) -> Outcome {
+    let review = review.to_string();
+    let request = request(phase, &review, time);
     match engine.begin(&request, Instant::now() + Duration::from_millis(1)).unwrap() {
         Progress::Done(outcome) => outcome,
         Progress::Paused(paused) => engine.finish(&request, paused).unwrap(),
@@ -52,6 +56,31 @@ fn a_policy_that_needs_more_than_its_share_gets_the_time_that_others_leave() {
     let outcome =
         judge(&engine(&[needy].into_iter().chain(others).collect::<Vec<_>>()), Phase::Validate, &review, 20 * alone);
     assert!(matches!(outcome.findings().collect::<Vec<_>>()[..], [Finding::Denial { code: 422, .. }]), "{outcome:?}");
+}
+
+#[test]
+fn policies_that_had_no_turn_before_the_pause_count_whether_the_review_is_finished_or_shed() {
+    let slow = |name, spec| validating(name, &busywork(50_000), spec);
+    let engine = engine(&[
+        slow("a", json!({})),
+        slow("b", json!({"failurePolicy": "Ignore"})),
+        validating("c", "false", json!({"failurePolicy": "Ignore"})),
+        slow(
+            "d",
+            json!({"matchConstraints": {"objectSelector": {"matchExpressions": [{"key": "x", "operator": "Exists"}]}}}),
+        ),
+        slow("e", json!({})),
+    ]);
+    let review = create(&pod("web")).to_string();
+    let request = request(Phase::Validate, &review, Duration::from_secs(30));
+    let pause = || {
+        let Progress::Paused(paused) = engine.begin(&request, Instant::now()).unwrap() else { panic!("it ended") };
+        assert!(!paused.has_tried_all());
+        paused
+    };
+    let allows = |outcome: Outcome| outcome.reports.iter().map(|it| (it.policy, it.allows())).collect::<Vec<_>>();
+    assert_eq!(allows(engine.finish(&request, pause()).unwrap()), [(0, true), (1, true), (2, false), (4, true)]);
+    assert_eq!(allows(engine.shed(&request, pause()).unwrap()), [(0, false), (1, true), (2, false), (4, false)]);
 }
 
 #[test]
