@@ -14,7 +14,10 @@ use tollgate_rig::{Caller, Service};
 use crate::site;
 
 const BUDGET: Duration = Duration::from_secs(2);
-const LENGTH: Duration = Duration::from_secs(30);
+/// The machine's speed drifts, so each round of overload is held against a peak taken just before it.
+const ROUNDS: usize = 5;
+const PEAK_LENGTH: Duration = Duration::from_secs(3);
+const OVERLOAD_LENGTH: Duration = Duration::from_secs(10);
 const MAX_IN_FLIGHT: usize = 3000;
 
 #[derive(Default)]
@@ -38,6 +41,43 @@ async fn call(caller: &mut Caller, body: &Bytes, tally: &RefCell<Tally>) {
     }
 }
 
+/// Useful answers a second, when each connection waits for its answer.
+async fn closed_rate(service: &Service, body: &Bytes, connections: usize) -> f64 {
+    let (tally, start) = (RefCell::default(), Instant::now());
+    join_all((0..connections).map(async |_| {
+        let mut caller = service.caller();
+        while start.elapsed() < PEAK_LENGTH {
+            call(&mut caller, body, &tally).await;
+        }
+    }))
+    .await;
+    tally.into_inner().useful as f64 / start.elapsed().as_secs_f64()
+}
+
+/// Useful answers a second, when `rate` are offered. The second tenant sends one in fifty.
+async fn open_rate(
+    service: &Service,
+    idle: &mut Vec<Caller>,
+    tenants: &[(Bytes, RefCell<Tally>); 2],
+    rate: f64,
+) -> f64 {
+    let useful = || tenants.iter().map(|(_, tally)| tally.borrow().useful).sum::<usize>();
+    let (before, start, mut calls, mut sent) = (useful(), Instant::now(), FuturesUnordered::new(), 0);
+    let mut ticks = tokio::time::interval(Duration::from_millis(2));
+    while start.elapsed() < OVERLOAD_LENGTH {
+        tokio::select! { Some(caller) = calls.next() => idle.push(caller), _ = ticks.tick() => {} }
+        while (sent as f64) < rate * start.elapsed().as_secs_f64() && calls.len() < MAX_IN_FLIGHT {
+            let mut caller = idle.pop().unwrap_or_else(|| service.caller());
+            let (body, tally) = &tenants[usize::from(sent % 50 == 0)];
+            calls.push(async move { (call(&mut caller, body, tally).await, caller).1 });
+            sent += 1;
+        }
+    }
+    let served = (useful() - before) as f64 / start.elapsed().as_secs_f64();
+    idle.extend(calls.collect::<Vec<_>>().await);
+    served
+}
+
 pub async fn run() -> bool {
     let site = site();
     site.write_documents(
@@ -46,55 +86,42 @@ pub async fn run() -> bool {
     );
     let (gateway, workers) = site.start_pools(&["default"], &[]).await;
     let service = Service::new(&gateway);
-    let [flooding, quiet] = ["flooder", "quiet"]
-        .map(|tenant| Bytes::from(sent_by(tenant, create(&within(tenant, pod("web")))).to_string()));
+    let tenants = ["flooder", "quiet"].map(|tenant| {
+        (Bytes::from(sent_by(tenant, create(&within(tenant, pod("web")))).to_string()), RefCell::default())
+    });
 
-    let mut peak: f64 = 0.0;
-    for connections in [2, 4, 8].map(|factor| factor * std::thread::available_parallelism().unwrap().get() / 2) {
-        let (tally, start) = (RefCell::default(), Instant::now());
-        join_all((0..connections).map(async |_| {
-            let mut caller = service.caller();
-            while start.elapsed() < LENGTH / 6 {
-                call(&mut caller, &flooding, &tally).await;
-            }
-        }))
-        .await;
-        peak = peak.max(tally.into_inner().useful as f64 / start.elapsed().as_secs_f64());
-    }
-
-    let (tallies, start) = ([(); 2].map(|()| RefCell::<Tally>::default()), Instant::now());
-    let (mut idle, mut calls, mut sent, mut memory) = (Vec::new(), FuturesUnordered::new(), 0, Vec::new());
-    let mut ticks = tokio::time::interval(Duration::from_millis(2));
-    while start.elapsed() < LENGTH {
-        tokio::select! { Some(caller) = calls.next() => idle.push(caller), _ = ticks.tick() => {} }
-        while (sent as f64) < 5.0 * peak * start.elapsed().as_secs_f64() && calls.len() < MAX_IN_FLIGHT {
-            let (mut caller, tenant) = (idle.pop().unwrap_or_else(|| service.caller()), usize::from(sent % 50 == 0));
-            let (body, tally) = ([&flooding, &quiet][tenant], &tallies[tenant]);
-            calls.push(async move { (call(&mut caller, body, tally).await, caller).1 });
-            sent += 1;
-        }
-        if start.elapsed() > LENGTH / 6 * (memory.len() as u32 + 1) - Duration::from_millis(100) {
-            memory.push((gateway.memory().0 + workers[0].memory().0) >> 20);
+    let mut best = (0.0, 0);
+    for connections in [1, 2, 4].map(|factor| factor * std::thread::available_parallelism().unwrap().get()) {
+        let rate = closed_rate(&service, &tenants[0].0, connections).await;
+        if rate > best.0 {
+            best = (rate, connections);
         }
     }
-    let useful =
-        tallies.iter().map(|tally| tally.borrow().useful).sum::<usize>() as f64 / start.elapsed().as_secs_f64();
-    calls.count().await;
-    let [mut flooding, quiet] = tallies.map(RefCell::into_inner);
+
+    let (mut idle, mut rounds, mut memory) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        let peak = closed_rate(&service, &tenants[0].0, best.1).await;
+        rounds.push((open_rate(&service, &mut idle, &tenants, 5.0 * peak).await / peak, peak));
+        memory.push((gateway.memory().0 + workers[0].memory().0) >> 20);
+    }
+    rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let (share, peak) = rounds[ROUNDS / 2];
+    let [mut flooding, quiet] = tenants.map(|(_, tally)| tally.into_inner());
     let (slowest, failed) = (flooding.slowest.max(quiet.slowest), flooding.failed + quiet.failed);
     flooding.shed.sort();
     println!(
-        "Overload: peak {peak:.0}/s; offered {:.0}/s, useful {useful:.0}/s ({:.0}% of the peak); {failed} failed; the slowest took {slowest:.0?}, and the median shed {:.1?}; \
-         the quiet tenant got {} of {}; MiB every 5 s: {memory:?}",
-        sent as f64 / LENGTH.as_secs_f64(),
-        100.0 * useful / peak,
+        "Overload: the median round served {:.0}% of its peak of {peak:.0}/s, and the rounds {:.0} to {:.0}%; {failed} failed; \
+         the slowest took {slowest:.2?}, and the median shed {:.1?}; the quiet tenant got {} of {}; MiB after each round: {memory:?}",
+        100.0 * share,
+        100.0 * rounds[0].0,
+        100.0 * rounds[ROUNDS - 1].0,
         flooding.shed[flooding.shed.len() / 2],
         quiet.useful,
         quiet.sent,
     );
-    useful > 0.8 * peak
+    share > 0.8
         && failed == 0
         && slowest < BUDGET
         && quiet.useful * 100 >= quiet.sent * 99
-        && memory[memory.len() - 1] * 10 <= memory[1] * 12
+        && memory[ROUNDS - 1] * 10 <= memory[1] * 12
 }
