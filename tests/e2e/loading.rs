@@ -1,5 +1,7 @@
 //! Policies that are broken, changed, or lack the state they need.
 
+mod rewriting;
+
 use serde_json::json;
 use tollgate_rig::eventually;
 use tollgate_rig::fixtures::*;

@@ -188,12 +188,12 @@ fn a_configmap_mount_is_read_once_and_its_swap_is_noticed() {
     symlink(".", at("loop")).unwrap();
     fs::write(at("README.md"), "not: [yaml").unwrap();
     let names = || files::read(&paths).unwrap().iter().map(|document| document.name().to_owned()).collect::<Vec<_>>();
-    let before = files::fingerprint(&paths);
-    assert_eq!((names(), files::fingerprint(&paths)), (vec!["one".into()], before));
+    let before = files::stamps(&paths);
+    assert_eq!((names(), files::stamps(&paths)), (vec!["one".into()], before.clone()));
 
     symlink("..two", at("..next")).unwrap();
     fs::rename(at("..next"), at("..data")).unwrap();
-    assert_ne!(files::fingerprint(&paths), before);
+    assert_ne!(files::stamps(&paths), before);
     assert_eq!(names(), ["two"]);
     assert!(files::read(&[at("absent")]).unwrap_err().to_string().contains("absent: No such file"));
 }

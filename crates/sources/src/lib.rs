@@ -44,7 +44,8 @@ pub struct Sources {
     pub with_state: bool,
     /// Image backends will be asked, so a kubeconfig of theirs that is unusable is an error at start.
     pub with_backends: bool,
-    /// A policy in the files that does not compile is an error at start. A plugin's bad configuration always is.
+    /// A policy in the files that does not compile is an error at start, and for a server so is a file without
+    /// documents. A plugin's bad configuration always is.
     pub strict: bool,
 }
 
@@ -72,7 +73,7 @@ impl Sources {
     /// Without a cluster, the first engine is there on return.
     pub async fn start(self) -> Result<(Engines, Readiness), Error> {
         let needs_kinds = self.paths.is_empty() && self.plugins.is_empty();
-        let (files, loaded) = Files::load(self.paths.clone(), self.plugins.clone())?;
+        let (files, loaded) = Files::load(self.paths.clone(), self.plugins.clone(), self.strict).await?;
         self.check(&loaded).await?;
         let (latest, loaded) = watch::channel(loaded);
         files.watch(latest)?;
@@ -91,7 +92,9 @@ impl Sources {
 
     /// For a tool, which has no use for later changes and gives up on a cluster that it cannot read.
     pub async fn once(self) -> Result<Once, Error> {
-        let (_, loaded) = Files::load(self.paths.clone(), self.plugins.clone())?;
+        let mut warnings = Vec::new();
+        let documents = tollgate_policy::files::read_noting(&self.paths, &mut warnings)?;
+        let loaded = Loaded { documents, warnings, reloads: 0 };
         let (waiting, mut waiting_for) = watch::channel(String::new());
         let mut mirror = self.cluster.clone().map(|api| Mirror::start(api, self.with_state, false, waiting));
         if let Some(mirror) = &mut mirror {

@@ -2,18 +2,19 @@
 
 mod part;
 mod scalar;
+mod stamp;
 mod stream;
 mod yaml;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use self::part::Part;
+pub use self::stamp::Stamp;
 pub use self::stream::stream;
 use crate::{Document, Error, Origin};
 
@@ -28,34 +29,36 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Error> {
 pub fn read_noting(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
     for (path, _) in list(paths)? {
-        let name = path.display().to_string();
-        let mut bytes = Vec::new();
-        File::open(&path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| Error::new(&name, error))?;
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(Error::new(name, "the file is larger than 64 MiB"));
-        }
-        let found = parse(&name, &bytes)?;
+        let found = read_file(&path)?;
         if found.is_empty() {
-            warnings.push(format!("{name}: the file has no documents"));
+            warnings.push(no_documents(&path));
         }
         documents.extend(found);
     }
     Ok(documents)
 }
 
-/// A number that changes when [`read`] may give another result. It reads no file.
-pub fn fingerprint(paths: &[PathBuf]) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    match list(paths) {
-        Ok(files) => files.iter().for_each(|(path, meta)| {
-            (path, meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec(), meta.mtime(), meta.mtime_nsec())
-                .hash(&mut hasher);
-        }),
-        Err(error) => error.to_string().hash(&mut hasher),
+/// The warning for a file that has no documents.
+pub fn no_documents(path: &Path) -> String {
+    format!("{}: the file has no documents", path.display())
+}
+
+/// Reads the documents of one file.
+pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
+    let name = path.display().to_string();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::new(&name, error))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(Error::new(name, "the file is larger than 64 MiB"));
     }
-    hasher.finish()
+    parse(&name, &bytes)
+}
+
+/// The files that [`read`] reads, each with its [`Stamp`]. It reads none of them.
+pub fn stamps(paths: &[PathBuf]) -> Result<BTreeMap<PathBuf, Stamp>, Error> {
+    Ok(list(paths)?.into_iter().map(|(path, metadata)| (path, Stamp::new(&metadata))).collect())
 }
 
 /// The files that [`read`] reads, in its order.
