@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use tollgate_cel::{CompileError, Document, Environment, Expect, Program};
 use tollgate_policy::assign::Plan;
-use tollgate_policy::{Counter, Dialect, NamedExpression, PatchType, Policy, Spec};
+use tollgate_policy::{Counter, Dialect, NamedExpression, PatchType, Policy, Spec, secrets};
 use twox_hash::XxHash3_64;
 
 use crate::plugins::{self, Plugin};
@@ -110,7 +110,7 @@ impl Compiled {
 
     /// Whether its expressions are given Secrets other than the object under review.
     pub fn sees_secrets(&self) -> bool {
-        self.policy.spec.kinds().any(|kind| kind.kind == "Secret")
+        self.policy.spec.kinds().any(|kind| secrets::is_kind(&kind.kind))
     }
 
     /// Whether a mutation could copy from a Secret, or from the request's `userInfo`.

@@ -8,6 +8,7 @@ use tollgate_cel::Document;
 use tollgate_policy::Phase;
 
 use crate::matching::RULES_MISS;
+use crate::remarks::{CAUSE_WITHHELD, FAILED_OPEN};
 use crate::{Engine, Fact, Facts, InvalidReview, Outcome, Request, Want};
 
 /// Each answer may lead to another question.
@@ -32,6 +33,14 @@ pub struct Inspected {
     pub outcome: Outcome,
     /// Why each policy or binding that passed the request over did so, by the policy's position.
     pub passes: Vec<(usize, String)>,
+}
+
+impl Inspected {
+    /// Takes out why policies failed open, for a request whose errors may quote a Secret.
+    pub fn withhold_causes(&mut self) {
+        let failures = self.passes.iter_mut().filter(|(_, note)| note.starts_with(FAILED_OPEN));
+        failures.for_each(|(_, note)| *note = format!("{FAILED_OPEN}: {CAUSE_WITHHELD}"));
+    }
 }
 
 impl Engine {

@@ -6,6 +6,7 @@ use crate::validate::prefix;
 use crate::{Compiled, Engine, Finding, Inspection, InvalidReview, Outcome, Verdict};
 
 const WITHHELD: &str = "the message is withheld, since it may quote a Secret";
+pub(crate) const CAUSE_WITHHELD: &str = "the cause is withheld, since it may quote a Secret";
 /// How the note on a policy that failed open begins.
 pub(crate) const FAILED_OPEN: &str = "it failed, and its failurePolicy is Ignore";
 
@@ -33,13 +34,33 @@ fn bare(text: &str, compiled: &Compiled) -> String {
 }
 
 impl Engine {
-    /// `outcome` is what `inspection` gave. No remark quotes a Secret.
+    /// Whether a policy that reads Secrets may have changed the object.
+    pub fn may_have_copied_secret(&self, outcome: &Outcome) -> bool {
+        let acting = outcome.reports.iter().filter(|it| it.verdict >= Verdict::Mutate);
+        acting.map(|it| &self.policies()[it.policy]).any(|it| it.sees_secrets() && !it.policy.spec.mutations.is_empty())
+    }
+
+    /// `outcome` is what `inspection` gave. No remark quotes a Secret that is a param or is inside the objects. With
+    /// `is_secret`, the objects are taken for Secrets as a whole.
     pub async fn remarks(
         &self,
         inspection: Inspection<'_>,
         outcome: &Outcome,
         is_secret: bool,
     ) -> Result<Vec<Remark>, InvalidReview> {
+        self.remarks_after_mutation(inspection, outcome, is_secret, false).await
+    }
+
+    /// Like [`remarks`](Self::remarks). With `has_copy`, an earlier mutation may have copied a Secret to any field of the
+    /// object, so every message that could quote the object is withheld.
+    pub async fn remarks_after_mutation(
+        &self,
+        inspection: Inspection<'_>,
+        outcome: &Outcome,
+        is_secret: bool,
+        has_copy: bool,
+    ) -> Result<Vec<Remark>, InvalidReview> {
+        let has_copy = has_copy || self.may_have_copied_secret(outcome);
         let mut remarks = self.list_remarks(outcome);
         if remarks.iter().any(|remark| remark.verdict == Verdict::Error) {
             let passes = self.inspect(Inspection { explains: true, ..inspection }).await?.passes;
@@ -55,19 +76,30 @@ impl Engine {
                 && (rego.is_some() || validations.iter().any(|it| !it.message_expression.is_empty()))
                 && validations.iter().all(|it| it.message.trim() != remark.message)
         };
+        // An evaluation withholds its own errors only where the resource or a param says that there is a Secret.
+        let has_cause = |remark: &Remark| {
+            outcome.reports.iter().any(|it| it.policy == remark.policy && it.verdict == Verdict::Error)
+                && !remark.message.contains(CAUSE_WITHHELD)
+        };
+        let may_quote = |remark: &Remark| is_computed(remark) || has_cause(remark);
         // A message that comes out the same without the contents does not quote them.
-        let mut harmless = Vec::new();
-        if is_secret
-            && remarks.iter().any(is_computed)
-            && let Some(review) = secrets::blank_review(inspection.review)
+        let (mut has_secret, mut harmless) = (is_secret || has_copy, Vec::new());
+        if !has_copy
+            && remarks.iter().any(may_quote)
+            && let Ok(mut review) = serde_json::from_slice(inspection.review)
+            && secrets::blank_review(&mut review, is_secret)
         {
+            let review = review.to_string();
             let blanked = self.inspect(Inspection { review: review.as_bytes(), ..inspection }).await?;
-            harmless = self.list_remarks(&blanked.outcome);
+            (has_secret, harmless) = (true, self.list_remarks(&blanked.outcome));
         }
         for remark in &mut remarks {
-            let may_quote = self.policies()[remark.policy].sees_secrets() || (is_secret && !harmless.contains(remark));
-            if may_quote && is_computed(remark) {
-                remark.message = WITHHELD.into();
+            let quotes_param = self.policies()[remark.policy].sees_secrets() && is_computed(remark);
+            if quotes_param || (has_secret && may_quote(remark) && !harmless.contains(remark)) {
+                remark.message = match remark.verdict {
+                    Verdict::Error => format!("{FAILED_OPEN}: {CAUSE_WITHHELD}"),
+                    _ => WITHHELD.into(),
+                };
             }
         }
         remarks.dedup();

@@ -21,6 +21,7 @@ pub mod quota;
 pub mod recording;
 pub mod scan;
 pub mod schema;
+pub mod scope;
 pub mod secrets;
 pub mod selector;
 mod set;

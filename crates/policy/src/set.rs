@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use crate::kinds::{self, Lowered, resource_quota};
 use crate::plugins::{self, RESOURCE_QUOTA};
-use crate::{Document, Error, Kind, Policy, foreign};
+use crate::{Document, Error, Kind, Policy, foreign, scope};
 
 #[derive(Clone, Debug, Default)]
 pub struct Set {
@@ -103,7 +103,10 @@ impl Set {
         }
         for document in files {
             match kinds::lower(&document)? {
-                Some(found) => lowered.push((found, document)),
+                Some(found) => {
+                    set.warnings.extend(scope::warning(&document));
+                    lowered.push((found, document));
+                }
                 None => set.objects.push(state(document)?),
             }
         }
@@ -199,10 +202,9 @@ pub(crate) fn distinct(documents: Vec<Document>) -> Result<Vec<Document>, Error>
         if document.is_for_a_tool() {
             continue;
         }
+        scope::check(&document)?;
         let group = document.group();
-        let cluster_scoped =
-            matches!(group, "admissionregistration.k8s.io" | "tollgate.dev" | "constraints.gatekeeper.sh");
-        let namespace = if cluster_scoped { "" } else { document.namespace() };
+        let namespace = if scope::is_cluster_scoped(&document) { "" } else { document.namespace() };
         match seen.entry([group, document.kind(), namespace, document.name()].map(str::to_owned)) {
             Entry::Vacant(slot) => drop(slot.insert(document)),
             Entry::Occupied(first) if first.get().json == document.json => {}

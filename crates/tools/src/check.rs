@@ -140,7 +140,7 @@ fn read(inputs: Vec<Input>, sender: &SyncSender<Read>) {
 fn rows(rulings: Vec<Ruling>, explains: bool) -> Vec<Row> {
     let mut owner = None;
     let row = |ruling: Ruling| {
-        let Ruling { write, grade, notes, patch, has_private_patch, explanations } = ruling;
+        let Ruling { write, grade, notes, patch, explanations } = ruling;
         let namespace = if write.kind.is("", "Namespace") { "" } else { write.field("namespace") };
         let identity = Identity {
             api_version: write.kind.api_version(),
@@ -152,12 +152,14 @@ fn rows(rulings: Vec<Ruling>, explains: bool) -> Vec<Row> {
             Some(owner) => format!("the {} of {owner}", identity.kind),
             None => owner.insert(identity.subject()).clone(),
         };
-        let is_private = write.is_secret() || has_private_patch;
+        let is_private = write.has_private_parts();
         let changes = patch
             .map(|(patch, before)| if is_private { Changes::withheld(&patch) } else { Changes::new(patch, before) });
         let (location, is_secret) = (write.origin.to_string(), write.is_secret());
-        let mut object = Some(write.object).filter(|_| explains && !(is_private && changes.is_some()));
-        object.iter_mut().filter(|_| is_secret).for_each(secrets::blank);
+        // A mutation can copy a Secret's contents to any field, even to one that is otherwise safe.
+        let may_have_copy = write.has_copied_secret || (is_private && changes.is_some());
+        let mut object = Some(write.object).filter(|_| explains && !may_have_copy);
+        object.iter_mut().for_each(if is_secret { secrets::blank } else { secrets::blank_within });
         let verdict = ["allowed", "denied", "undecided"][grade as usize];
         Row { location, subject, identity: Some(identity), verdict, grade, notes, changes, explanations, object }
     };

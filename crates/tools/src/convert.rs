@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde_json::Value as Json;
 use tollgate_engine::Engine;
-use tollgate_policy::{Document, Set, foreign};
+use tollgate_policy::{Document, Set, foreign, secrets};
 
 use crate::{Error, Grade, input, notice};
 
@@ -47,7 +47,7 @@ impl Convert {
             it.kind() != "AdmissionPolicy" || !broken.contains(&it.json["spec"]["partOf"].as_str().unwrap_or(it.name()))
         };
         let is_param = |it: &&Document| {
-            it.kind() != "Secret"
+            !secrets::is_in(&it.json)
                 && compiled().flat_map(|it| &it.policy.spec.param_kind).any(|kind| kind.kind == it.kind())
         };
         let (acting, kept): (Vec<_>, Vec<_>) =

@@ -50,8 +50,6 @@ pub(crate) struct Ruling {
     pub notes: Vec<Note>,
     /// With the object that it was applied to.
     pub patch: Option<(json_patch::Patch, Json)>,
-    /// A mutation may have copied from a Secret.
-    pub has_private_patch: bool,
     pub explanations: Vec<Explanation>,
 }
 
@@ -118,6 +116,7 @@ impl Judge {
             next = child(&ruling.write)
                 .transpose()?
                 .map(|(write, copies)| (write, Share { owner, copies: copies * u64::from(is_created), ..share }));
+            next.iter_mut().for_each(|(child, _)| child.has_copied_secret = ruling.write.has_copied_secret);
             rulings.push(ruling);
         }
         if let Some(Ruling { write, .. }) = rulings.first().filter(|it| it.grade == Grade::Pass || defines(&it.write)) {
@@ -164,18 +163,10 @@ impl Judge {
             Note::new("warning", "manifest", format!("{}: {field}: {problem}", write.origin.locate(field)))
         });
         let notes = unknown.collect();
-        let mut ruling = Ruling {
-            write,
-            grade: Grade::Pass,
-            notes,
-            patch: None,
-            has_private_patch: false,
-            explanations: Vec::new(),
-        };
+        let mut ruling = Ruling { write, grade: Grade::Pass, notes, patch: None, explanations: Vec::new() };
         if !self.mutating.is_empty() {
             let outcome = self.phase(&mut ruling, Phase::Mutate).await?;
-            ruling.has_private_patch =
-                outcome.reports.iter().any(|it| self.engine.policies()[it.policy].sees_secrets());
+            ruling.write.has_copied_secret |= self.engine.may_have_copied_secret(&outcome);
             if let Some(patch) = outcome.patch.and_then(|patch| serde_json::from_slice(&patch).ok()) {
                 let before = ruling.write.object.clone();
                 if let Err(problem) = ruling.write.patch(&patch) {
@@ -253,9 +244,15 @@ impl Judge {
 
     async fn phase(&mut self, ruling: &mut Ruling, phase: Phase) -> Result<Outcome, Error> {
         let (write, review) = (&ruling.write, ruling.write.review());
-        let Inspected { outcome, passes } = self.inspect(write, &review, phase, None).await?;
+        let mut inspected = self.inspect(write, &review, phase, None).await?;
+        if self.manner.explains && (write.has_private_parts() || self.engine.may_have_copied_secret(&inspected.outcome))
+        {
+            inspected.withhold_causes();
+        }
+        let Inspected { outcome, passes } = inspected;
+        let inspection = self.inspection(write, &review, phase, None);
         let remarks =
-            self.engine.remarks(self.inspection(write, &review, phase, None), &outcome, write.is_secret()).await;
+            self.engine.remarks_after_mutation(inspection, &outcome, write.is_secret(), write.has_copied_secret).await;
         let remarks: Vec<Remark> = remarks.map_err(|error| Error::new(&write.origin, error))?;
         ruling.grade = grade(&outcome, &self.engine);
         ruling.notes.extend(remarks.into_iter().map(|remark| Note::of(remark, &self.engine)));

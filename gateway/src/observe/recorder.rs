@@ -1,8 +1,8 @@
 //! Recording reviews with what was decided, for `tollgate replay`.
 
 use serde_json::value::RawValue;
-use tollgate_policy::recording::{Entry, Ruling, UNKNOWN, VERSION};
-use tollgate_policy::{Phase, secrets};
+use tollgate_policy::Phase;
+use tollgate_policy::recording::{Entry, Redacted, Ruling, UNKNOWN, VERSION};
 use tollgate_serve::logging::Sink;
 
 use crate::admit::{Admission, off_the_reactor};
@@ -35,9 +35,8 @@ impl Recorder {
 
 fn line(Admission { view, phase, envelope, body, .. }: &Admission<'_>, answer: &Answer) -> Option<Vec<u8>> {
     let request = envelope.attributes();
-    let redacted = request.is_secret();
-    let body = secrets::blank_extras(body)?;
-    let blanked = if redacted { Some(secrets::blank_review(&body)?) } else { None };
+    let Redacted { review, has_secret, withheld } = Redacted::new(body, &request)?;
+    let redacted = has_secret || !withheld.is_empty();
     let patch = answer.patch.as_deref().filter(|_| answer.is_allowed() && !redacted);
     let stops = if *phase == Phase::Validate { view.routes.stops(Phase::Mutate, &request) } else { Vec::new() };
     let mut policies = rulings(answer);
@@ -50,7 +49,8 @@ fn line(Admission { view, phase, envelope, body, .. }: &Admission<'_>, answer: &
         mutators: stops.iter().flat_map(|stop| stop.routes()).map(|route| route.policy.as_str().into()).collect(),
         patch: patch.map(serde_json::from_slice::<&RawValue>).transpose().ok()?,
         redacted,
-        review: serde_json::from_slice(blanked.as_ref().map_or(&body[..], String::as_bytes)).ok()?,
+        withheld,
+        review: serde_json::from_slice(&review).ok()?,
     };
     let mut line = serde_json::to_vec(&entry).ok()?;
     // In JSON, a raw line break can only be white space.

@@ -8,7 +8,10 @@ mod files;
 mod formats;
 mod library;
 mod lint;
+mod recording;
 mod replay;
+mod scope;
+mod secrets;
 mod suites;
 mod tutorial;
 

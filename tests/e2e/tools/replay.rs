@@ -17,12 +17,12 @@ fn refusing(name: &str, pod: &str) -> Value {
     validating(name, &format!("!object.metadata.name.startsWith('{pod}')"), json!({}))
 }
 
-async fn recorder(site: &Site, flags: &[&str]) -> Tollgate {
+pub async fn recorder(site: &Site, flags: &[&str]) -> Tollgate {
     let folder = format!("--record={}", site.path("recording").display());
     site.start("serve", &[&[&*folder], flags].concat()).await
 }
 
-async fn stop(mut server: Tollgate) {
+pub async fn stop(mut server: Tollgate) {
     server.signal(Signal::INT);
     server.exit().await;
 }

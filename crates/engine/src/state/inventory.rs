@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use tollgate_policy::Read;
+use tollgate_policy::{Read, secrets};
 use tollgate_rego::{Value, object};
 
 use super::{State, Table, Unavailable};
@@ -16,7 +16,7 @@ type Tree<'a> = BTreeMap<&'a str, BTreeMap<&'a str, BTreeMap<&'a str, Value>>>;
 
 impl Inventory {
     pub fn current(&mut self, state: &State, reads: &[Read]) -> Result<Value, String> {
-        let is_visible = |kind: &str| kind != "Secret" || reads.iter().any(|read| read.kind == kind);
+        let is_visible = |kind: &str| !secrets::is_kind(kind) || reads.iter().any(|read| read.kind == kind);
         let in_files = state.tables.values().flatten().filter(|(kind, _)| is_visible(kind));
         let mut tables: Vec<(&str, &Table)> = in_files.map(|(kind, table)| (&**kind, table)).collect();
         let live = state.live.as_ref().map(|live| live.params.read());

@@ -10,7 +10,7 @@ pub(super) fn plain(text: &str) -> Result<Value, String> {
         "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => true.into(),
         "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => false.into(),
         _ if matches!(text.trim_start_matches(['+', '-']), ".inf" | ".Inf" | ".INF" | ".nan" | ".NaN" | ".NAN") => {
-            return Err(format!("{text} cannot be written as JSON; put it in quotes"));
+            return Err("an infinite or undefined number cannot be written as JSON; put it in quotes".into());
         }
         _ => number(text).unwrap_or_else(|| text.into()),
     })

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use granit_parser::{Event, Options, Parser, ScalarStyle, StrInput};
+use granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, StrInput};
 use serde_json::map::Entry;
 use serde_json::{Map, Value};
 
 use super::scalar;
 use crate::document::Lines;
+use crate::secrets;
 
 const MAX_DEPTH: usize = 200;
 /// Bytes that anchors and aliases may copy in one file, with each node counted as `NODE_WEIGHT`.
@@ -94,7 +95,11 @@ impl<'a> Builder<'a, '_> {
             Some(Ok((event, span))) => Ok((event, self.lines_before + span.start.line())),
             Some(Err(error)) => Err(Error {
                 line: self.lines_before + error.marker().line(),
-                message: error.kind().to_string(),
+                message: match error.kind() {
+                    // The parser would quote the character, which may be the first of a password.
+                    ErrorKind::UnexpectedCharacter { .. } => "unexpected character; put the value in quotes".into(),
+                    kind => kind.to_string(),
+                },
                 syntax: true,
             }),
             None => Ok((Event::stream_end(), 0)),
@@ -200,7 +205,8 @@ impl<'a> Builder<'a, '_> {
                 (true, source, _) => merged.push(source),
                 (_, value, Entry::Vacant(slot)) => _ = slot.insert(value),
                 (.., Entry::Occupied(it)) => {
-                    return Err(invalid(line, format!("the key {:?} is given twice", it.key())));
+                    let key = if secrets::is_plain_key(it.key()) { it.key() } else { "*" };
+                    return Err(invalid(line, format!("the key {key:?} is given twice")));
                 }
             }
         }

@@ -55,6 +55,7 @@ pub fn translate(documents: Vec<Document>) -> Translation {
     let (foreign, mut documents): (Vec<_>, Vec<_>) = documents.into_iter().partition(is_foreign);
     let (mut output, resources) = (Output::default(), resources::Resources(&documents));
     let foreign = output.keep(crate::set::distinct(foreign)).unwrap_or_default();
+    output.warnings.extend(foreign.iter().filter_map(crate::scope::warning));
     let (gatekeeper, kyverno): (Vec<_>, Vec<_>) = foreign.iter().partition(|it| is_under(it, "gatekeeper.sh"));
     gatekeeper::translate(&gatekeeper, resources, &mut output);
     kyverno::translate(&kyverno, resources, &mut output);

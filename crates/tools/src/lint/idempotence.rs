@@ -14,6 +14,7 @@ use tollgate_policy::{Document, Origin, Phase, Policy, ReinvocationPolicy, Set, 
 use super::resources::Catalogue;
 use super::{Flaw, Traced};
 use crate::manifest::{Intent, Kind, Write};
+use crate::report::shown_path;
 
 const BUDGET: Duration = Duration::from_secs(2);
 
@@ -51,7 +52,10 @@ pub(super) async fn repeats(
         }
         let again = run(engine, &write).await?;
         let what = match self::patch(&again) {
-            Some(patch) => format!("changes {} again", patch.first()?.path()),
+            Some(patch) => {
+                let is_private = write.has_private_parts() || engine.may_have_copied_secret(&again);
+                format!("changes {} again", shown_path(patch.first()?, is_private))
+            }
             None if !again.allowed() => "fails".to_owned(),
             None => continue,
         };

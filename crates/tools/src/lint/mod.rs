@@ -106,7 +106,7 @@ async fn examine(set: Set, documents: &[Document], samples: &[Document], is_part
         let (line, message) = warning[origin.map_or(0, str::len)..].split_once(": ").unwrap_or(("", warning));
         rows.push(row(
             "warning",
-            "unbound",
+            if message.ends_with(tollgate_policy::scope::IGNORED) { "ignored-namespace" } else { "unbound" },
             format!("{}{line}", origin.unwrap_or_default()),
             String::new(),
             message.into(),

@@ -4,7 +4,7 @@
 use base64::Engine;
 use serde_json::Value as Json;
 use tollgate_engine::{Holds, Place};
-use tollgate_policy::{quantity, schema};
+use tollgate_policy::{quantity, schema, secrets};
 
 use super::{Kind, defaults};
 use crate::suggestion;
@@ -38,7 +38,7 @@ pub(crate) type Problem = (String, String);
 
 /// Gives the fields that the kind does not have. They stay, since a later Kubernetes may have them.
 pub(super) fn decode(object: &mut Json, kind: &Kind) -> Result<Vec<Problem>, Problem> {
-    let mut decoder = Decoder { path: String::new(), unknown: Vec::new() };
+    let mut decoder = Decoder { path: String::new(), unknown: Vec::new(), is_secret: secrets::is_kind(&kind.kind) };
     if let Some(place) = Place::built_in(&kind.api_version(), &kind.kind) {
         decoder.value(object, place)?;
         return Ok(decoder.unknown);
@@ -55,9 +55,15 @@ pub(super) fn decode(object: &mut Json, kind: &Kind) -> Result<Vec<Problem>, Pro
 struct Decoder {
     path: String,
     unknown: Vec<Problem>,
+    is_secret: bool,
 }
 
 impl Decoder {
+    /// A key as messages show it. A typing mistake can make a Secret's value a part of its key.
+    fn shown<'a>(&self, key: &'a str) -> &'a str {
+        if self.is_secret && !secrets::is_plain_key(key) { "*" } else { key }
+    }
+
     fn problem(&self, message: impl Into<String>) -> Problem {
         (self.path.trim_start_matches('.').to_owned(), message.into())
     }
@@ -118,7 +124,7 @@ impl Decoder {
             if result.is_err() || (is_struct && value.is_null()) {
                 return result.is_err();
             }
-            result = self.under([".", name], |this| match inner {
+            result = self.under([".", self.shown(name)], |this| match inner {
                 Some(inner) => this.value(value, inner),
                 None if this.unknown.len() == MAX_UNKNOWN => Ok(()),
                 None => {
@@ -136,7 +142,7 @@ impl Decoder {
                 base64::engine::general_purpose::STANDARD.decode(super::text(value).replace(['\n', '\r'], "")).is_ok()
             };
             if let Some((key, _)) = data.into_iter().find(|(_, value)| !is_encoded(value)) {
-                return Err((format!("data.{key}"), "must be base64".into()));
+                return Err((format!("data.{}", self.shown(key)), "must be base64".into()));
             }
         }
         defaults::of_built_in(place.name(), value);

@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 use tollgate_policy::matching::Operation;
 use tollgate_policy::quantity::Quantity;
-use tollgate_policy::{Document, Error, Origin};
+use tollgate_policy::{Document, Error, Origin, scope, secrets};
 use twox_hash::XxHash3_128;
 
 use super::decode::{Problem, decode};
@@ -45,6 +45,8 @@ pub(crate) struct Write {
     pub unknown_fields: Vec<Problem>,
     /// The objects are as they were sent to a webhook, and get no defaults.
     pub is_verbatim: bool,
+    /// A mutation that reads Secrets has changed the object, or the workload that the object is made from.
+    pub has_copied_secret: bool,
 }
 
 impl User {
@@ -75,6 +77,7 @@ impl Default for Intent {
 }
 
 fn read(document: &mut Document, kind: &Kind, namespace: &str) -> Result<Vec<Problem>, Error> {
+    scope::check(document)?;
     let unknown = decode(&mut document.json, kind).map_err(|(field, problem)| document.error(&field, problem))?;
     if document.name().is_empty() && document.json["metadata"].get("generateName").is_none() {
         return Err(document.error("metadata.name", "is missing"));
@@ -147,7 +150,16 @@ impl Write {
         let verb = verb.into_iter().find(|(own, _)| *own == operation);
         request["options"] =
             json!(verb.map(|(_, verb)| json!({"apiVersion": "meta.k8s.io/v1", "kind": format!("{verb}Options")})));
-        Ok(Self { kind, origin, request, object, old_object, unknown_fields, is_verbatim: false })
+        Ok(Self {
+            kind,
+            origin,
+            request,
+            object,
+            old_object,
+            unknown_fields,
+            is_verbatim: false,
+            has_copied_secret: false,
+        })
     }
 
     pub fn from_review(mut document: Document) -> Result<Self, Error> {
@@ -179,6 +191,7 @@ impl Write {
             old_object,
             unknown_fields: Vec::new(),
             is_verbatim: true,
+            has_copied_secret: false,
         })
     }
 
@@ -191,8 +204,16 @@ impl Write {
         self.object.is_object() && self.field("subResource").is_empty()
     }
 
+    /// Whether the request is about a Secret, by any of the names that it has for its type.
     pub fn is_secret(&self) -> bool {
-        self.kind.is("", "Secret") || self.request["resource"]["resource"] == "secrets"
+        let request = &self.request;
+        let names = [&request["resource"]["resource"], &request["kind"]["kind"], &self.old_object["kind"]];
+        names.map(text).into_iter().chain([&*self.kind.kind]).any(secrets::is_kind)
+    }
+
+    /// Whether its objects are Secrets, have one inside, or may have a copy of one's contents.
+    pub fn has_private_parts(&self) -> bool {
+        self.has_copied_secret || self.is_secret() || secrets::is_in(&self.object) || secrets::is_in(&self.old_object)
     }
 
     pub fn review(&self) -> Vec<u8> {
@@ -222,7 +243,10 @@ impl Write {
             return Ok(());
         }
         let result = decode(&mut self.object, &self.kind);
-        result.map(drop).map_err(|(field, problem)| format!("after the mutations, {field} {problem}"))
+        result.map(drop).map_err(|(field, problem)| {
+            let field = if self.has_private_parts() { "a field" } else { &field };
+            format!("after the mutations, {field} {problem}")
+        })
     }
 
     /// What happens between mutation and validation.

@@ -13,9 +13,9 @@ use json_patch::Patch;
 use serde::Deserialize;
 use serde_json::Value as Json;
 use tollgate_engine::{Engine, Inspection, Outcome, Verdict, Want, bare_namespace};
-use tollgate_policy::Phase;
 use tollgate_policy::recording::{Entry, UNKNOWN};
 use tollgate_policy::text::truncate;
+use tollgate_policy::{Mutation, Phase, Spec, secrets};
 use tollgate_sources::Sources;
 
 use self::lines::Lines;
@@ -57,6 +57,8 @@ struct Player<'a> {
     summary: Summary,
     /// The positions of the policies that have met a request.
     reached: HashSet<usize>,
+    /// How many reviews were recorded without a part of their objects.
+    redacted: u64,
 }
 
 /// What the policies make of a review now.
@@ -66,14 +68,22 @@ struct Now {
     results: BTreeMap<String, (&'static str, String)>,
     patch: Option<Vec<u8>>,
     is_undecided: bool,
+    /// A mutation that reads Secrets has changed the object.
+    has_copied_secret: bool,
 }
 
 impl Replay {
     pub async fn run(self) -> Result<Grade, Error> {
         let (mut lines, loaded) = (Lines::new(&self.paths)?, load(self.sources).await?);
         let (engine, namespace_labels, budget) = (&loaded.engine, self.namespace_labels, self.budget);
-        let mut player =
-            Player { engine, namespace_labels, budget, summary: Summary::default(), reached: HashSet::new() };
+        let mut player = Player {
+            engine,
+            namespace_labels,
+            budget,
+            summary: Summary::default(),
+            reached: HashSet::new(),
+            redacted: 0,
+        };
         while lines.advance()? {
             let played = async { player.play(&Entry::parse(lines.line())?).await };
             played.await.map_err(|problem| tollgate_policy::Error::new(lines.location(), problem))?;
@@ -87,6 +97,13 @@ impl Replay {
             notice(&format!(
                 "no recorded review matches {}; a gateway records only what the policies of the time asked for",
                 idle.join(", ")
+            ));
+        }
+        if player.redacted > 0 {
+            notice(&format!(
+                "{} of the reviews were recorded without a Secret's contents, a command or a credential; a policy that \
+                 reads those may decide otherwise than is shown",
+                player.redacted
             ));
         }
         let mut out = io::BufWriter::new(io::stdout());
@@ -107,6 +124,15 @@ fn patched(review: &str, patch: Option<&[u8]>) -> Result<Json, String> {
     let patch: Patch = patch.map_or(Ok(Patch::default()), serde_json::from_slice).or(Err(MALFORMED))?;
     json_patch::patch(review.pointer_mut("/request/object").ok_or(MALFORMED)?, &patch).or(Err(MALFORMED))?;
     Ok(review)
+}
+
+/// Whether any of a policy's code has the name of a field as a word, and so may read that field.
+fn mentions(spec: &Spec, field: &str) -> bool {
+    let named = spec.conditions.iter().chain(&spec.variables).map(|it| it.expression.as_str());
+    let validations = spec.validations.iter().map(|it| it.expression.as_str());
+    let rego = spec.rego.iter().flat_map(|rego| rego.libs.iter().chain([&rego.source])).map(String::as_str);
+    let mut code = named.chain(validations).chain(rego).chain(spec.mutations.iter().map(Mutation::expression));
+    code.any(|text| text.split(|c: char| !c.is_alphanumeric()).any(|word| word == field))
 }
 
 impl Player<'_> {
@@ -151,6 +177,7 @@ impl Player<'_> {
             !(entry.phase == "validate" && *after == "mutate" && !entry.mutators.is_empty())
         });
 
+        self.redacted += u64::from(entry.redacted);
         let totals = &mut self.summary.totals;
         totals.reviews += 1;
         totals.undecided += u64::from(now.is_undecided);
@@ -206,10 +233,19 @@ impl Player<'_> {
             inspection.namespace = Some(&assumed);
             outcome = self.engine.inspect(inspection).await.or(Err(MALFORMED))?.outcome;
         }
-        let remarks = self.engine.remarks(inspection, &outcome, false).await.or(Err(MALFORMED))?;
+        let is_secret = request.resource["resource"].as_str().is_some_and(secrets::is_kind);
+        let remarks = self.engine.remarks_after_mutation(inspection, &outcome, is_secret, now.has_copied_secret).await;
+        let remarks = remarks.or(Err(MALFORMED))?;
+        now.has_copied_secret |= self.engine.may_have_copied_secret(&outcome);
         now.is_undecided |= grade(&outcome, self.engine) == Grade::Error;
         for report in &outcome.reports {
             self.reached.insert(report.policy);
+            let compiled = &self.engine.policies()[report.policy];
+            if let Some(field) = entry.withheld.iter().find(|field| mentions(&compiled.policy.spec, field)) {
+                now.is_undecided = true;
+                now.results.insert(compiled.key.clone(), ("undecided", format!("its {field} was not recorded")));
+                continue;
+            }
             let result = match report.verdict {
                 Verdict::Allow => continue,
                 Verdict::Timeout => "undecided",
@@ -218,8 +254,7 @@ impl Player<'_> {
                 verdict => verdict.as_str(),
             };
             let message = remarks.iter().find(|it| it.policy == report.policy).map(|it| it.message.clone());
-            now.results
-                .insert(self.engine.policies()[report.policy].key.clone(), (result, message.unwrap_or_default()));
+            now.results.insert(compiled.key.clone(), (result, message.unwrap_or_default()));
         }
         now.patch = outcome.patch;
         Ok(())

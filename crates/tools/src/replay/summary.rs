@@ -19,7 +19,7 @@ pub(super) struct Change {
     pub namespace: String,
     pub before: String,
     pub after: String,
-    /// The requests are of Secrets, which were recorded without their contents.
+    /// The requests were recorded without a Secret's contents, a command or a credential.
     pub uncertain: bool,
 }
 
@@ -92,7 +92,7 @@ impl Summary {
             }
             let place =
                 if namespace.is_empty() { "outside namespaces".into() } else { format!("in {}", printable(namespace)) };
-            let doubt = if *uncertain { " (uncertain: Secrets are recorded without their contents)" } else { "" };
+            let doubt = if *uncertain { " (uncertain: a private part of these requests was not recorded)" } else { "" };
             writeln!(out, "  {place}: {count} from {} to {}{doubt}", printable(before), paint.like(after, after))?;
             for Example { request, user, message, .. } in examples {
                 let colon = if message.is_empty() { "" } else { ": " };

@@ -3,12 +3,22 @@
 use json_patch::{Patch, PatchOperation};
 use serde::{Serialize, Serializer};
 use serde_json::Value as Json;
+use tollgate_policy::secrets;
 
 const WITHHELD: &str = "(withheld)";
 
 pub(crate) struct Changes {
     patch: Patch,
     before: Json,
+}
+
+/// The path of an operation for a message. If the object `is_private`, a key may be made from a Secret, so the path ends
+/// at the top-level field.
+pub(crate) fn shown_path(operation: &PatchOperation, is_private: bool) -> String {
+    match operation.path().first().filter(|_| is_private) {
+        Some(field) => format!("/{}", secrets::known_field(field.encoded())),
+        None => operation.path().to_string(),
+    }
 }
 
 impl Serialize for Changes {
@@ -26,8 +36,8 @@ impl Changes {
     pub fn withheld(patch: &Patch) -> Self {
         let mut parts: Vec<_> = patch.iter().filter_map(|operation| operation.path().first()).collect();
         parts.dedup();
-        let replace = |part| {
-            let path = json_patch::jsonptr::PointerBuf::from_tokens([part]);
+        let replace = |part: json_patch::jsonptr::Token<'_>| {
+            let path = json_patch::jsonptr::PointerBuf::from_tokens([secrets::known_field(part.encoded())]);
             PatchOperation::Replace(json_patch::ReplaceOperation { path, value: WITHHELD.into() })
         };
         Self { patch: Patch(parts.into_iter().map(replace).collect()), before: Json::Null }

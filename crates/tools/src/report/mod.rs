@@ -13,7 +13,7 @@ use serde::Serialize;
 use tollgate_engine::{Engine, Outcome, Remark};
 use tollgate_policy::Phase;
 
-pub(crate) use self::changes::Changes;
+pub(crate) use self::changes::{Changes, shown_path};
 pub(crate) use self::text::Paint;
 pub use self::text::printable;
 use crate::Grade;

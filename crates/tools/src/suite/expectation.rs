@@ -78,8 +78,8 @@ impl Expectation {
         let pod = rulings.iter().rfind(|ruling| ruling.write.kind.is("", "Pod"));
         for (name, expected, ruling) in [("object", &self.object, rulings.first()), ("pod", &self.pod, pod)] {
             match (expected, ruling) {
-                (Some(expected), Some(Ruling { write, has_private_patch, .. })) => {
-                    compare(name, expected, &write.object, write.is_secret() || *has_private_patch, &mut found)
+                (Some(expected), Some(Ruling { write, .. })) => {
+                    compare(name, expected, &write.object, write.has_private_parts(), &mut found)
                 }
                 (Some(_), None) => found.push("the object creates no pod".into()),
                 (None, _) => {}

@@ -9,7 +9,7 @@ use tollgate_engine::{Compiled, Engine, Inspected, Verdict};
 use tollgate_policy::{Dialect, Document, Error, Phase, Set, built_in, diff, foreign};
 
 use super::{compile, outcome, verbatim};
-use crate::report::{Note, Row};
+use crate::report::{Note, Row, shown_path};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -267,6 +267,7 @@ impl Run<'_> {
         let ids: Vec<_> = self.engine.policies().iter().map(|it| it.id).collect();
         let (mut inspected, mut notes) =
             verbatim::judge(&self.engine, &write, Phase::Mutate, &ids, self.budget).await?;
+        write.has_copied_secret = self.engine.may_have_copied_secret(&inspected.outcome);
         if let Some(patch) = inspected.outcome.patch.as_ref().and_then(|patch| serde_json::from_slice(patch).ok()) {
             write.patch(&patch).map_err(|problem| Error::new(&resource.origin, problem))?;
         }
@@ -299,7 +300,9 @@ impl Run<'_> {
         match (patched.into_iter().map(placed).find(is_it), &expected.patched_resources) {
             (Some(wanted), _) => {
                 let operations = diff::diff(&tidied(&write.object), &tidied(&wanted.json));
-                let differs = operations.iter().map(|it| format!("the patched object differs at {}", it.path()));
+                let is_private = write.has_private_parts();
+                let differs =
+                    operations.iter().map(|it| format!("the patched object differs at {}", shown_path(it, is_private)));
                 match must_differ {
                     true => differences.extend(operations.is_empty().then(|| "the result is pass, not fail".into())),
                     false => differences.extend(differs),

@@ -46,7 +46,9 @@ pub(super) async fn judge(
     let inspection = Inspection { phase, review: &review, policies, namespace: None, budget, explains: true };
     let result = async {
         let inspected = engine.inspect(inspection).await?;
-        let remarks = engine.remarks(inspection, &inspected.outcome, write.is_secret()).await?;
+        let remarks = engine
+            .remarks_after_mutation(inspection, &inspected.outcome, write.is_secret(), write.has_copied_secret)
+            .await?;
         Ok((inspected, remarks.into_iter().map(|remark| Note::of(remark, engine)).collect()))
     };
     result.await.map_err(|error: tollgate_engine::InvalidReview| Error::new(&write.origin, error))

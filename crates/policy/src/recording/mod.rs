@@ -2,10 +2,14 @@
 //!
 //! Every release reads all earlier versions. Fields may be added within a version, and are never removed.
 
+mod redact;
+
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+
+pub use self::redact::Redacted;
 
 pub const VERSION: u32 = 1;
 /// The result of a policy whose pool was down or that ran out of time.
@@ -24,9 +28,12 @@ pub struct Entry<'a> {
     pub mutators: Vec<Cow<'a, str>>,
     #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
     pub patch: Option<&'a RawValue>,
-    /// The review is of a Secret, and lacks its contents. So does the patch, which is left out.
+    /// The review lacks the contents of a Secret, or the fields that are `withheld`. The patch is then left out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub redacted: bool,
+    /// The names of the object's fields that were emptied, such as the `command` of `kubectl exec`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<String>,
     #[serde(borrow)]
     pub review: &'a RawValue,
 }
