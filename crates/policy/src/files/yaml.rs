@@ -97,7 +97,9 @@ impl<'a> Builder<'a, '_> {
                 line: self.lines_before + error.marker().line(),
                 message: match error.kind() {
                     // The parser would quote the character, which may be the first of a password.
-                    ErrorKind::UnexpectedCharacter { .. } => "unexpected character; put the value in quotes".into(),
+                    ErrorKind::UnexpectedCharacter { .. } => {
+                        "a line or a value starts with a character that YAML reserves; remove it, or use quotes".into()
+                    }
                     kind => kind.to_string(),
                 },
                 syntax: true,
