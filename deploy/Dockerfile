@@ -1,4 +1,4 @@
-# docker build --file deploy/Dockerfile --tag REGISTRY/tollgate:0.1.0 .
+# docker build --file deploy/Dockerfile --tag REGISTRY/tollgate:0.2.0 .
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .

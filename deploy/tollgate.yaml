@@ -235,7 +235,10 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tollgate-tollgate], verbs: [get, update]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [tollgate-ca, tollgate-gateway-tls, tollgate-worker-tls], verbs: [get, create, patch, update]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [tollgate-webhook-token], verbs: [get, create, patch, update]}
   - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [tollgate-controller], verbs: [get]}
+  # During an upgrade, it looks for gateways that would refuse a webhook token.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
 ---
 # Source: tollgate/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -331,6 +334,8 @@ spec:
         app.kubernetes.io/name: tollgate
         app.kubernetes.io/instance: tollgate
         app.kubernetes.io/component: controller
+        # The controller gives the webhooks their first token once all these pods have this label.
+        tollgate.dev/webhook-token: "true"
     spec:
       serviceAccountName: tollgate-controller
       # A Service named tollgate would set variables that read as flags.
@@ -358,7 +363,7 @@ spec:
       containers:
         - ports: [{name: ops, containerPort: 9080}]
           name: controller
-          image: tollgate:0.1.0
+          image: tollgate:0.2.0
           imagePullPolicy: IfNotPresent
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"50m","memory":"64Mi"}}
@@ -372,11 +377,12 @@ spec:
             - --log-level=info
             - --instance=tollgate
             - --webhook-service=tollgate/tollgate
+            - --webhook-token-secret=tollgate-webhook-token
+            - --certificate-overlap=10m
             - --pools=default
             - --quota-horizon=60s
             - --issue-certificates
             - --certificate-validity=8760h
-            - --certificate-overlap=10m
             - --in-cluster
             - --redis=redis://tollgate-redis.tollgate.svc
             - --ledger=tollgate
@@ -411,6 +417,8 @@ spec:
         app.kubernetes.io/name: tollgate
         app.kubernetes.io/instance: tollgate
         app.kubernetes.io/component: gateway
+        # The controller gives the webhooks their first token once all these pods have this label.
+        tollgate.dev/webhook-token: "true"
     spec:
       automountServiceAccountToken: false
       # A Service named tollgate would set variables that read as flags.
@@ -438,7 +446,7 @@ spec:
       containers:
         - ports: [{name: https, containerPort: 8443}, {name: ops, containerPort: 9080}]
           name: gateway
-          image: tollgate:0.1.0
+          image: tollgate:0.2.0
           imagePullPolicy: IfNotPresent
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           resources: {"limits":{"memory":"768Mi"},"requests":{"cpu":"100m","memory":"64Mi"}}
@@ -452,6 +460,7 @@ spec:
             - --log-level=info
             - --listen=:8443
             - --tls-dir=/etc/tollgate/tls
+            - --webhook-token-file=/etc/tollgate/webhook-token/webhook-token.json
             - --peer-name=tollgate-worker
             - --shutdown-delay=10s
             - --decision-log=stderr
@@ -462,9 +471,11 @@ spec:
           volumeMounts:
             - {name: redis, mountPath: /etc/tollgate/redis, readOnly: true}
             - {name: tls, mountPath: /etc/tollgate/tls, readOnly: true}
+            - {name: webhook-token, mountPath: /etc/tollgate/webhook-token, readOnly: true}
       volumes:
         - {"name":"redis","secret":{"secretName":"tollgate-redis"}}
         - {"name":"tls","secret":{"secretName":"tollgate-gateway-tls"}}
+        - {"name":"webhook-token","secret":{"secretName":"tollgate-webhook-token"}}
 ---
 # Source: tollgate/templates/redis.yaml
 apiVersion: apps/v1
@@ -585,7 +596,7 @@ spec:
       containers:
         - ports: [{name: grpc, containerPort: 9443}, {name: ops, containerPort: 9080}]
           name: worker
-          image: tollgate:0.1.0
+          image: tollgate:0.2.0
           imagePullPolicy: IfNotPresent
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"250m","memory":"128Mi"}}

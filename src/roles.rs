@@ -11,12 +11,13 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::Handle;
 use tollgate_cluster::audit::Schedule;
 use tollgate_cluster::webhooks::{Address, Exemptions, Webhooks};
-use tollgate_cluster::{Api, Controller, Counters, Issuing, Publishing, Trust};
+use tollgate_cluster::{Api, Controller, Counters, Handover, Issuing, Publishing, TokenSettings, TokenStore, Trust};
 use tollgate_engine::Engines;
 use tollgate_gateway::{DecisionLog, Fleet, Gateway, Recorder, Settings};
 use tollgate_ledger::{Ledger, Memory, Redis};
 use tollgate_policy::plugins;
 use tollgate_serve::logging::{Logs, Ring};
+use tollgate_serve::token::{self, Callers};
 use tollgate_serve::{Drain, ops, tls};
 use tollgate_sources::{Readiness, Sources};
 use tollgate_workers::Worker;
@@ -26,6 +27,8 @@ use crate::hint;
 
 /// How long a new `serve` stays unready for its webhooks to be registered and its quotas counted.
 const COUNTING_PATIENCE: Duration = Duration::from_secs(5);
+/// How long the replicas of `serve` behind a Service have to be upgraded, or to learn a new key for the webhook token.
+const REPLICA_OVERLAP: Duration = Duration::from_secs(600);
 
 pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &mut Logs) -> Result<()> {
     let (api, engines, policies) = load(&flags.sources, Purpose::Admitting, webhooks(&flags.leading)).await?;
@@ -41,16 +44,23 @@ pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &m
     );
     let tls_dir = tls_dir(&flags.process, host.as_deref())?;
     host.iter().try_for_each(|host| tls::check_host(&tls_dir, host))?;
+    let callers = if host.is_some() { Callers::nobody_yet() } else { callers(&flags.front, &tls_dir)? };
+    let is_alone = flags.leading.webhook_url.is_some();
     let publishing = webhooks(&flags.leading).map(|webhooks| Publishing {
         webhooks,
         trust: Trust::File(tls_dir.join(tls::AUTHORITY)),
-        is_temporary: flags.leading.webhook_url.is_some(),
+        token: TokenSettings {
+            store: TokenStore::Configuration(Handover::Memory(callers.clone())),
+            interval: flags.leading.webhook_token_interval,
+            overlap: if is_alone { Duration::ZERO } else { REPLICA_OVERLAP },
+        },
+        is_temporary: is_alone,
         pools: Vec::new(),
     });
     let address = front(
         reactor,
         &flags.front,
-        settings(&flags.front, &flags.process, logs)?,
+        settings(&flags.front, &flags.process, callers.clone(), logs)?,
         &tls_dir,
         fleet.clone(),
         Some(redis.clone().unwrap_or(memory.clone())),
@@ -60,7 +70,8 @@ pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &m
     let started = Arc::new(OnceLock::new());
     let is_stdout_free = !matches!(flags.front.decision_log, DecisionStream::Stdout);
     let greet = move |tls_dir: &Path| {
-        if is_stdout_free {
+        // The request that it offers has no webhook token.
+        if is_stdout_free && callers.accept("") {
             hint::print(address, tls_dir)
         }
     };
@@ -109,7 +120,7 @@ pub async fn gateway(flags: &cli::Gateway, reactor: &Handle, drain: &Drain, logs
     front(
         reactor,
         &flags.front,
-        settings(&flags.front, &flags.process, logs)?,
+        settings(&flags.front, &flags.process, callers(&flags.front, &tls_dir)?, logs)?,
         &tls_dir,
         fleet.clone(),
         ledger,
@@ -140,6 +151,7 @@ pub async fn controller(flags: &cli::Controller, drain: &Drain) -> Result<()> {
         .map(|webhooks| {
             Ok::<_, anyhow::Error>(Publishing {
                 trust: trust(flags, &webhooks)?,
+                token: token_settings(flags, &webhooks)?,
                 webhooks,
                 is_temporary: false,
                 pools: flags.pools.clone(),
@@ -263,7 +275,27 @@ fn trust(flags: &cli::Controller, Webhooks { name, address, .. }: &Webhooks) -> 
     Ok(Trust::Issued(Issuing { namespace: namespace.to_owned(), instance: name.clone(), host, validity, overlap }))
 }
 
-fn settings(flags: &cli::Front, process: &Process, logs: &mut Logs) -> Result<Settings> {
+fn token_settings(flags: &cli::Controller, Webhooks { name, address, .. }: &Webhooks) -> Result<TokenSettings> {
+    let issued = flags.issue_certificates.then(|| format!("{name}-gateway-tls"));
+    let store =
+        match (address.namespace().zip(flags.webhook_token_secret.clone().or(issued)), &flags.webhook_token_file) {
+            (Some((namespace, name)), _) => TokenStore::Secret { namespace: namespace.to_owned(), name },
+            (None, Some(file)) => TokenStore::Configuration(Handover::File(std::path::absolute(file)?)),
+            (None, None) => {
+                let file = tls_dir(&flags.process, Some(&address.host()))?.join(token::FILE);
+                TokenStore::Configuration(Handover::File(file))
+            }
+        };
+    Ok(TokenSettings { store, interval: flags.leading.webhook_token_interval, overlap: flags.certificate_overlap })
+}
+
+/// Finds who may call a gateway whose webhooks another process registers.
+fn callers(flags: &cli::Front, tls_dir: &Path) -> Result<Callers> {
+    let path = flags.webhook_token_file.clone().unwrap_or_else(|| tls_dir.join(token::FILE));
+    Callers::from_file(path.clone(), flags.webhook_token_file.is_some()).with_context(|| path.display().to_string())
+}
+
+fn settings(flags: &cli::Front, process: &Process, callers: Callers, logs: &mut Logs) -> Result<Settings> {
     let sink = match flags.decision_log {
         DecisionStream::Stderr => Some(logs.open("decisions", io::stderr())?),
         DecisionStream::Stdout => Some(logs.open("decisions", io::stdout())?),
@@ -277,6 +309,7 @@ fn settings(flags: &cli::Front, process: &Process, logs: &mut Logs) -> Result<Se
             .with_context(|| format!("cannot record in {}", dir.display()))
     };
     Ok(Settings {
+        callers,
         recorder: flags
             .record
             .as_ref()

@@ -76,8 +76,9 @@ exemptions:
 certificates:
   # controller, cert-manager or secrets. With secrets, you provide <release>-gateway-tls and <release>-worker-tls.
   source: controller
-  # For controller: how long certificates last, and how long each step of a renewal has to reach every pod.
+  # For controller: how long certificates last.
   validity: 8760h
+  # How long each step of a renewal, or a new key for the webhook token, has to reach every pod.
   overlap: 10m
   # For cert-manager: an issuer that fills in ca.crt, such as {kind: Issuer, name: tollgate-ca}.
   issuerRef: {}
@@ -145,7 +146,8 @@ rbac:
 
 networkPolicy:
   enabled: true
-  # The peers that may call the webhooks, and those that may read metrics. Anyone by default.
+  # The peers that may connect to the gateways, and those that may read metrics. Anyone by default. Either way, a gateway
+  # answers only calls that have the webhook token.
   apiserver: []
   monitoring: []
 

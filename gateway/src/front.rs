@@ -1,4 +1,5 @@
-//! `POST /mutate` and `POST /validate`; and `POST /check`, for tollgate's own kinds.
+//! `POST /mutate` and `POST /validate`; and `POST /check`, for tollgate's own kinds. Each path may end in the webhook
+//! token.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use tokio::time::Instant;
 use tollgate_ledger::Ledger;
 use tollgate_policy::{Phase, duration};
 use tollgate_serve::listener::{self, Options};
+use tollgate_serve::token::{self, Callers};
 use tollgate_serve::trace::Span;
 use tollgate_serve::{Drain, ops, tls};
 
@@ -26,6 +28,7 @@ use crate::{DecisionLog, Envelope, Fleet, Recorder};
 
 #[derive(Clone)]
 pub struct Settings {
+    pub callers: Callers,
     /// The longest that a request may take.
     pub budget: Duration,
     pub max_connection_age: Duration,
@@ -81,11 +84,13 @@ impl Gateway {
     async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<Full<Bytes>> {
         let (head, mut body) = request.into_parts();
         let (start, in_flight) = (Instant::now(), self.observer.arrived());
-        let phase = phase(&head);
+        // A caller that is turned away has no phase, so it can fill neither the decision log nor the traces.
+        let endpoint = self.endpoint(head.uri.path());
+        let phase = endpoint.as_ref().ok().map(|endpoint| endpoint.phase());
         let span = phase.map_or_else(Span::default, |phase| Span::serve(phase.as_str(), &head.headers));
-        let result = match phase {
-            Some(phase) => self.admit(&head, &mut body, phase, start, &span).await,
-            None => Err(Refusal::new(StatusCode::NOT_FOUND, "the paths are /mutate and /validate")),
+        let result = match endpoint {
+            Ok(endpoint) => self.admit(&head, &mut body, endpoint, start, &span).await,
+            Err(refusal) => Err(refusal),
         };
         in_flight.finish();
         match result {
@@ -108,15 +113,36 @@ impl Gateway {
         }
     }
 
+    /// Finds what a path asks for, if its caller may ask.
+    fn endpoint(&self, path: &str) -> Result<Endpoint, Refusal> {
+        let (endpoint, token) =
+            path.rsplit_once('/').filter(|(_, last)| token::serial(last).is_some()).unwrap_or((path, ""));
+        let endpoint = match endpoint {
+            "/mutate" => Endpoint::Mutate,
+            "/validate" => Endpoint::Validate,
+            "/check" => Endpoint::Check,
+            _ => return Err(Refusal::new(StatusCode::NOT_FOUND, "the paths are /mutate and /validate")),
+        };
+        if self.settings.callers.accept(token) {
+            Ok(endpoint)
+        } else {
+            Err(Refusal::new(
+                StatusCode::FORBIDDEN,
+                "only kube-apiserver may call: the path lacks a valid webhook token",
+            ))
+        }
+    }
+
     async fn admit(
         &self,
         head: &Parts,
         body: &mut Incoming,
-        phase: Phase,
+        endpoint: Endpoint,
         start: Instant,
         span: &Span,
     ) -> Result<Vec<u8>, Refusal> {
         check_form(head)?;
+        let phase = endpoint.phase();
         let deadline =
             start + allowed_time(head.uri.query()).map_or(self.settings.budget, |time| time.min(self.settings.budget));
         let body = self.allowance.read(body, deadline).await?;
@@ -134,7 +160,7 @@ impl Gateway {
             is_shed: share.is_excessive,
             span,
         };
-        let is_check = head.uri.path() == "/check";
+        let is_check = endpoint == Endpoint::Check;
         let mut answer = if is_check { admission.check().await } else { admission.run().await? };
         if let Some(recorder) = self.settings.recorder.as_ref().filter(|_| !is_check) {
             recorder.record(&admission, &answer);
@@ -145,11 +171,16 @@ impl Gateway {
     }
 }
 
-fn phase(head: &Parts) -> Option<Phase> {
-    match head.uri.path() {
-        "/mutate" => Some(Phase::Mutate),
-        "/validate" | "/check" => Some(Phase::Validate),
-        _ => None,
+#[derive(Clone, Copy, PartialEq)]
+enum Endpoint {
+    Mutate,
+    Validate,
+    Check,
+}
+
+impl Endpoint {
+    fn phase(self) -> Phase {
+        if self == Self::Mutate { Phase::Mutate } else { Phase::Validate }
     }
 }
 

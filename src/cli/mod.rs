@@ -152,9 +152,16 @@ pub struct Controller {
     /// How long an issued authority and its certificates last. Renewal begins with a third left
     #[arg(long, env = "TOLLGATE_CERTIFICATE_VALIDITY", value_name = "DURATION", default_value = "8760h", value_parser = duration::parse_positive)]
     pub certificate_validity: Duration,
-    /// How long each step of a renewal has to reach every pod
+    /// How long each step of a renewal, or a new key for the webhook token, has to reach every pod
     #[arg(long, env = "TOLLGATE_CERTIFICATE_OVERLAP", value_name = "DURATION", default_value = "10m", value_parser = duration::parse_positive)]
     pub certificate_overlap: Duration,
+    /// Keep the webhook token's keyring in this Secret beside the Service, for gateways to mount [default: with
+    /// --issue-certificates, the gateways' own]
+    #[arg(long, env = "TOLLGATE_WEBHOOK_TOKEN_SECRET", value_name = "NAME", requires = "webhook_service")]
+    pub webhook_token_secret: Option<String>,
+    /// Without such a Secret, write the keyring to this file for gateways to read [default: webhook-token.json in --tls-dir]
+    #[arg(long, env = "TOLLGATE_WEBHOOK_TOKEN_FILE", value_name = "FILE")]
+    pub webhook_token_file: Option<PathBuf>,
     /// Where to serve /livez, /readyz and /metrics over plain HTTP
     #[arg(long, env = "TOLLGATE_OPS_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9082", value_parser = address)]
     pub ops_listen: SocketAddr,
@@ -195,6 +202,9 @@ pub struct Leading {
     /// Register the webhooks at this Service
     #[arg(long, env = "TOLLGATE_WEBHOOK_SERVICE", value_name = "NAMESPACE/NAME[:PORT]", value_parser = Address::service)]
     pub webhook_service: Option<Address>,
+    /// How often to replace the secret token in the webhooks' paths. It is also replaced after a gateway has had trouble
+    #[arg(long, env = "TOLLGATE_WEBHOOK_TOKEN_INTERVAL", value_name = "DURATION", default_value = "1h", value_parser = duration::parse_positive)]
+    pub webhook_token_interval: Duration,
     /// Names the webhook configurations, the Secrets, and the roles that are exempt
     #[arg(long, env = "TOLLGATE_INSTANCE", value_name = "NAME", default_value = "tollgate", value_parser = ledger_name)]
     pub instance: String,
@@ -257,6 +267,10 @@ pub struct Front {
     /// After about this long a client is asked to reconnect, so that new gateways get their share
     #[arg(long, env = "TOLLGATE_MAX_CONNECTION_AGE", value_name = "DURATION", default_value = "1m", value_parser = duration::parse_positive)]
     pub max_connection_age: Duration,
+    /// Answer only calls whose path has a token of the controller's keyring in this file [default: webhook-token.json in
+    /// --tls-dir, if it exists]
+    #[arg(long, env = "TOLLGATE_WEBHOOK_TOKEN_FILE", value_name = "FILE")]
+    pub webhook_token_file: Option<PathBuf>,
     /// Require kube-apiserver to present a client certificate that chains to this file
     #[arg(long, env = "TOLLGATE_CLIENT_CA", value_name = "FILE")]
     pub client_ca: Option<PathBuf>,

@@ -39,7 +39,9 @@ async fn join(cluster: &Cluster, site: &Site, flags: &[&str]) -> Tollgate {
     let address = format!("127.0.0.1:{}", free_port());
     cluster.install_kinds(site).await;
     let own = [cluster.kubeconfig("admin"), format!("--listen={address}"), format!("--webhook-url=https://{address}")];
-    site.start("serve", &[&own.each_ref().map(String::as_str), flags].concat()).await
+    let mut server = site.start("serve", &[&own.each_ref().map(String::as_str), flags].concat()).await;
+    server.token = cluster.webhook_token().await;
+    server
 }
 
 /// Creates one of tollgate's objects, and gives its `Ready` condition.

@@ -126,6 +126,22 @@ impl Controller {
         }
     }
 
+    /// Until this process leads, its gateways get the webhook token's keyring from the process that does.
+    async fn wait_to_lead(&self, lease: &Lease, settled: &watch::Sender<bool>) {
+        tokio::select! {
+            () = async {
+                // One that does not know the policies yet must not keep another from leading.
+                let _ = self.engines.clone().wait_for(Option::is_some).await;
+                lease.until(true, || self.follow(settled)).await;
+            } => {}
+            Some(()) = async {
+                let Publishing { token, webhooks, .. } = self.publishing.as_ref()?;
+                token.follow(&self.api, webhooks).await;
+                Some(())
+            } => {}
+        }
+    }
+
     async fn take_turns(&self, lease: &Arc<Lease>, settled: watch::Sender<bool>) {
         describe_gauge!("tollgate_controller_leader", "1 while this process holds the controller's Lease.");
         let leader = gauge!("tollgate_controller_leader");
@@ -134,10 +150,11 @@ impl Controller {
             Counters::Own(memory) => Some(memory.clone()),
             Counters::None => None,
         };
-        // One that does not know the policies yet must not keep another from leading.
-        let _ = self.engines.clone().wait_for(Option::is_some).await;
+        if let Some(Publishing { token, webhooks, .. }) = &self.publishing {
+            token.catch_up(&self.api, webhooks).await;
+        }
         loop {
-            lease.until(true, || self.follow(&settled)).await;
+            self.wait_to_lead(lease, &settled).await;
             self.vouch();
             tracing::info!(lease = self.lease_name, "leading");
             leader.set(1);

@@ -2,7 +2,8 @@
 //!
 //! [`Api::watch`] follows one resource as a stream of [`Event`]s. The [`Controller`] holds a Lease and, while it does,
 //! runs [`quota`] to keep the ledger true to the cluster, and `publish`, which has the `certificates` issued, the
-//! [`webhooks`] registered and each object's status written. An [`audit`] judges the objects that are stored.
+//! [`webhooks`] registered with a `token`, and each object's status written.
+//! An [`audit`] judges the objects that are stored.
 
 mod api;
 pub mod audit;
@@ -15,7 +16,10 @@ mod lease;
 mod objects;
 mod publish;
 pub mod quota;
+mod registration;
+mod secret;
 mod status;
+mod token;
 mod watch;
 pub mod webhooks;
 
@@ -25,4 +29,5 @@ pub use controller::{Controller, Counters};
 pub use discovery::Wanted;
 pub use images::ImageBackend;
 pub use publish::{Publishing, Trust};
+pub use token::{Handover, TokenSettings, TokenStore};
 pub use watch::Event;

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use metrics::{describe_gauge, gauge};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -13,19 +12,19 @@ use tollgate_policy::Kind;
 use tollgate_policy::definitions::{Condition, Status};
 use tollgate_policy::text::truncate;
 
+use crate::registration::Registration;
 use crate::status::Statuses;
-use crate::webhooks::{Registered, Seen, Webhooks};
-use crate::{Api, Issuing};
+use crate::webhooks::Webhooks;
+use crate::{Api, Issuing, TokenSettings};
 
 /// How soon drift is seen.
 const INTERVAL: Duration = Duration::from_secs(2);
-/// For kube-apiserver to act on a changed registration, before a status says that a policy is in force.
-const SPREADING: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct Publishing {
     pub webhooks: Webhooks,
     pub trust: Trust,
+    pub token: TokenSettings,
     /// The registration goes when this process stops.
     pub is_temporary: bool,
     /// The pools that have workers, if they are known.
@@ -40,7 +39,7 @@ pub enum Trust {
 }
 
 /// Why requests do not reach the policies, in a word and in a sentence.
-type Obstacle = Option<(&'static str, String)>;
+pub(crate) type Obstacle = Option<(&'static str, String)>;
 
 /// The version of the policies that the registration was last brought in line with, or could not be.
 pub(crate) type Published = Option<(String, Obstacle)>;
@@ -56,16 +55,12 @@ pub(crate) struct Publisher<'a> {
 impl Publisher<'_> {
     /// Never ends.
     pub async fn run(mut self) {
-        describe_gauge!(
-            "tollgate_registration_current",
-            "1 while the leader's webhook configurations are as the policies call for."
-        );
-        let (mut seen, mut bundle, mut told) = (Seen::default(), String::new(), HashMap::new());
+        let (mut registration, mut told) = (Registration::default(), HashMap::new());
         loop {
             let engine = self.engines.borrow_and_update().clone();
             if let Some(engine) = engine {
                 let obstacle = match self.publishing {
-                    Some(publishing) => self.register(publishing, &engine, &mut bundle, &mut seen).await,
+                    Some(publishing) => registration.update(self.api, publishing, &engine).await,
                     None => None,
                 };
                 let last = self.published.send_replace(Some((engine.version().to_owned(), obstacle.clone())));
@@ -79,64 +74,6 @@ impl Publisher<'_> {
             if let Ok(Err(_)) = timeout(INTERVAL, self.engines.changed()).await {
                 sleep(INTERVAL).await;
             }
-        }
-    }
-
-    /// `registered` is the bundle that the webhooks have, and is used again while no newer can be had.
-    async fn register(
-        &self,
-        publishing: &Publishing,
-        engine: &Engine,
-        registered: &mut String,
-        seen: &mut Seen,
-    ) -> Obstacle {
-        static THROTTLE: tollgate_serve::logging::Throttle = tollgate_serve::logging::Throttle::new();
-        let bundle = match &publishing.trust {
-            Trust::Issued(issuing) => issuing.reconcile(self.api, registered).await,
-            Trust::File(path) => {
-                let text = std::fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()));
-                text.and_then(|text| {
-                    if text.contains("END CERTIFICATE") && !text.contains("PRIVATE KEY") {
-                        Ok(text)
-                    } else {
-                        Err(format!("{} must have certificates, and no key", path.display()))
-                    }
-                })
-            }
-        };
-        let bundle = bundle.or_else(|error| {
-            if THROTTLE.allows() {
-                tracing::error!(error, "cannot bring the certificates up to date");
-            }
-            if registered.is_empty() { Err(error) } else { Ok(registered.clone()) }
-        });
-        let result = match &bundle {
-            Ok(bundle) => {
-                publishing.webhooks.reconcile(self.api, engine, bundle, seen).await.map_err(|error| error.to_string())
-            }
-            Err(error) => Err(error.clone()),
-        };
-        gauge!("tollgate_registration_current")
-            .set(u8::from(matches!(result, Ok(Registered::Already | Registered::Now))));
-        if let (Ok(bundle), Ok(outcome)) = (bundle, &result) {
-            *registered = bundle;
-            if *outcome == Registered::Now {
-                sleep(SPREADING).await;
-            }
-        }
-        match result {
-            Ok(Registered::Already | Registered::Now) => None,
-            Ok(Registered::Deleted) => {
-                Some(("NotRegistered", "a webhook configuration was deleted, and is about to be put back".into()))
-            }
-            Ok(Registered::Foreign) => Some((
-                "NotRegistered",
-                "an installed tollgate has webhooks of this name; pass another --instance".into(),
-            )),
-            Ok(Registered::Suspended) => {
-                Some(("Suspended", "a webhook configuration has the annotation tollgate.dev/suspended".into()))
-            }
-            Err(error) => Some(("NotRegistered", format!("cannot register the webhooks: {error}"))),
         }
     }
 

@@ -34,6 +34,10 @@ minReadySeconds: 3
 template:
   metadata:
     labels: {{- include "tollgate.selector" . | nindent 6 }}
+      {{- if has .role (list "gateway" "controller") }}
+      # The controller gives the webhooks their first token once all these pods have this label.
+      tollgate.dev/webhook-token: "true"
+      {{- end }}
     {{- with and (ne .role "redis") $values.podAnnotations }}
     annotations: {{ toJson . }}
     {{- end }}

@@ -12,6 +12,8 @@ spec:
           {{- include "tollgate.container" $part | nindent 10 }}
             - --instance={{ .Release.Name }}
             - --webhook-service={{ .Release.Namespace }}/{{ .Release.Name }}
+            - --webhook-token-secret={{ .Release.Name }}-webhook-token
+            - --certificate-overlap={{ .Values.certificates.overlap }}
             - --pools={{ keys .Values.pools | sortAlpha | join "," }}
             - --quota-horizon={{ $settings.quotaHorizon }}
             {{- with (.Values.audit).interval }}
@@ -26,7 +28,6 @@ spec:
             {{- if eq .Values.certificates.source "controller" }}
             - --issue-certificates
             - --certificate-validity={{ .Values.certificates.validity }}
-            - --certificate-overlap={{ .Values.certificates.overlap }}
             {{- else }}
             {{- $items := list (dict "key" "ca.crt" "path" "ca.crt") }}
             {{- $_ := set $volumes "tls" (dict "secret" (dict "secretName" (printf "%s-gateway-tls" .Release.Name) "items" $items)) }}

@@ -1,6 +1,7 @@
 {{- $settings := .Values.gateway }}
 {{- $part := dict "root" . "role" "gateway" "settings" $settings "delay" $settings.shutdownDelaySeconds }}
 {{- $volumes := dict "tls" (dict "secret" (dict "secretName" (printf "%s-gateway-tls" .Release.Name))) }}
+{{- $_ := set $volumes "webhook-token" (dict "secret" (dict "secretName" (printf "%s-webhook-token" .Release.Name))) }}
 {{- if gt (len .Release.Name) 30 }}{{ fail "the release's name may have 30 characters" }}{{ end -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -13,6 +14,7 @@ spec:
           {{- include "tollgate.container" $part | nindent 10 }}
             - --listen=:8443
             - --tls-dir=/etc/tollgate/tls
+            - --webhook-token-file=/etc/tollgate/webhook-token/webhook-token.json
             - --peer-name={{ .Release.Name }}-worker
             - --shutdown-delay={{ $settings.shutdownDelaySeconds }}s
             - --decision-log={{ .Values.decisionLog.stream }}

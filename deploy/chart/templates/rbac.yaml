@@ -68,8 +68,11 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tollgate-{{ $name }}], verbs: [get, update]}
   {{- if eq .Values.certificates.source "controller" }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-ca, {{ $name }}-gateway-tls, {{ $name }}-worker-tls], verbs: [get, create, patch, update]}
-  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [{{ $name }}-controller], verbs: [get]}
   {{- end }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-webhook-token], verbs: [get, create, patch, update]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [{{ $name }}-controller], verbs: [get]}
+  # During an upgrade, it looks for gateways that would refuse a webhook token.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

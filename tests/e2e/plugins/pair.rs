@@ -87,9 +87,10 @@ impl Pair {
             [gated.kubeconfig("limited"), format!("--listen={address}"), format!("--webhook-url=https://{address}")];
         let exemptions =
             if is_late { "--disable-exemptions=nodes" } else { "--disable-exemptions=nodes,leases,kube-system" };
-        let server = site
+        let mut server = site
             .start("serve", &[&own.each_ref().map(String::as_str)[..], &[&enable, &config, exemptions]].concat())
             .await;
+        server.token = gated.webhook_token().await;
         Self { native, gated, server, site, uids: RefCell::default(), wrong: RefCell::default() }
     }
 

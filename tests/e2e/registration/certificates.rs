@@ -43,7 +43,10 @@ async fn a_renewal_and_a_lost_authority_fail_no_call() {
         for (role, last) in ["gateway", "worker"].into_iter().zip(&mut last) {
             let data = cluster.get(&format!("{SECRETS}/tollgate-{role}-tls")).await.json()["data"].take();
             if data != *last && !data.is_null() {
-                assert_eq!(Vec::from_iter(data.as_object().unwrap().keys()), ["ca.crt", "tls.crt", "tls.key"]);
+                // The gateways' Secret also gets the webhook token's keyring.
+                let files =
+                    data.as_object().unwrap().keys().filter(|file| role != "gateway" || *file != "webhook-token.json");
+                assert_eq!(Vec::from_iter(files), ["ca.crt", "tls.crt", "tls.key"]);
                 mount(&site.path(role), |dir| {
                     data.as_object()
                         .unwrap()
@@ -56,7 +59,11 @@ async fn a_renewal_and_a_lost_authority_fail_no_call() {
         mounted.set(last.clone());
         last
     };
-    eventually("both Secrets exist", async || !sync().await.contains(&Value::Null)).await;
+    eventually("both Secrets exist", async || {
+        let [gateway, worker] = sync().await;
+        gateway.get("webhook-token.json").is_some() && !worker.is_null()
+    })
+    .await;
     let dir = |role| format!("--tls-dir={}", site.path(role).display());
     let worker = site.start("worker", &[&kubeconfig, &dir("worker"), "--peer-name=tollgate.tollgate.svc"]).await;
     let gateway_flags = [
@@ -65,9 +72,10 @@ async fn a_renewal_and_a_lost_authority_fail_no_call() {
         "--peer-name=tollgate-worker",
         "--max-connection-age=1ms",
     ];
-    let _gateway =
-        site.start("gateway", &[&gateway_flags[..], &[&format!("--listen=127.0.0.1:{port}")]].concat()).await;
+    let gateway = site.start("gateway", &[&gateway_flags[..], &[&format!("--listen=127.0.0.1:{port}")]].concat()).await;
     apply(&cluster, &validating("none", "false", json!({}))).await;
+
+    assert_eq!(gateway.metric("tollgate_webhook_token_required", &[]).await, Some(1.0));
 
     let authority = format!("{SECRETS}/tollgate-ca");
     for (method, body) in

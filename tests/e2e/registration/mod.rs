@@ -5,6 +5,7 @@ mod chart;
 mod entries;
 mod exemptions;
 mod lifecycle;
+mod token;
 
 use tollgate_rig::Cluster;
 

@@ -15,6 +15,7 @@ mod prometheus;
 mod redis;
 mod relay;
 mod stack;
+mod token;
 mod tollgate;
 
 use std::time::{Duration, Instant};

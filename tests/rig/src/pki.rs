@@ -44,7 +44,7 @@ impl Authority {
 /// Changes the certificates in `dir` as a kubelet changes a Secret's, by replacing one link. `change` is given a copy.
 pub fn mount(dir: &Path, change: impl FnOnce(&Path)) {
     use std::os::unix::fs::symlink;
-    const FILES: [&str; 3] = ["tls.crt", "tls.key", "ca.crt"];
+    const FILES: [&str; 4] = ["tls.crt", "tls.key", "ca.crt", "webhook-token.json"];
     let version = format!("..{}", fastrand::u64(..));
     std::fs::create_dir_all(dir.join(&version)).unwrap();
     for file in FILES.iter().filter(|file| dir.join(file).exists()) {
@@ -53,7 +53,7 @@ pub fn mount(dir: &Path, change: impl FnOnce(&Path)) {
     change(&dir.join(&version));
     symlink(&version, dir.join("..next")).unwrap();
     std::fs::rename(dir.join("..next"), dir.join("..data")).unwrap();
-    for file in FILES.iter().filter(|file| !dir.join(file).exists()) {
+    for file in FILES.iter().filter(|file| !dir.join(file).is_symlink()) {
         symlink(format!("..data/{file}"), dir.join(file)).unwrap();
     }
 }

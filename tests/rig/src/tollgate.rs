@@ -71,15 +71,20 @@ impl Site {
         })
         .await;
         let (address, ops) = (find(&process, "--listen"), find(&process, "--ops-listen").unwrap());
-        Tollgate { process, address: address.unwrap_or(ops), ops, tls: self.tls() }
+        Tollgate { process, address: address.unwrap_or(ops), ops, tls: self.tls(), token: String::new() }
     }
 
     /// Starts a process whose output goes to `pipe`, and waits until it is ready.
     pub async fn start_into(&self, role: &str, pipe: &PipeWriter) -> Tollgate {
         let [address, ops] = [(); 2].map(|()| SocketAddr::from(([127, 0, 0, 1], free_port())));
         let mut command = self.command(role, &[&format!("--listen={address}"), &format!("--ops-listen={ops}")]);
-        let tollgate =
-            Tollgate { process: Process::start_into(&mut command, Some(pipe)), address, ops, tls: self.tls() };
+        let tollgate = Tollgate {
+            process: Process::start_into(&mut command, Some(pipe)),
+            address,
+            ops,
+            tls: self.tls(),
+            token: String::new(),
+        };
         eventually("tollgate listens", async || Client::plain(ops).await.is_ok()).await;
         tollgate.wait_until_ready().await;
         tollgate
@@ -110,6 +115,8 @@ pub struct Tollgate {
     pub address: SocketAddr,
     pub ops: SocketAddr,
     pub tls: PathBuf,
+    /// The webhook token that direct calls carry, if this process needs one.
+    pub token: String,
 }
 
 impl Deref for Tollgate {
@@ -131,12 +138,16 @@ impl Tollgate {
         Client::tls(self.address, &self.tls, protocol).await.unwrap()
     }
 
+    fn path(&self, endpoint: &str) -> String {
+        if self.token.is_empty() { endpoint.to_owned() } else { format!("{endpoint}/{}", self.token) }
+    }
+
     pub async fn validate(&self, review: &Value) -> Value {
-        self.client(Protocol::Http1).await.review("/validate", review).await
+        self.client(Protocol::Http1).await.review(&self.path("/validate"), review).await
     }
 
     pub async fn mutate(&self, review: &Value) -> Value {
-        self.client(Protocol::Http1).await.review("/mutate", review).await
+        self.client(Protocol::Http1).await.review(&self.path("/mutate"), review).await
     }
 
     pub async fn get(&self, path: &str) -> Reply {

@@ -29,7 +29,8 @@ struct Authority {
     expires: u64,
 }
 
-pub(super) fn now() -> u64 {
+/// The time in Unix seconds.
+pub(crate) fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 

@@ -10,9 +10,10 @@ use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 use tollgate_serve::tls::{AUTHORITY, CERTIFICATE, KEY};
 
-use self::authorities::{Authorities, now};
+use self::authorities::Authorities;
+pub(crate) use self::authorities::now;
 use crate::Api;
-use crate::api::escape;
+use crate::secret::Secret;
 
 const STATE: &str = "authorities.json";
 /// Put on the authorities' Secret, it starts a renewal.
@@ -32,50 +33,10 @@ pub struct Issuing {
     pub overlap: Duration,
 }
 
-struct Secret {
-    path: String,
-    stored: Json,
-    json: Json,
-}
-
-impl Secret {
-    fn text(&self, key: &str) -> String {
-        let bytes = self.json["data"][key].as_str().and_then(|text| STANDARD.decode(text).ok());
-        bytes.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default()
-    }
-
-    fn set(&mut self, key: &str, text: &str) {
-        self.json["data"][key] = STANDARD.encode(text).into();
-    }
-
-    /// Tells whether it had changed.
-    async fn save(&self, api: &Api) -> Result<bool, String> {
-        if self.json == self.stored {
-            return Ok(false);
-        }
-        api.save(&self.path, &self.json).await.map(|()| true).map_err(|error| error.to_string())
-    }
-}
-
 impl Issuing {
-    fn path(&self, resource: &str, suffix: &str) -> String {
-        format!("/api/v1/namespaces/{}/{resource}/{}-{suffix}", escape(&self.namespace), escape(&self.instance))
-    }
-
     async fn secret(&self, api: &Api, suffix: &str) -> Result<Secret, String> {
-        let path = self.path("secrets", suffix);
-        if let Some(stored) = api.get(&path).await.map_err(|error| error.to_string())? {
-            return Ok(Secret { path, json: stored.clone(), stored });
-        }
-        // The controller's service account owns the Secrets, so that they go when tollgate is removed.
-        let account = api.get(&self.path("serviceaccounts", "controller")).await.ok().flatten();
-        let owners: Json = account.iter().map(|it| json!({"apiVersion": "v1", "kind": "ServiceAccount", "name": it["metadata"]["name"], "uid": it["metadata"]["uid"]})).collect();
-        let metadata = json!({"name": format!("{}-{suffix}", self.instance), "ownerReferences": owners, "labels": {"app.kubernetes.io/managed-by": "tollgate"}});
-        Ok(Secret {
-            path,
-            stored: Json::Null,
-            json: json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}),
-        })
+        let name = format!("{}-{suffix}", self.instance);
+        Secret::read(api, &self.namespace, &name, &self.instance).await.map_err(|error| error.to_string())
     }
 
     /// Brings the Secrets up to date, and gives the bundle for the webhooks. `registered` is the one that they have.
@@ -110,13 +71,13 @@ impl Issuing {
             }
             secret.set(AUTHORITY, &bundle);
         }
-        let is_distributed = registered == bundle && leaves.iter().all(|(secret, _)| secret.json == secret.stored);
+        let is_distributed = registered == bundle && leaves.iter().all(|(secret, _)| !secret.is_changed());
         state.distributed = state.distributed.or(Some(now())).filter(|_| is_distributed);
         // The key is kept before anything that it signed is handed out.
         own.set(STATE, &json!(state).to_string());
-        own.save(api).await?;
+        own.save(api).await.map_err(|error| error.to_string())?;
         for (secret, name) in &leaves {
-            if secret.save(api).await? {
+            if secret.save(api).await.map_err(|error| error.to_string())? {
                 tracing::info!(name, trusted = bundle.matches("BEGIN").count(), "wrote certificates");
             }
         }

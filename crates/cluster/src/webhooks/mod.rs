@@ -3,6 +3,7 @@
 mod derive;
 mod exemptions;
 mod pattern;
+mod stored;
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use tollgate_engine::Engine;
 use tollgate_policy::Phase;
 
 pub use self::exemptions::{Exemption, Exemptions};
+pub(crate) use self::stored::Configurations;
 use crate::api::{escape, found};
 use crate::{Api, Error};
 
@@ -65,7 +67,8 @@ impl Address {
         if let Self::Service { namespace, .. } = self { Some(namespace) } else { None }
     }
 
-    fn client(&self, path: &str, bundle: &str) -> Json {
+    fn client(&self, endpoint: &str, token: &str, bundle: &str) -> Json {
+        let path = if token.is_empty() { endpoint.to_owned() } else { format!("{endpoint}/{token}") };
         let bundle = base64::engine::general_purpose::STANDARD.encode(bundle);
         match self {
             Self::Url(url) => {
@@ -85,6 +88,14 @@ pub struct Webhooks {
     pub exemptions: Exemptions,
 }
 
+/// These are what kube-apiserver proves itself with.
+pub(crate) struct Credentials {
+    /// The end of each entry's path. It is empty until the gateways can take a token.
+    pub token: String,
+    /// The keyring, if the validating configuration is to keep it.
+    pub keyring: Option<String>,
+}
+
 /// What is remembered of the two configurations: the labels and annotations of each, and since when it is missing.
 #[derive(Default)]
 pub(crate) struct Seen([Option<(Json, Option<Instant>)>; 2]);
@@ -96,7 +107,6 @@ pub(crate) enum Registered {
     Now,
     Deleted,
     Suspended,
-    Foreign,
 }
 
 /// Whether a configuration is an installed deployment's, which one at a URL must leave alone.
@@ -110,26 +120,39 @@ impl Webhooks {
         format!("/apis/admissionregistration.k8s.io/v1/{}s/{}", kind.to_lowercase(), escape(&self.name))
     }
 
+    pub(crate) async fn read(&self, api: &Api) -> Result<Configurations, Error> {
+        Ok(Configurations([api.get(&self.path(KINDS[0].1)).await?, api.get(&self.path(KINDS[1].1)).await?]))
+    }
+
+    /// Tells whether the configurations belong to an installed tollgate, while this process is only reached at a URL.
+    pub(crate) fn is_foreign(&self, stored: &Configurations) -> bool {
+        self.address.namespace().is_none() && stored.0.iter().flatten().any(is_installed)
+    }
+
     pub(crate) async fn reconcile(
         &self,
         api: &Api,
         engine: &Engine,
+        stored: Configurations,
         bundle: &str,
+        credentials: &Credentials,
         seen: &mut Seen,
     ) -> Result<Registered, Error> {
         let mut worst = Registered::Already;
-        let stored = [api.get(&self.path(KINDS[0].1)).await?, api.get(&self.path(KINDS[1].1)).await?];
-        if self.address.namespace().is_none() && stored.iter().flatten().any(is_installed) {
-            return Ok(Registered::Foreign);
-        }
-        for (((phase, kind), stored), seen) in KINDS.into_iter().zip(stored).zip(&mut seen.0) {
-            let entries = derive::entries(engine, phase, &self.exemptions, &|path| self.address.client(path, bundle));
+        let is_keyring_current = stored.keyring() == credentials.keyring.as_deref();
+        let client = |endpoint: &str| self.address.client(endpoint, &credentials.token, bundle);
+        for (((phase, kind), stored), seen) in KINDS.into_iter().zip(stored.0).zip(&mut seen.0) {
+            let entries = derive::entries(engine, phase, &self.exemptions, &client);
+            let is_current = |stored: &Json| {
+                stored["webhooks"].as_array().unwrap_or(&Vec::new()) == &entries
+                    && (phase == Phase::Mutate || is_keyring_current)
+            };
             if let Some(metadata) = stored.as_ref().map(|stored| &stored["metadata"]) {
                 *seen = Some((json!({"labels": metadata["labels"], "annotations": metadata["annotations"]}), None));
             }
             let outcome = match stored {
                 Some(stored) if stored["metadata"]["annotations"].get(SUSPENDED).is_some() => Registered::Suspended,
-                Some(stored) if stored["webhooks"].as_array().unwrap_or(&Vec::new()) == &entries => Registered::Already,
+                Some(stored) if is_current(&stored) => Registered::Already,
                 None if entries.is_empty() => Registered::Already,
                 None if seen
                     .as_mut()
@@ -144,6 +167,9 @@ impl Webhooks {
                     };
                     tracing::info!(kind, name = self.name, entries = entries.len(), "registering webhooks");
                     object["webhooks"] = entries.into();
+                    if phase == Phase::Validate {
+                        stored::set_keyring(&mut object, credentials.keyring.as_deref());
+                    }
                     api.save(&self.path(kind), &object).await.map(|()| Registered::Now)?
                 }
             };
