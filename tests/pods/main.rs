@@ -1,8 +1,10 @@
-//! The chart's whole life, with real pods. The commands for it are read from `docs/install.md`.
+//! The chart's whole life, with real pods. The commands for it are read from `docs/install.md`. Given the folder of an
+//! earlier release, it tests the upgrade from that instead.
 #![allow(clippy::unwrap_used)]
 
 mod metrics;
 mod node;
+mod release;
 
 use std::cell::Cell;
 use std::path::Path;
@@ -103,6 +105,30 @@ async fn metric(pod: &Value, prefix: &str) -> f64 {
     tokio::time::timeout(Duration::from_secs(2), read).await.ok().flatten().unwrap_or(0.0)
 }
 
+/// Sends each gateway a review for a new pod, as any pod could. It gives the HTTP statuses.
+async fn forge(cluster: &Cluster, prefix: &str) -> Vec<u16> {
+    let mut statuses = Vec::new();
+    for (number, gateway) in pods(cluster, "gateway").await.iter().enumerate() {
+        let review = create(&parked("default", &format!("{prefix}-{number}")));
+        let script = format!(
+            "curl --silent --insecure --noproxy '*' --output /dev/null --write-out '%{{http_code}}' --json '{review}' https://{}:8443/validate",
+            gateway["status"]["podIP"].as_str().unwrap()
+        );
+        statuses.push(sh(&script).await.parse().unwrap());
+    }
+    statuses
+}
+
+fn on_config_maps() -> Value {
+    json!({"matchConstraints": {"resourceRules": [rule("", &["CREATE"], &["configmaps"])]}, "validations": [{"expression": "true"}]})
+}
+
+/// Creates the policy by which [`while_creating`] sees that an object was judged.
+async fn mark_config_maps(cluster: &Cluster) {
+    let patch = "[JSONPatch{op: 'add', path: '/metadata/labels/judged', value: 'yes'}]";
+    cluster.create(&mutating("mark", patch, on_config_maps())).await;
+}
+
 async fn enforce(cluster: &Cluster) {
     let unpinned =
         with(parked("default", "web"), json!({"spec": {"containers": [{"name": "app", "image": "app:latest"}]}}));
@@ -152,15 +178,8 @@ async fn enforce(cluster: &Cluster) {
 }
 
 async fn scale(cluster: &Cluster) {
-    let on_maps = json!({"matchConstraints": {"resourceRules": [rule("", &["CREATE"], &["configmaps"])]}, "validations": [{"expression": "true"}]});
-    cluster
-        .create(&mutating(
-            "mark",
-            "[JSONPatch{op: 'add', path: '/metadata/labels/judged', value: 'yes'}]",
-            on_maps.clone(),
-        ))
-        .await;
-    let costly = cluster.create(&with(policy("costly", on_maps), json!({"spec": {"validations": vec![json!({"expression": busywork(50_000)}); if cfg!(debug_assertions) { 1 } else { 10 }]}}))).await;
+    mark_config_maps(cluster).await;
+    let costly = cluster.create(&with(policy("costly", on_config_maps()), json!({"spec": {"validations": vec![json!({"expression": busywork(50_000)}); if cfg!(debug_assertions) { 1 } else { 10 }]}}))).await;
     sh("kubectl wait --for=condition=Ready admissionpolicy --all").await;
     assert_eq!(pods(cluster, "worker").await.len(), 1);
     let all_judge = async || {
@@ -276,9 +295,14 @@ async fn main() {
     load_image("redis", &find("redis-server").await, "/usr/local/bin/redis-server", &[]).await;
     metrics::serve(cluster).await;
 
+    if let Some(release) = std::env::args_os().nth(1) {
+        return release::upgrade_from(cluster, release.into()).await;
+    }
+
     let start = Instant::now();
     sh(&manual("Install", 1)).await;
     println!("ok after {:.0?}: installed under the restricted profile", start.elapsed());
+    assert_eq!(forge(cluster, "forged").await, [403, 403]);
     enforce(cluster).await;
     scale(cluster).await;
     upgrade(cluster).await;
@@ -316,5 +340,6 @@ async fn main() {
             .len(),
         1
     );
+    assert_eq!(forge(cluster, "forged").await, [403, 403]);
     println!("ok: installed from the plain manifests");
 }
