@@ -224,7 +224,7 @@ pub struct Sources {
     /// A file or folder of policies, reloaded on change; repeatable
     #[arg(long, env = "TOLLGATE_POLICIES", value_name = "PATH", value_delimiter = ';')]
     pub policies: Vec<PathBuf>,
-    /// Do not start if a policy in the files does not compile
+    /// Do not start if a policy in the files does not compile, or a file has no documents
     #[arg(long, env = "TOLLGATE_STRICT_POLICIES")]
     pub strict_policies: bool,
     #[command(flatten)]

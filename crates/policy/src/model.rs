@@ -91,12 +91,6 @@ impl Policy {
         self.kind.counts() || self.plugin().is_some_and(|entry| entry.counts)
     }
 
-    /// Whether an update that only removes finalizers passes it. What others define keeps their behaviour.
-    pub fn spares_finalizer_removal(&self) -> bool {
-        let is_own = self.kind == Kind::AdmissionPolicy && self.spec.dialect == Dialect::Kubernetes;
-        self.counts() || (is_own && self.spec.plugin.is_none() && !self.spec.judges_finalizer_removal)
-    }
-
     /// The name that its author gave it, which the policies made from one document share.
     pub fn family(&self) -> &str {
         self.spec.part_of.as_deref().unwrap_or(&self.name)
