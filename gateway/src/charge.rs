@@ -18,6 +18,9 @@ use crate::pool::View;
 const NO_LEDGER: &str = "this gateway was started without --redis, so it cannot count";
 const CLOSED: &str = "its usage is not known yet: the controller has not counted it, or is rebuilding the ledger";
 const FULL: (&str, &str) = ("ledger_full", "the ledger is full");
+/// The quotas that one request may be charged to. Tenants can create ResourceQuotas, and Redis serves nobody else while
+/// it works on one request.
+const MAX_QUOTAS: usize = 1000;
 /// What a client is told to wait when the ledger cannot count.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -83,6 +86,16 @@ impl Till<'_> {
         rates.dedup_by(|a, b| (&a.policy, &a.key) == (&b.policy, &b.key));
         quotas.sort_by(|a, b| a.quota.cmp(&b.quota));
         quotas.dedup_by(|a, b| a.quota == b.quota);
+        if quotas.len() > MAX_QUOTAS {
+            let cause = format!("{} quotas apply to this request, and at most {MAX_QUOTAS} may", quotas.len());
+            // This is a refusal and not a failure, so that adding quotas is no way around one that fails open. A write
+            // that no quota may refuse goes without holds, and the controller counts it once it is stored.
+            if let Some(QuotaCharge { policy, .. }) = quotas.drain(..).find(|quota| !quota.hold_only) {
+                let denial =
+                    Denial { policy, message: cause, code: 403, reason: "Forbidden".into(), ..Denial::default() };
+                return self.refuse(answer, denial);
+            }
+        }
         let mut charge =
             Charge { buckets: rates.iter().map(bucket).collect(), claims: quotas.iter().map(claim).collect(), dry_run };
         let mut result = self.call(answer, &charge).await;

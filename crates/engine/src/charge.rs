@@ -7,7 +7,7 @@ use tollgate_policy::quota::{Amount, PODS, Quota};
 use tollgate_policy::{Counter, Rate, Reason};
 
 use crate::compile::{Body, NAMESPACE_OBJECT, OBJECT};
-use crate::counting::{entry_name, identity, partition_name, visible};
+use crate::counting::{check_name, entry_name, identity, partition_name, visible};
 use crate::evaluation::{Failure, Turn};
 use crate::outcome::{Finding, Reservation, Wanted};
 use crate::usage::{self, Usage};
@@ -111,6 +111,10 @@ fn reserve<'f>(
         review.object.get("metadata").get("name").as_str().filter(|name| !name.is_empty()).unwrap_or(request.name);
     if name.is_empty() {
         return Err("the object has no name to be counted under".to_owned().into());
+    }
+    // This is a refusal and not a failure, so that `failurePolicy: Ignore` lets nothing pass uncounted.
+    if let Err(problem) = check_name(request.namespace, &resource, name) {
+        return refuse(problem.to_string());
     }
     let (uid, base_version) = if is_update { identity(review.old_object) } else { (identity(review.object).0, 0) };
     Ok(Some(Finding::Reservation(Box::new(Reservation {

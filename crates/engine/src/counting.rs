@@ -14,6 +14,10 @@ use crate::compile::{Code, Compiled, NAMESPACE_OBJECT, OBJECT};
 use crate::state::label;
 
 const MAX_PARTITION_BYTES: usize = 253;
+/// The longest DNS subdomain. It bounds namespaces, and the names of every core resource except events.
+const MAX_CORE_NAME_BYTES: usize = 253;
+/// Some resources, such as roles, take any name that fits in the largest request that kube-apiserver reads.
+const MAX_NAME_BYTES: usize = 3 << 20;
 
 /// A quota that compiled.
 #[derive(Clone)]
@@ -43,6 +47,30 @@ pub(crate) fn definition(spec: &Spec) -> String {
 /// An object's name in the ledger. `resource` is `resource` or `resource.group`.
 pub fn entry_name(namespace: &str, resource: &str, name: &str) -> String {
     [namespace, "/", resource, "/", name].concat()
+}
+
+/// An `ImpossibleName` says why kube-apiserver would never store an object under a namespace and name.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ImpossibleName {
+    #[error("the object's {0} may not be empty, '.' or '..', and may not contain '/' or '%'")]
+    NotAPathSegment(&'static str),
+    #[error("the object's {0} is longer than {1} bytes")]
+    TooLong(&'static str, usize),
+}
+
+/// Checks that an object of a namespaced resource could be stored under this name. It refuses only what kube-apiserver
+/// is sure to refuse, so some names that pass are still invalid for their resource.
+pub fn check_name(namespace: &str, resource: &str, name: &str) -> Result<(), ImpossibleName> {
+    let longest = if resource.contains('.') || resource == "events" { MAX_NAME_BYTES } else { MAX_CORE_NAME_BYTES };
+    for (field, text, longest) in [("namespace", namespace, MAX_CORE_NAME_BYTES), ("name", name, longest)] {
+        if text.len() > longest {
+            return Err(ImpossibleName::TooLong(field, longest));
+        }
+        if matches!(text, "" | "." | "..") || text.contains(['/', '%']) {
+            return Err(ImpossibleName::NotAPathSegment(field));
+        }
+    }
+    Ok(())
 }
 
 /// An object's uid and resource version. A version that is not a number, as an aggregated API may have, is 1.

@@ -6,14 +6,16 @@
 //! leader, lowers it.
 
 mod memory;
+mod names;
 mod redis;
 
 use std::time::Duration;
 
 pub use async_trait::async_trait;
 pub use memory::Memory;
-use sha2::{Digest, Sha256};
 
+pub use crate::names::{SHORTENED_BYTES, stored_name};
+use crate::names::{digest, stored_uid, suffix};
 pub use crate::redis::{Redis, Settings};
 
 /// The largest amount or limit. Redis scripts count in doubles, which are exact up to here.
@@ -61,7 +63,9 @@ pub struct Claim {
     pub quota: String,
     /// The quota must be open under this definition.
     pub definition: String,
+    /// Of any length. The entry has its [`stored_name`].
     pub object: String,
+    /// Of any length. A long one is stored as a digest.
     pub uid: String,
     /// The version that the write replaces; 0 if it creates the object.
     pub base_version: u64,
@@ -124,6 +128,7 @@ pub enum Found {
 /// What the leader has seen of one object.
 #[derive(Clone, Debug, Default)]
 pub struct Observation {
+    /// The entry's name exactly as the ledger has it, which for a new entry is the object's [`stored_name`].
     pub object: String,
     pub partition: String,
     /// Replaces the confirmed usage.
@@ -140,6 +145,8 @@ pub struct Overdue {
     pub cutoff: Time,
     /// Up to [`BATCH`] objects that have such a hold, each with the position of its quota.
     pub objects: Vec<(usize, String)>,
+    /// There are more such objects after these.
+    pub more: bool,
     /// For each quota, how many objects have a hold of any age.
     pub held: Vec<u64>,
 }
@@ -174,8 +181,9 @@ pub trait Ledger: Send + Sync {
     /// Some of the objects that have entries, and the cursor for the rest. The first cursor and the last are empty.
     async fn scan(&self, leader: &str, quota: &str, cursor: &str) -> Result<(Vec<String>, String), Error>;
 
-    /// Checks that the quotas' data is all there, and finds holds older than `age`.
-    async fn survey(&self, leader: &str, quotas: &[&str], age: Duration) -> Result<Overdue, Error>;
+    /// Checks that the quotas' data is all there, and finds the objects with holds older than `age`, oldest first. Each
+    /// quota comes with the number of such objects to skip.
+    async fn survey(&self, leader: &str, quotas: &[(&str, usize)], age: Duration) -> Result<Overdue, Error>;
 }
 
 /// A ledger's name is part of its keys and of a Kubernetes name.
@@ -186,17 +194,6 @@ pub fn check_name(name: &str) -> Result<(), &'static str> {
     } else {
         Err("a name has 1 to 40 lower-case letters, digits or '-', and does not end in '-'")
     }
-}
-
-/// 128 bits of SHA-256, so that nobody can choose a text that shares another's counter.
-fn digest(bytes: &[u8]) -> String {
-    let first = Sha256::digest(bytes).into_iter().take(16).fold(0u128, |number, byte| number << 8 | u128::from(byte));
-    format!("{first:032x}")
-}
-
-/// What follows an amount's name to make the name of its counter.
-fn suffix(partition: &str) -> String {
-    if partition.is_empty() { String::new() } else { format!("@{}", digest(partition.as_bytes())) }
 }
 
 impl Bucket {

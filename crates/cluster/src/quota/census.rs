@@ -7,12 +7,13 @@ use std::sync::Arc;
 use tollgate_cel::{Document, Value};
 use tollgate_engine::counting::{entry_name, identity};
 use tollgate_engine::usage::{Usage, released_at};
+use tollgate_ledger::stored_name;
 use tollgate_policy::quota::PODS;
 
 use super::tally::{Sighting, Tally};
 use crate::Event;
 
-/// `namespace/resource/name`, as in the ledger.
+/// `namespace/resource/name`, shortened as in the ledger if it is long.
 pub(super) type Name = Arc<str>;
 
 pub(super) fn split(name: &str) -> [&str; 3] {
@@ -45,6 +46,11 @@ pub(super) struct Seen {
 
 fn metadata<'a>(object: Value<'a>, field: &str) -> &'a str {
     object.get("metadata").get(field).as_str().unwrap_or_default()
+}
+
+/// The name of an object's entry, before any shortening.
+pub(super) fn entry_of(resource: &str, object: Value<'_>) -> String {
+    entry_name(metadata(object, "namespace"), resource, metadata(object, "name"))
 }
 
 impl Census {
@@ -89,13 +95,10 @@ impl Census {
     }
 
     pub fn apply(&mut self, resource: &str, event: Event) {
-        let name = |object: &Document| {
-            entry_name(metadata(object.value(), "namespace"), resource, metadata(object.value(), "name"))
-        };
         match event {
             Event::Listing { .. } => *self.lists.entry(resource.to_owned()).or_default() += 1,
-            Event::Object(object) => self.insert(&name(&object), resource, object.value()),
-            Event::Deleted(object) => self.remove(&name(&object)),
+            Event::Object(object) => self.insert(&stored_name(&entry_of(resource, object.value())), resource, object.value()),
+            Event::Deleted(object) => self.remove(&stored_name(&entry_of(resource, object.value()))),
             Event::Listed => self.remove_unlisted(resource),
             Event::NotServed => {
                 self.lists.remove(resource);

@@ -58,7 +58,7 @@ impl<'a> Leader<'a> {
         self.call(|ledger, token| Box::pin(async move { ledger.scan(&token, quota, cursor).await })).await
     }
 
-    pub async fn survey(&mut self, quotas: &[&str], age: Duration) -> Result<Overdue, Error> {
+    pub async fn survey(&mut self, quotas: &[(&str, usize)], age: Duration) -> Result<Overdue, Error> {
         self.call(|ledger, token| Box::pin(async move { ledger.survey(&token, quotas, age).await })).await
     }
 }

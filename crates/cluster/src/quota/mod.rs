@@ -7,6 +7,7 @@
 mod census;
 mod epoch;
 mod leader;
+mod lookup;
 mod meters;
 mod overdue;
 mod report;

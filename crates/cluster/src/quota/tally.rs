@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tollgate_cel::Value;
 use tollgate_engine::counting::Counting;
 use tollgate_engine::usage::Usage;
-use tollgate_ledger::{BATCH, MAX_AMOUNT, Observation, Time};
+use tollgate_ledger::{BATCH, MAX_AMOUNT, Observation, SHORTENED_BYTES, Time};
 
 use super::census::{Name, Seen, split};
 
@@ -191,7 +191,8 @@ impl Tally {
         !self.untold.is_empty()
     }
 
-    /// The next call to the ledger. Its size is in amounts too, since a quota can have hundreds of limits.
+    /// The next call to the ledger. Its size is in amounts too, since a quota can have hundreds of limits, and in
+    /// kibibytes of names, since earlier releases write names of any length.
     pub fn take_untold(&mut self) -> Vec<Observation> {
         let (mut observations, mut size) = (Vec::new(), 0);
         while observations.len() < BATCH
@@ -204,7 +205,7 @@ impl Tally {
                     .map(|(i, amount)| (self.counting.quota.limits[i].name.clone(), amount));
                 (observation.partition, observation.amounts) = (partition.to_string(), named.collect());
             }
-            size += observation.amounts.len();
+            size += observation.amounts.len() + name.len() / SHORTENED_BYTES;
             observations.push(observation);
         }
         observations

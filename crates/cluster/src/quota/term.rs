@@ -16,7 +16,7 @@ use tollgate_ledger::BATCH;
 use super::census::Census;
 use super::epoch::Takeover;
 use super::leader::Leader;
-use super::overdue::{self, Proof};
+use super::overdue::{self, Proof, Rounds};
 use super::report::{Reporter, State};
 use super::tally::{Progress, Tally};
 use super::watches::{Taken, Watches};
@@ -37,6 +37,7 @@ pub(super) struct Term<'a> {
     census: Census,
     watches: Watches,
     investigation: Option<BoxFuture<'static, Vec<Proof>>>,
+    rounds: Rounds,
     next_tick: Instant,
     expired: Counter,
 }
@@ -63,6 +64,7 @@ impl<'a> Term<'a> {
             census: Census::default(),
             watches: Watches::default(),
             investigation: None,
+            rounds: Rounds::default(),
             next_tick: Instant::now() + TICK,
             expired: counter!("tollgate_quota_expired_holds_total"),
         }
@@ -203,17 +205,19 @@ impl<'a> Term<'a> {
         self.ticks += 1;
         let first = self.ticks.checked_rem(quotas.len()).unwrap_or(0);
         quotas.rotate_left(first);
-        let (suspects, held) = overdue::survey(&mut self.leader, &quotas, self.reconciler.horizon).await?;
+        let begins_round = self.investigation.is_none();
+        let (suspects, held) =
+            self.rounds.survey(&mut self.leader, &quotas, self.reconciler.horizon, begins_round).await?;
         for (name, holds) in quotas.iter().zip(held) {
             if let Some((meters, tally)) = self.reporter.meters(name).zip(self.census.tallies.get(*name)) {
                 meters.surveyed(holds, !tally.has_untold() && tally.read_failure.is_none());
             }
         }
-        if suspects.is_empty() {
-            self.census.tallies.values_mut().for_each(|tally| tally.read_failure = None);
-        }
-        if self.investigation.is_none() && !suspects.is_empty() {
-            self.investigation = Some(overdue::investigate(self.reconciler.cluster.clone(), &self.census, suspects));
+        if !suspects.is_empty() {
+            let cluster = self.reconciler.cluster.clone();
+            self.investigation = Some(overdue::investigate(cluster, &self.census, &self.watches, suspects));
+        } else if begins_round {
+            self.release(Vec::new());
         }
         self.report();
         Ok(())
@@ -228,13 +232,19 @@ impl<'a> Term<'a> {
 
     fn release(&mut self, proofs: Vec<Proof>) {
         self.investigation = None;
-        let mut released = 0;
+        let mut unreleased = Vec::new();
         for proof in proofs {
-            released += usize::from(self.is_current(proof.quota()) && proof.apply(&mut self.census));
+            if self.is_current(proof.quota()) && proof.apply(&mut self.census) {
+                self.expired.increment(1);
+            } else {
+                unreleased.push(proof.quota().to_owned());
+            }
         }
-        self.expired.increment(released as u64);
-        if released >= BATCH / 2 {
+        if self.rounds.end(unreleased) {
             self.next_tick = Instant::now();
+        }
+        for (_, tally) in self.census.tallies.iter_mut().filter(|(name, _)| !self.rounds.has_stuck_holds(name)) {
+            tally.read_failure = None;
         }
     }
 

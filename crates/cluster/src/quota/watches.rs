@@ -151,6 +151,10 @@ impl Watches {
         }
     }
 
+    pub fn is_namespaced(&self, resource: &str) -> bool {
+        self.resources.get(resource).is_none_or(|watch| watch.namespaced)
+    }
+
     pub fn sight(&self, tally: &Tally) -> Sight {
         let counted = || tally.resources.iter().map(|resource| (resource.as_str(), self.resources.get(resource)));
         let all = || counted().chain([(NAMESPACES, self.namespaces.as_ref())]);

@@ -69,7 +69,7 @@ impl Ledger for Distant {
         self.call(self.ledger.scan(leader, quota, cursor)).await
     }
 
-    async fn survey(&self, leader: &str, quotas: &[&str], age: Duration) -> Result<Overdue, Error> {
+    async fn survey(&self, leader: &str, quotas: &[(&str, usize)], age: Duration) -> Result<Overdue, Error> {
         self.call(self.ledger.survey(leader, quotas, age)).await
     }
 }

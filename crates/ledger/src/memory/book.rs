@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 
-use crate::{BATCH, Claim, Excess, MAX_AMOUNT, MAX_HOLDS, Observation, Time, suffix};
+use crate::{BATCH, Claim, Excess, MAX_AMOUNT, MAX_HOLDS, Observation, Time, stored_name, stored_uid, suffix};
 
 type Amounts = BTreeMap<String, u64>;
 
@@ -60,7 +60,7 @@ impl Book {
 
     pub fn excesses(&self, claim: &Claim) -> Vec<Excess> {
         let (charge, suffix) =
-            (self.entries.get(&claim.object).map(Entry::charge).unwrap_or_default(), suffix(&claim.partition));
+            (self.entries.get(&*stored_name(&claim.object)).map(Entry::charge).unwrap_or_default(), suffix(&claim.partition));
         let excesses = claim.amounts.iter().enumerate().filter_map(|(position, wanted)| {
             let counter = format!("{}{suffix}", wanted.name);
             let requested = wanted.amount.min(MAX_AMOUNT).saturating_sub(charge.get(&counter).copied().unwrap_or(0));
@@ -81,8 +81,8 @@ impl Book {
             .iter()
             .map(|wanted| (format!("{}{suffix}", wanted.name), wanted.amount.min(MAX_AMOUNT)))
             .collect();
-        let hold = Hold { uid: claim.uid.clone(), base_version: claim.base_version, time, amounts };
-        self.change(&claim.object, |Entry { holds, .. }| {
+        let hold = Hold { uid: stored_uid(&claim.uid).into(), base_version: claim.base_version, time, amounts };
+        self.change(&stored_name(&claim.object), |Entry { holds, .. }| {
             holds.retain(|other| !hold.repeats(other));
             if let [.., before, newest] = &holds[..]
                 && holds.len() >= MAX_HOLDS
@@ -105,7 +105,7 @@ impl Book {
                 hold.time >= *expires
                     && !settles
                         .iter()
-                        .any(|(uid, version)| hold.uid == *uid && hold.base_version < MAX_AMOUNT.min(*version))
+                        .any(|(uid, version)| hold.uid == stored_uid(uid) && hold.base_version < MAX_AMOUNT.min(*version))
             });
             entry.holds.shrink_to_fit();
         });

@@ -173,13 +173,15 @@ impl Ledger for Memory {
         Ok((objects, cursor))
     }
 
-    async fn survey(&self, leader: &str, quotas: &[&str], age: Duration) -> Result<Overdue, Error> {
+    async fn survey(&self, leader: &str, quotas: &[(&str, usize)], age: Duration) -> Result<Overdue, Error> {
         let state = self.led_by(leader)?;
         let mut overdue = Overdue { cutoff: self.now().saturating_sub(micros(age)), ..Overdue::default() };
-        for (position, quota) in quotas.iter().enumerate() {
+        for (position, (quota, skip)) in quotas.iter().enumerate() {
             let book = state.books.get(*quota).ok_or(Error::Deposed)?;
-            let old = book.held_before(overdue.cutoff).take(BATCH - overdue.objects.len());
-            overdue.objects.extend(old.map(|object| (position, object.clone())));
+            let mut old = book.held_before(overdue.cutoff).skip(*skip);
+            let room = BATCH - overdue.objects.len();
+            overdue.objects.extend(old.by_ref().take(room).map(|object| (position, object.clone())));
+            overdue.more |= old.next().is_some();
             overdue.held.push(book.held() as u64);
         }
         Ok(overdue)

@@ -4,7 +4,12 @@
 -- ARGV[1]: [dry run, [[interval, window]...], [[quota, definition, optional, object, uid, base version,
 --           [counter...], [amount...], [limit or -1...]]...]]
 -- Reply: each bucket's wait in microseconds; then for each claim -1 if it is closed, or the number of its excesses
---        followed by each one's position, growth and total.
+--        followed by each one's position, growth and total. The reply is nil if the ledger is full.
+
+-- Requests choose the keys of buckets and the names of objects, so both have a bound. A bucket that will be full within
+-- a minute goes by itself soon enough, and only the others are counted, in the sorted set `lasting`.
+local MAX_HELD_OBJECTS, MAX_LASTING_BUCKETS, LASTING = 100000, 200000, 60e6
+local lasting = string.sub(root, 1, -#'root' - 1) .. 'lasting'
 
 local dry_run, buckets, claims = unpack(cjson.decode(ARGV[1]))
 local time, reply, limited, fits = now(), {}, false, true
@@ -15,6 +20,11 @@ for i, bucket in ipairs(buckets) do
   bucket.full_at = full_at + bucket[1]
   reply[i] = math.max(bucket.full_at - time - bucket[2], 0)
   limited = limited or reply[i] > 0
+  bucket.member = reply[i] == 0 and bucket.full_at - time > LASTING and string.sub(KEYS[1 + i], -32)
+  if bucket.member and redis.call('ZCOUNT', lasting, whole(time), '+inf') >= MAX_LASTING_BUCKETS
+    and not redis.call('ZSCORE', lasting, bucket.member) then
+    return false
+  end
 end
 
 local trusted
@@ -26,6 +36,8 @@ for i, claim in ipairs(claims) do
     and redis.call('HMGET', KEYS[#buckets + 2 * i], '', 'o:' .. object, unpack(counters))
   local count = #reply + 1
   if fields and fields[1] then
+    -- The set also has its empty member.
+    if not fields[2] and redis.call('ZCARD', KEYS[#buckets + 2 * i + 1]) > MAX_HELD_OBJECTS then return false end
     reply[count] = 0
     claim.entry, claim.totals = fields[2] and cmsgpack.unpack(fields[2]) or {{}}, {}
     local charge = charge_of(claim.entry)
@@ -47,7 +59,14 @@ end
 if dry_run or limited then return reply end
 
 for i, bucket in ipairs(buckets) do
-  redis.call('SET', KEYS[1 + i], whole(bucket.full_at), 'PXAT', whole(math.ceil(bucket.full_at / 1000)))
+  local expires = whole(math.ceil(bucket.full_at / 1000))
+  redis.call('SET', KEYS[1 + i], whole(bucket.full_at), 'PXAT', expires)
+  if bucket.member then
+    local ended = redis.call('ZCOUNT', lasting, '-inf', whole(time))
+    if ended > 0 then redis.call('ZREMRANGEBYRANK', lasting, 0, math.min(ended, 8) - 1) end
+    redis.call('ZADD', lasting, whole(bucket.full_at), bucket.member)
+    if redis.call('PEXPIREAT', lasting, expires, 'NX') == 0 then redis.call('PEXPIREAT', lasting, expires, 'GT') end
+  end
 end
 
 local function covers(amounts, others)

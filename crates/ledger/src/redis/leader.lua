@@ -3,7 +3,8 @@
 -- KEYS: the root. The keys of quotas are made from its name, and share its hash slot.
 -- ARGV[1]: [command, leader, argument...], as the functions below take them.
 
-local BATCH = 64
+-- Earlier releases write names of any length into this layout, so replies are bounded in bytes as well as in number.
+local BATCH, BATCH_BYTES, SHORTENED_BYTES = 64, 1048576, 1024
 local arguments = cjson.decode(ARGV[1])
 local command, leader = arguments[1], arguments[2]
 local commands = {}
@@ -118,27 +119,44 @@ function commands.confirm(quota, observations)
   return 1
 end
 
--- Replies [cursor, object...].
+-- Replies [cursor, object...]. It leaves out a name that was never shortened and has only holds, since that can be too
+-- large to send along with others, and `survey` finds it.
 function commands.scan(quota, cursor)
   if not is_whole(quota) then return condemn() end
-  local found = redis.call('HSCAN', keys(quota), cursor, 'MATCH', 'o:*', 'COUNT', 4 * BATCH)
-  local reply = {found[1]}
-  for i = 1, #found[2], 2 do reply[#reply + 1] = string.sub(found[2][i], 3) end
+  local reply, bytes = {cursor}, 0
+  for _ = 1, BATCH do
+    local next_cursor, found = unpack(redis.call('HSCAN', keys(quota), reply[1], 'MATCH', 'o:*', 'COUNT', 4))
+    reply[1] = next_cursor
+    for i = 1, #found, 2 do
+      bytes = bytes + #found[i] + #found[i + 1]
+      if #found[i] <= #'o:' + SHORTENED_BYTES or next(cmsgpack.unpack(found[i + 1])[1]) then
+        reply[#reply + 1] = string.sub(found[i], 3)
+      end
+    end
+    if next_cursor == '0' or bytes > BATCH_BYTES then break end
+  end
   return reply
 end
 
--- Replies [the cutoff, [[position of the quota, object]...], [objects with holds, for each quota]].
+-- `quotas` is [[quota, objects to skip]...].
+-- Replies [the cutoff, [[position of the quota, object]...], 1 if there are more, [objects with holds, for each quota]].
 function commands.survey(quotas, age)
-  local cutoff, found, held = math.max(now() - age, 0), {}, {}
-  for i, quota in ipairs(quotas) do
+  local cutoff, found, bytes, more, held = math.max(now() - age, 0), {}, 0, 0, {}
+  for i, wanted in ipairs(quotas) do
+    local quota, skip = unpack(wanted)
     if not is_whole(quota) then return condemn() end
     local _, holds = keys(quota)
     held[i] = redis.call('ZCARD', holds) - 1
-    for _, object in ipairs(redis.call('ZRANGE', holds, 0, '(' .. whole(cutoff), 'BYSCORE', 'LIMIT', 0, BATCH - #found)) do
-      found[#found + 1] = {i - 1, object}
+    for rank = skip, redis.call('ZCOUNT', holds, '-inf', '(' .. whole(cutoff)) - 1 do
+      if #found == BATCH or bytes > BATCH_BYTES then
+        more = 1
+        break
+      end
+      local object = redis.call('ZRANGE', holds, rank, rank)[1]
+      found[#found + 1], bytes = {i - 1, object}, bytes + #object
     end
   end
-  return {cutoff, found, held}
+  return {cutoff, found, more, held}
 end
 
 if command ~= 'lead' then

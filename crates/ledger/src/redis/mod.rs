@@ -16,7 +16,7 @@ use self::address::Address;
 use self::link::Link;
 use crate::{
     Charge, Error, Excess, Found, Ledger, MAX_AMOUNT, Observation, Overdue, Receipt, Standing, Time, async_trait,
-    digest, micros, suffix,
+    digest, micros, stored_name, stored_uid, suffix,
 };
 
 /// The version of the key layout. Ledgers of different versions do not see each other.
@@ -110,8 +110,8 @@ impl Ledger for Redis {
                 &claim.quota,
                 &claim.definition,
                 claim.optional,
-                &claim.object,
-                &claim.uid,
+                stored_name(&claim.object),
+                stored_uid(&claim.uid),
                 base_version,
                 counters,
                 amounts,
@@ -119,7 +119,10 @@ impl Ledger for Redis {
             )
         });
         let arguments = encode((charge.dry_run, buckets, claims.collect::<Vec<_>>()));
-        receipt(charge, self.link.run(script.arg(arguments)).await?).ok_or_else(unexpected)
+        match self.link.run(script.arg(arguments)).await? {
+            Value::Nil => Err(Error::Full),
+            reply => receipt(charge, reply).ok_or_else(unexpected),
+        }
     }
 
     async fn lead(&self, leader: &str) -> Result<Found, Error> {
@@ -167,7 +170,7 @@ impl Ledger for Redis {
             let suffix = suffix(partition);
             let amounts: HashMap<_, _> =
                 amounts.iter().map(|(name, amount)| (format!("u:{name}{suffix}"), MAX_AMOUNT.min(*amount))).collect();
-            let settles: Vec<_> = settles.iter().map(|(uid, version)| (uid, MAX_AMOUNT.min(*version))).collect();
+            let settles: Vec<_> = settles.iter().map(|(uid, version)| (stored_uid(uid), MAX_AMOUNT.min(*version))).collect();
             (object, amounts, settles, expires)
         });
         self.command(("confirm", leader, quota, observations.collect::<Vec<_>>())).await
@@ -181,8 +184,8 @@ impl Ledger for Redis {
         Ok((reply.collect(), if cursor == "0" { String::new() } else { cursor }))
     }
 
-    async fn survey(&self, leader: &str, quotas: &[&str], age: Duration) -> Result<Overdue, Error> {
-        let (cutoff, objects, held) = self.command(("survey", leader, quotas, micros(age))).await?;
-        Ok(Overdue { cutoff, objects, held })
+    async fn survey(&self, leader: &str, quotas: &[(&str, usize)], age: Duration) -> Result<Overdue, Error> {
+        let (cutoff, objects, more, held) = self.command(("survey", leader, quotas, micros(age))).await?;
+        Ok(Overdue { cutoff, objects, more, held })
     }
 }

@@ -136,8 +136,8 @@ async fn partitions_count_apart_and_an_object_can_move(ledger: &dyn Ledger) {
 
 async fn only_holds_older_than_the_cutoff_expire(ledger: &dyn Ledger) {
     ask(ledger, claim("a", 5, 9)).await;
-    assert_eq!(ledger.survey(LEADER, &["r", "q"], HOUR).await.unwrap().objects, []);
-    let survey = async || ledger.survey(LEADER, &["r", "q"], Duration::ZERO).await.unwrap();
+    assert_eq!(ledger.survey(LEADER, &[("r", 0), ("q", 0)], HOUR).await.unwrap().objects, []);
+    let survey = async || ledger.survey(LEADER, &[("r", 0), ("q", 0)], Duration::ZERO).await.unwrap();
     eventually("the hold is overdue", async || survey().await.objects == [(1, "a".to_owned())]).await;
     assert_eq!(survey().await.held, [0, 1]);
     let expires = survey().await.cutoff;
@@ -152,10 +152,10 @@ async fn only_holds_older_than_the_cutoff_expire(ledger: &dyn Ledger) {
 async fn a_large_hold_expires_although_its_name_is_retried(ledger: &dyn Ledger) {
     ask(ledger, claim("a", 8, 9)).await;
     eventually("the hold is overdue", async || {
-        !ledger.survey(LEADER, &["q"], Duration::ZERO).await.unwrap().objects.is_empty()
+        !ledger.survey(LEADER, &[("q", 0)], Duration::ZERO).await.unwrap().objects.is_empty()
     })
     .await;
-    let expires = ledger.survey(LEADER, &["q"], Duration::ZERO).await.unwrap().cutoff;
+    let expires = ledger.survey(LEADER, &[("q", 0)], Duration::ZERO).await.unwrap().cutoff;
     for i in 0..30 {
         ask(ledger, Claim { uid: "a".repeat(i + 1), ..claim("a", 1, 9) }).await;
     }

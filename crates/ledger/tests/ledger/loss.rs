@@ -54,7 +54,7 @@ async fn any_one_key_that_is_evicted_is_a_loss() {
         ask(&ledger, claim("a", 1, 1)).await;
         assert_eq!(server.call::<u8>(&["DEL", &format!("tollgate:v1:{{a}}:{key}")]).await, 1);
         assert_ne!(ask(&ledger, claim("b", 1, 1)).await, Standing::Fits, "{key}");
-        assert_eq!(ledger.survey(LEADER, &["q"], Default::default()).await, Err(Error::Deposed), "{key}");
+        assert_eq!(ledger.survey(LEADER, &[("q", 0)], Default::default()).await, Err(Error::Deposed), "{key}");
         assert!(!matches!(ledger.lead("next").await, Ok(Found::Intact { .. })), "{key}");
     }
 }
@@ -86,7 +86,7 @@ async fn a_ledger_in_the_first_layout_opens_whole() {
     );
     assert_eq!((used(&ledger).await, used_in(&ledger, "q", "abc").await), (2, 5));
     assert_eq!(ask(&ledger, Claim { partition: "abc".into(), ..claim("ns/pods/b", 5, 5) }).await, Standing::Fits);
-    assert_eq!(ledger.survey(LEADER, &["q"], Default::default()).await.unwrap().objects, [(0, "ns/pods/b".to_owned())]);
+    assert_eq!(ledger.survey(LEADER, &[("q", 0)], Default::default()).await.unwrap().objects, [(0, "ns/pods/b".to_owned())]);
     let gone = |object| Observation { settles: vec![("uid".into(), 1), ("ns/pods/b".into(), 1)], ..seen(object, 0, 0) };
     ledger.confirm(LEADER, "q", &[gone("ns/pods/a"), gone("ns/pods/b")]).await.unwrap();
     let left: BTreeMap<String, String> = server.call(&["HGETALL", "tollgate:v1:{a}:quota:q"]).await;
