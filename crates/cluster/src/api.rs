@@ -1,6 +1,7 @@
 //! Requests to kube-apiserver, as JSON and with deadlines. kube gives the connection and the credentials.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::body::Bytes;
@@ -14,11 +15,16 @@ use serde_json::Value as Json;
 use tokio::time::timeout;
 use tollgate_policy::text::truncate;
 
+use crate::watch::history::History;
+
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub struct Api(Client);
+pub struct Api {
+    client: Client,
+    pub(crate) history: Arc<History>,
+}
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
@@ -28,6 +34,10 @@ pub enum Error {
     Transport(String),
     #[error("kube-apiserver's answer has an unexpected form")]
     Malformed,
+    #[error(
+        "kube-apiserver's watch cache disagrees with etcd, as it does after a restore; restart every kube-apiserver"
+    )]
+    StaleCache,
 }
 
 impl Error {
@@ -105,12 +115,14 @@ impl Api {
         config.connect_timeout = Some(CALL_TIMEOUT);
         config.default_retry = false;
         config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("tollgate/", env!("CARGO_PKG_VERSION")))));
-        Client::try_from(config).map(Self).map_err(|error| error.to_string())
+        Client::try_from(config)
+            .map(|client| Self { client, history: Arc::default() })
+            .map_err(|error| error.to_string())
     }
 
     /// The pod's namespace, or that of the kubeconfig's context.
     pub fn own_namespace(&self) -> &str {
-        self.0.default_namespace()
+        self.client.default_namespace()
     }
 
     /// Gives the body of a successful answer, unread. It has no deadline.
@@ -134,7 +146,7 @@ impl Api {
         let request =
             Request::builder().method(method).uri(path).header(ACCEPT, accept).header(CONTENT_TYPE, media_type);
         let request = request.body(body.into()).map_err(Error::transport)?;
-        let (head, body) = self.0.send(request).await.map_err(Error::transport)?.into_parts();
+        let (head, body) = self.client.send(request).await.map_err(Error::transport)?.into_parts();
         Ok((head.status, body))
     }
 
@@ -160,6 +172,11 @@ impl Api {
     }
 
     pub(crate) async fn write(&self, method: Method, path: &str, object: &Json) -> Result<(), Error> {
+        self.write_and_read(method, path, object).await.map(drop)
+    }
+
+    /// Gives the object as it was stored.
+    pub(crate) async fn write_and_read(&self, method: Method, path: &str, object: &Json) -> Result<Bytes, Error> {
         let call = async {
             self.open(method, path, JSON, object.to_string().into())
                 .await?
@@ -167,6 +184,6 @@ impl Api {
                 .await
                 .map_err(Error::transport)
         };
-        within(CALL_TIMEOUT, call).await.map(drop)
+        within(CALL_TIMEOUT, call).await
     }
 }

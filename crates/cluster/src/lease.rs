@@ -2,6 +2,8 @@
 //!
 //! The Lease only keeps controllers from taking turns. It is the ledger's fencing that makes a late one harmless, so a
 //! leader that cannot reach kube-apiserver carries on until it sees another.
+//!
+//! The Lease is written every few seconds and read past every cache, so it also shows when etcd has been restored.
 
 use std::time::Duration;
 
@@ -34,6 +36,11 @@ struct Seen {
     spec: Option<(Json, Instant)>,
     /// Put back if it is removed, or the Lease is.
     epoch: Option<String>,
+    /// The last resource version, with the count of rewinds at the time.
+    revision: Option<(u64, u64)>,
+    /// The version of a Lease that came back from a backup. What it says is older than what this process remembers.
+    restored: Option<u64>,
+    is_holder: bool,
 }
 
 impl Lease {
@@ -67,56 +74,84 @@ impl Lease {
         let (seen, now) = (&mut *self.seen.lock().await, jiff::Timestamp::now());
         let stamp = format!("{now:.6}");
         let mut spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "acquireTime": stamp, "renewTime": stamp});
-        let Some(mut lease) = self.api.get(&self.path()).await? else {
+        let Some(mut lease) = self.read(seen).await? else {
             let annotations: Json = seen.epoch.iter().map(|epoch| (EPOCH, epoch.as_str())).collect();
             let lease = json!({"metadata": {"name": self.name, "annotations": annotations}, "spec": spec});
-            return self.api.write(Method::POST, &self.collection, &lease).await.map(|()| true);
+            return self.write(seen, Method::POST, &self.collection, &lease).await.map(|()| true);
         };
-        seen.epoch = epoch(&lease).or(seen.epoch.take());
         let (old, transitions) = (&lease["spec"], lease["spec"]["leaseTransitions"].as_i64().unwrap_or(0));
         let holder = old["holderIdentity"].as_str().unwrap_or_default();
         if holder == self.identity {
             (spec["acquireTime"], spec["leaseTransitions"]) = (old["acquireTime"].clone(), transitions.into());
-        } else if holder.is_empty() || seen.has_expired(old, now) {
+        } else if holder.is_empty() || (seen.is_holder && seen.restored.is_some()) || seen.has_expired(old, now) {
             spec["leaseTransitions"] = (transitions + 1).min(i32::MAX.into()).into();
         } else {
+            seen.is_holder = false;
             return Ok(false);
         }
         lease["spec"] = spec;
         if let Some(epoch) = &seen.epoch {
             lease["metadata"]["annotations"][EPOCH] = epoch.as_str().into();
         }
-        self.api.write(Method::PUT, &self.path(), &lease).await.map(|()| true)
+        self.write(seen, Method::PUT, &self.path(), &lease).await.map(|()| true)
     }
 
-    async fn held(&self) -> Result<Json, String> {
-        let lease = self.api.get(&self.path()).await.map_err(|error| error.to_string())?;
+    async fn read(&self, seen: &mut Seen) -> Result<Option<Json>, Error> {
+        let lease = self.api.get(&self.path()).await?;
+        lease.iter().for_each(|lease| self.take_note(seen, lease));
+        Ok(lease)
+    }
+
+    /// Stores a Lease that names this process as its holder.
+    async fn write(&self, seen: &mut Seen, method: Method, path: &str, lease: &Json) -> Result<(), Error> {
+        let stored = self.api.write_and_read(method, path, lease).await?;
+        seen.is_holder = true;
+        self.take_note(seen, &serde_json::from_slice(&stored).or(Err(Error::Malformed))?);
+        Ok(())
+    }
+
+    fn take_note(&self, seen: &mut Seen, lease: &Json) {
+        let revision = lease["metadata"]["resourceVersion"].as_str().and_then(|version| version.parse().ok());
+        if let Some((now, (before, rewinds))) = revision.zip(seen.revision)
+            && now < before
+        {
+            self.api.history.went_back(rewinds, &"the controller's Lease is older than it was");
+            seen.restored = revision;
+        }
+        seen.restored.take_if(|restored| Some(*restored) != revision);
+        seen.revision = revision.map(|revision| (revision, *self.api.history.rewinds().borrow()));
+        if seen.restored.is_none() || seen.epoch.is_none() {
+            seen.epoch = epoch(lease).or(seen.epoch.take());
+        }
+    }
+
+    async fn held(&self, seen: &mut Seen) -> Result<Json, String> {
+        let lease = self.read(seen).await.map_err(|error| error.to_string())?;
         lease
             .filter(|lease| lease["spec"]["holderIdentity"] == *self.identity)
             .ok_or_else(|| "another controller holds the Lease".into())
     }
 
     pub async fn is_held(&self) -> bool {
-        self.held().await.is_ok()
+        self.held(&mut *self.seen.lock().await).await.is_ok()
     }
 
     pub async fn epoch(&self) -> Result<Option<String>, String> {
-        let seen = self.seen.lock().await;
-        Ok(epoch(&self.held().await?).or_else(|| seen.epoch.clone()))
+        let seen = &mut *self.seen.lock().await;
+        self.held(seen).await?;
+        Ok(seen.epoch.clone())
     }
 
     pub async fn publish_epoch(&self, epoch: &str) -> Result<(), String> {
-        let mut seen = self.seen.lock().await;
-        let mut lease = self.held().await?;
+        let seen = &mut *self.seen.lock().await;
+        let mut lease = self.held(seen).await?;
         lease["metadata"]["annotations"][EPOCH] = epoch.into();
-        self.api.write(Method::PUT, &self.path(), &lease).await.map_err(|error| error.to_string())?;
-        seen.epoch = Some(epoch.to_owned());
-        Ok(())
+        self.write(seen, Method::PUT, &self.path(), &lease).await.map_err(|error| error.to_string())
     }
 
     /// Lets the next controller lead at once. If that fails, the Lease expires.
     pub async fn release(&self) {
-        if let Ok(mut lease) = self.held().await {
+        if let Ok(mut lease) = self.held(&mut *self.seen.lock().await).await {
             lease["spec"]["holderIdentity"] = "".into();
             let _ = self.api.write(Method::PUT, &self.path(), &lease).await;
         }

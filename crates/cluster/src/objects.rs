@@ -34,7 +34,8 @@ fn served(Stored { api_version, kind, plural }: &Stored, namespace: &str) -> Ser
 impl Api {
     pub async fn object(&self, kind: &Stored, namespace: &str, name: &str) -> Result<Option<Document>, Error> {
         // As a segment of a path, these would name something else.
-        if matches!(name, "" | "." | "..") || name.contains(['/', '%']) {
+        let is_no_segment = |text: &str| matches!(text, "." | "..") || text.contains(['/', '%']);
+        if name.is_empty() || is_no_segment(name) || is_no_segment(namespace) {
             return Ok(None);
         }
         let served = served(kind, namespace);

@@ -1,4 +1,6 @@
 //! Writing the status of tollgate's own objects. Only the latest of each waits, so the queue is no longer than their number.
+//!
+//! Callers push a status only when it changes. A restore of etcd brings back older ones, so all are then written again.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,6 +15,9 @@ use tollgate_serve::logging::Throttle;
 
 use crate::api::escape;
 use crate::{Api, Error};
+
+/// The number of written statuses at which those of deleted objects are first looked for.
+const FIRST_SWEEP: usize = 1024;
 
 /// Writing one part leaves the other as it is.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,16 +53,34 @@ impl Statuses {
 
     pub async fn write_for_ever(&self, api: &Api) {
         static THROTTLE: Throttle = Throttle::new();
+        let (mut rewinds, mut written, mut next_sweep) = (api.history.rewinds(), BTreeMap::new(), FIRST_SWEEP);
         loop {
-            self.wake.notified().await;
+            let is_rewound = tokio::select! { () = self.wake.notified() => false, Ok(()) = rewinds.changed() => true };
+            // Writing again costs a read for each status, and drops those whose object is gone.
+            let writes_all = is_rewound || written.len() >= next_sweep;
+            if writes_all {
+                let pending = &mut *self.pending.lock();
+                written.append(pending);
+                *pending = std::mem::take(&mut written);
+            }
             let (pending, mut failed) = (std::mem::take(&mut *self.pending.lock()), false);
             for ((path, part), (uid, status)) in pending {
-                let Err(error) = write(api, &path, &uid, part, &status).await else { continue };
+                written.remove(&(path.clone(), part));
+                let error = match write(api, &path, &uid, part, &status).await {
+                    Ok(exists) => {
+                        written.extend(exists.then_some(((path, part), (uid, status))));
+                        continue;
+                    }
+                    Err(error) => error,
+                };
                 if !error.has_code(409) && THROTTLE.allows() {
                     tracing::warn!(path, %error, "cannot write a status; trying again");
                 }
                 self.pending.lock().entry((path, part)).or_insert((uid, status));
                 failed = true;
+            }
+            if writes_all {
+                next_sweep = FIRST_SWEEP.max(2 * written.len());
             }
             if failed {
                 tokio::time::sleep(Duration::from_secs(1)).await;
@@ -67,9 +90,10 @@ impl Statuses {
     }
 }
 
-async fn write(api: &Api, path: &str, uid: &str, part: Part, new: &Json) -> Result<(), Error> {
+/// Tells whether the object still exists.
+async fn write(api: &Api, path: &str, uid: &str, part: Part, new: &Json) -> Result<bool, Error> {
     let Some(mut object) = api.get(path).await?.filter(|object| object["metadata"]["uid"] == uid) else {
-        return Ok(());
+        return Ok(false);
     };
     let (mut status, audit) = match part {
         Part::Main => (new.clone(), &object["status"]["audit"]),
@@ -90,8 +114,8 @@ async fn write(api: &Api, path: &str, uid: &str, part: Part, new: &Json) -> Resu
         condition["lastTransitionTime"] = since.unwrap_or_else(|| format!("{:.0}", jiff::Timestamp::now()).into());
     }
     if object["status"] == status {
-        return Ok(());
+        return Ok(true);
     }
     object["status"] = status;
-    api.write(Method::PUT, &format!("{path}/status"), &object).await
+    api.write(Method::PUT, &format!("{path}/status"), &object).await.map(|()| true)
 }

@@ -40,7 +40,7 @@ impl Backends {
                     return Err(format!("the image policy backend answered with HTTP status {code}"));
                 }
                 Err(Error::Transport(cause)) => return Err(format!("cannot reach the image policy backend: {cause}")),
-                Err(Error::Malformed) => return Err("the image policy backend's answer is no ImageReview".into()),
+                Err(_) => return Err("the image policy backend's answer is no ImageReview".into()),
             }
             (tries, backoff) = (tries + 1, backoff * 3 / 2);
         }

@@ -59,7 +59,7 @@ impl Heard {
                 Event::Failed(cause) => {
                     return drop(heard.waiting_for.send_replace(format!("cannot read {name}: {cause}")));
                 }
-                Event::Listing { .. } => is_listing = true,
+                Event::Listing { .. } | Event::Rewound => is_listing = true,
                 Event::Listed | Event::NotServed => is_listing = false,
                 _ => {}
             }
@@ -103,7 +103,7 @@ impl Mirror {
                         kind.kind
                     ));
                 }
-                std::future::ready(needs_kinds && matches!(event, Event::NotServed | Event::Failed(_)))
+                std::future::ready(needs_kinds && matches!(event, Event::NotServed | Event::Failed(_) | Event::Rewound))
             };
             tokio::spawn(follow_own(kind.kind, events.skip_while(is_early).boxed(), sender.clone()));
         }
@@ -222,7 +222,7 @@ async fn follow_own(kind: &'static str, mut events: BoxStream<'static, Event>, o
                 }
                 (Event::Listed, _) => listing.take().unwrap_or_default(),
                 (Event::NotServed, _) => BTreeMap::new(),
-                (Event::Alive | Event::Failed(_), _) => return false,
+                (Event::Alive | Event::Failed(_) | Event::Rewound, _) => return false,
             };
             own.insert(kind, objects).as_ref() != own.get(kind)
         });

@@ -2,9 +2,11 @@
 
 mod changes;
 mod exactness;
+mod names;
 mod rates;
 mod recovery;
 mod redis;
+mod restores;
 mod usage;
 
 use serde_json::{Value, json};

@@ -20,6 +20,7 @@ pub struct Cluster {
     pub apiserver: Process,
     apiserver_command: Command,
     pub etcd: Process,
+    etcd_command: Command,
     etcd_address: SocketAddr,
     pub address: SocketAddr,
     dir: TempDir,
@@ -33,7 +34,8 @@ impl Cluster {
     pub async fn start_with(etcd_flags: &[&str], apiserver_flags: &[&str]) -> Self {
         let dir = TempDir::new().unwrap();
         let [client, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
-        let etcd = Process::start(Command::new("etcd").current_dir(&dir).args(etcd_flags).args([
+        let mut etcd_command = Command::new("etcd");
+        let etcd = Process::start(etcd_command.current_dir(&dir).args(etcd_flags).args([
             &format!("--listen-client-urls={client}"),
             &format!("--advertise-client-urls={client}"),
             &format!("--listen-peer-urls={peer}"),
@@ -89,7 +91,7 @@ impl Cluster {
                 .args(apiserver_flags),
         );
         let etcd_address = client["http://".len()..].parse().unwrap();
-        let mut cluster = Self { apiserver, apiserver_command, etcd, etcd_address, address, dir };
+        let mut cluster = Self { apiserver, apiserver_command, etcd, etcd_command, etcd_address, address, dir };
         cluster.wait_until_ready().await;
         cluster
     }
@@ -108,6 +110,44 @@ impl Cluster {
         self.apiserver.kill();
         self.apiserver = Process::start(&mut self.apiserver_command);
         self.wait_until_ready().await;
+    }
+
+    /// Saves a snapshot of etcd for [`Cluster::restore_etcd`].
+    pub fn back_up_etcd(&self) {
+        self.etcdctl(&[&format!("--endpoints={}", self.etcd_address), "snapshot", "save", "snapshot.db"]);
+    }
+
+    /// Replaces etcd's data with the snapshot, and leaves kube-apiserver as it is.
+    pub async fn restore_etcd(&mut self) {
+        self.etcd.kill();
+        std::fs::remove_dir_all(self.path("default.etcd")).unwrap();
+        let flags = self.etcd_command.get_args().filter_map(|flag| flag.to_str());
+        let membership = flags.filter(|flag| flag.starts_with("--initial-"));
+        self.etcdctl(&["snapshot", "restore", "snapshot.db"].into_iter().chain(membership).collect::<Vec<_>>());
+        self.etcd = Process::start(&mut self.etcd_command);
+        eventually("etcd answers", async || self.etcd_call("range", json!({"key": "AA=="})).await.is_some()).await;
+    }
+
+    fn etcdctl(&self, arguments: &[&str]) {
+        let output = Command::new("etcdctl").current_dir(&self.dir).args(arguments).output().unwrap();
+        assert!(output.status.success(), "etcdctl {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    async fn etcd_call(&self, call: &str, body: Value) -> Option<Value> {
+        let mut client = Client::plain(self.etcd_address).await.ok()?;
+        let reply = client.post(&format!("/v3/kv/{call}"), body.to_string()).await.ok()?;
+        (reply.status == 200).then(|| reply.json())
+    }
+
+    /// Writes a key that Kubernetes does not use until etcd has passed `revision`, and gives the revision then.
+    pub async fn advance_etcd_past(&self, revision: u64) -> u64 {
+        loop {
+            let reply = self.etcd_call("put", json!({"key": "AQ=="})).await.unwrap();
+            let reached = reply["header"]["revision"].as_str().unwrap().parse().unwrap();
+            if reached > revision {
+                return reached;
+            }
+        }
     }
 
     pub async fn restart_apiserver_with(&mut self, flag: &str) {
@@ -278,9 +318,7 @@ impl Cluster {
         let location = Self::location(object);
         let key = format!("/registry/{}", location.splitn(5, '/').last().unwrap());
         let [key, value] = [key, object.to_string()].map(|text| base64::engine::general_purpose::STANDARD.encode(text));
-        let mut client = Client::plain(self.etcd_address).await.unwrap();
-        let reply = client.post("/v3/kv/put", json!({"key": key, "value": value}).to_string()).await.unwrap();
-        assert_eq!(reply.status, 200, "{}", reply.text());
+        self.etcd_call("put", json!({"key": key, "value": value})).await.unwrap();
     }
 
     /// Creates a CustomResourceDefinition, and waits until it is served and its schema published.

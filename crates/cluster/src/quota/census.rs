@@ -85,7 +85,7 @@ impl Census {
                     self.remove_namespace(&name);
                 }
             }
-            Event::Alive | Event::Failed(_) | Event::NotServed => {}
+            Event::Alive | Event::Failed(_) | Event::Rewound | Event::NotServed => {}
         }
     }
 
@@ -97,14 +97,16 @@ impl Census {
     pub fn apply(&mut self, resource: &str, event: Event) {
         match event {
             Event::Listing { .. } => *self.lists.entry(resource.to_owned()).or_default() += 1,
-            Event::Object(object) => self.insert(&stored_name(&entry_of(resource, object.value())), resource, object.value()),
+            Event::Object(object) => {
+                self.insert(&stored_name(&entry_of(resource, object.value())), resource, object.value())
+            }
             Event::Deleted(object) => self.remove(&stored_name(&entry_of(resource, object.value()))),
             Event::Listed => self.remove_unlisted(resource),
             Event::NotServed => {
                 self.lists.remove(resource);
                 self.remove_unlisted(resource);
             }
-            Event::Alive | Event::Failed(_) => {}
+            Event::Alive | Event::Failed(_) | Event::Rewound => {}
         }
     }
 

@@ -25,7 +25,8 @@ type LongNames = HashMap<String, (String, u64)>;
 pub(super) async fn look_up(cluster: &dyn Cluster, entries: &[&str]) -> Vec<Found> {
     // A long name has been shortened, or may not fit in a URL, so only a list can show whether its object exists.
     let needs_list = |entry: &str| entry.len() >= SHORTENED_BYTES && can_exist(entry);
-    let resources: BTreeSet<_> = entries.iter().filter(|entry| needs_list(entry)).map(|entry| split(entry)[1]).collect();
+    let resources: BTreeSet<_> =
+        entries.iter().filter(|entry| needs_list(entry)).map(|entry| split(entry)[1]).collect();
     let mut lists = HashMap::new();
     for resource in resources {
         lists.insert(resource, within(LIST_TIMEOUT, list_long_names(cluster, resource)).await);

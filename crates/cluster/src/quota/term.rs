@@ -103,6 +103,7 @@ impl<'a> Term<'a> {
                 Ok(()) = engines.changed() => None,
             };
             match woken {
+                Some(Woken::Events(_)) if self.watches.is_rewound() => self.forget_the_cluster(),
                 Some(Woken::Events(Taken { namespaces, more })) => {
                     has_backlog = more;
                     if namespaces {
@@ -114,6 +115,15 @@ impl<'a> Term<'a> {
             }
             tokio::task::yield_now().await;
         }
+    }
+
+    /// A restore of etcd brings back objects that the ledger does not count. Adopting the quotas afresh closes each until it
+    /// has been counted again. Its holds stay, so there is no need to wait for the horizon.
+    fn forget_the_cluster(&mut self) {
+        (self.census, self.watches, self.investigation, self.rounds) = Default::default();
+        // This makes the reporter forget the figures of the old tallies.
+        self.report();
+        self.engine = None;
     }
 
     fn align(&mut self) {

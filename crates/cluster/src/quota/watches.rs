@@ -36,6 +36,7 @@ struct Watch {
     served: bool,
     namespaced: bool,
     failure: Option<String>,
+    is_rewound: bool,
 }
 
 pub(super) struct Taken {
@@ -65,6 +66,7 @@ impl Watch {
             served: true,
             namespaced: true,
             failure: None,
+            is_rewound: false,
         }
     }
 
@@ -82,6 +84,7 @@ impl Watch {
                 Event::NotServed if !self.served => continue,
                 Event::NotServed => (self.served, self.complete) = (false, true),
                 Event::Failed(cause) => self.failure = Some(cause.clone()),
+                Event::Rewound => self.is_rewound = true,
                 Event::Object(_) | Event::Deleted(_) | Event::Alive => {}
             }
             apply(event);
@@ -149,6 +152,11 @@ impl Watches {
             0 => Poll::Pending,
             count => Poll::Ready(Taken { namespaces: namespaces > 0, more: count == most }),
         }
+    }
+
+    /// Whether some watch has said that the cluster went back in time.
+    pub fn is_rewound(&self) -> bool {
+        self.resources.values().chain(&self.namespaces).any(|watch| watch.is_rewound)
     }
 
     pub fn is_namespaced(&self, resource: &str) -> bool {

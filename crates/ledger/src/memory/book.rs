@@ -59,8 +59,10 @@ impl Book {
     }
 
     pub fn excesses(&self, claim: &Claim) -> Vec<Excess> {
-        let (charge, suffix) =
-            (self.entries.get(&*stored_name(&claim.object)).map(Entry::charge).unwrap_or_default(), suffix(&claim.partition));
+        let (charge, suffix) = (
+            self.entries.get(&*stored_name(&claim.object)).map(Entry::charge).unwrap_or_default(),
+            suffix(&claim.partition),
+        );
         let excesses = claim.amounts.iter().enumerate().filter_map(|(position, wanted)| {
             let counter = format!("{}{suffix}", wanted.name);
             let requested = wanted.amount.min(MAX_AMOUNT).saturating_sub(charge.get(&counter).copied().unwrap_or(0));
@@ -103,9 +105,9 @@ impl Book {
                 amounts.iter().map(|(name, amount)| (format!("{name}{suffix}"), MAX_AMOUNT.min(*amount))).collect();
             entry.holds.retain(|hold| {
                 hold.time >= *expires
-                    && !settles
-                        .iter()
-                        .any(|(uid, version)| hold.uid == stored_uid(uid) && hold.base_version < MAX_AMOUNT.min(*version))
+                    && !settles.iter().any(|(uid, version)| {
+                        hold.uid == stored_uid(uid) && hold.base_version < MAX_AMOUNT.min(*version)
+                    })
             });
             entry.holds.shrink_to_fit();
         });

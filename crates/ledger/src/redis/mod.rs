@@ -170,7 +170,8 @@ impl Ledger for Redis {
             let suffix = suffix(partition);
             let amounts: HashMap<_, _> =
                 amounts.iter().map(|(name, amount)| (format!("u:{name}{suffix}"), MAX_AMOUNT.min(*amount))).collect();
-            let settles: Vec<_> = settles.iter().map(|(uid, version)| (stored_uid(uid), MAX_AMOUNT.min(*version))).collect();
+            let settles: Vec<_> =
+                settles.iter().map(|(uid, version)| (stored_uid(uid), MAX_AMOUNT.min(*version))).collect();
             (object, amounts, settles, expires)
         });
         self.command(("confirm", leader, quota, observations.collect::<Vec<_>>())).await

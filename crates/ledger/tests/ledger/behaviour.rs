@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tollgate_ledger::{BATCH, Bucket, Charge, Claim, Error, Excess, Found, Ledger, MAX_AMOUNT, Observation, Standing};
+use tollgate_ledger::{
+    BATCH, Bucket, Charge, Claim, Error, Excess, Found, Ledger, MAX_AMOUNT, Observation, Standing, stored_name,
+};
 use tollgate_rig::eventually;
 
 use crate::{LEADER, ask, claim, open, seen, used, used_in};
@@ -25,6 +27,8 @@ pub async fn check_all<L: Ledger>(new: impl AsyncFn(&str) -> L) {
     check!(
         a_burst_gets_exactly_the_limit,
         all_quotas_are_held_or_none,
+        long_names_and_uids_are_stored_short_and_stay_apart,
+        a_survey_can_skip_the_oldest_holds,
         rival_writes_of_one_name_cost_the_largest,
         a_hold_outlasts_observations_of_earlier_versions,
         an_overdrawn_quota_refuses_only_growth,
@@ -198,6 +202,30 @@ async fn an_earlier_leader_is_fenced_off(ledger: &dyn Ledger) {
     assert!(
         matches!(ledger.lead("third").await, Ok(Found::Intact { wait, quotas, .. }) if wait > HOUR / 2 && quotas.is_empty())
     );
+}
+
+async fn long_names_and_uids_are_stored_short_and_stay_apart(ledger: &dyn Ledger) {
+    let [first, second] = ["1", "2"].map(|end| "x".repeat(100_000) + end);
+    for name in [&first, &second, &first] {
+        assert_eq!(ask(ledger, claim(name, 1, 2)).await, Standing::Fits);
+    }
+    assert_eq!(used(ledger).await, 2);
+    let gone = Observation { object: stored_name(&first).into(), ..seen(&first, 0, 1) };
+    ledger.confirm(LEADER, "q", &[gone]).await.unwrap();
+    assert_eq!(used(ledger).await, 1);
+    assert_eq!(ledger.scan(LEADER, "q", "").await.unwrap().0, [stored_name(&second)]);
+}
+
+async fn a_survey_can_skip_the_oldest_holds(ledger: &dyn Ledger) {
+    let names: Vec<_> = (100..102 + BATCH).map(|i| (0, i.to_string())).collect();
+    for (_, name) in &names {
+        ask(ledger, claim(name, 1, 100)).await;
+    }
+    let survey = async |skip| ledger.survey(LEADER, &[("q", skip)], Duration::ZERO).await.unwrap();
+    eventually("all are overdue", async || survey(BATCH).await.objects == names[BATCH..]).await;
+    let (first, last) = (survey(0).await, survey(2).await);
+    assert_eq!((&first.objects[..], first.more), (&names[..BATCH], true));
+    assert_eq!((&last.objects[..], last.more), (&names[2..], false));
 }
 
 async fn a_scan_names_every_entry(ledger: &dyn Ledger) {

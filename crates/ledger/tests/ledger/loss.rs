@@ -86,7 +86,10 @@ async fn a_ledger_in_the_first_layout_opens_whole() {
     );
     assert_eq!((used(&ledger).await, used_in(&ledger, "q", "abc").await), (2, 5));
     assert_eq!(ask(&ledger, Claim { partition: "abc".into(), ..claim("ns/pods/b", 5, 5) }).await, Standing::Fits);
-    assert_eq!(ledger.survey(LEADER, &[("q", 0)], Default::default()).await.unwrap().objects, [(0, "ns/pods/b".to_owned())]);
+    assert_eq!(
+        ledger.survey(LEADER, &[("q", 0)], Default::default()).await.unwrap().objects,
+        [(0, "ns/pods/b".to_owned())]
+    );
     let gone = |object| Observation { settles: vec![("uid".into(), 1), ("ns/pods/b".into(), 1)], ..seen(object, 0, 0) };
     ledger.confirm(LEADER, "q", &[gone("ns/pods/a"), gone("ns/pods/b")]).await.unwrap();
     let left: BTreeMap<String, String> = server.call(&["HGETALL", "tollgate:v1:{a}:quota:q"]).await;

@@ -48,7 +48,12 @@ async fn redis_and_memory_agree_on_random_calls() {
                     let mut entries = ledger.scan(LEADER, quota, "").await.unwrap().0;
                     entries.sort();
                     assert!(
-                        ledger.survey(LEADER, &[(quota, 0)], Duration::from_secs(3600)).await.unwrap().objects.is_empty()
+                        ledger
+                            .survey(LEADER, &[(quota, 0)], Duration::from_secs(3600))
+                            .await
+                            .unwrap()
+                            .objects
+                            .is_empty()
                     );
                     found.push(entries);
                 }

@@ -1,32 +1,33 @@
 //! Listing and watching one resource, for as long as anyone listens.
 //!
 //! kube's own watcher decodes a page into typed objects, so that one odd object fails them all, and takes five minutes
-//! to notice a silent connection.
+//! to notice a silent connection. It also misses a restore of etcd, which [`history`] explains.
+
+mod changes;
+pub(crate) mod history;
+mod list;
 
 use std::time::Duration;
 
 use futures_util::stream::BoxStream;
-use http_body_util::BodyExt;
-use hyper::Method;
 use serde::Deserialize;
-use serde_json::value::RawValue;
-use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep};
 use tokio_stream::wrappers::ReceiverStream;
 use tollgate_cel::{Arena, Document, Map, Value, json};
 
-use crate::api::{CALL_TIMEOUT, JSON, escape, within};
+use self::history::Witness;
 use crate::discovery::Served;
 use crate::{Api, Error, Wanted};
 
-const PAGE: usize = 500;
-const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_EVENT_BYTES: usize = 64 << 20;
 const MIN_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(1);
+/// A pause between two calls that is too short to restore etcd and restart kube-apiserver in.
+const BRIEF_PAUSE: Duration = Duration::from_secs(2);
 pub(crate) const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
-const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+pub(crate) const METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 pub enum Event {
     /// A consistent list begins. Whatever it has not named by the next `Listed` is gone.
@@ -43,47 +44,48 @@ pub enum Event {
     Failed(String),
     /// The cluster has no such resource, and so no such objects.
     NotServed,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: Position,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
-    #[serde(default)]
-    r#continue: String,
-}
-
-#[derive(Deserialize)]
-struct Change<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
+    /// The cluster has gone back in time, so what was delivered may be untrue. A list follows.
+    Rewound,
 }
 
 struct Follower {
     api: Api,
+    /// Tells this watch from the others of the process.
+    id: u64,
     whole: bool,
     events: mpsc::Sender<Event>,
-    /// Where the next watch starts. `None` calls for a list.
-    version: Option<String>,
+    /// `None` calls for a list.
+    position: Option<Position>,
+    /// The count of rewinds that this watch has acted on.
+    rewinds: u64,
     backoff: Duration,
+}
+
+/// A `Position` says where the next watch starts, and how to tell that the cluster's history still leads there.
+struct Position {
+    version: String,
+    witness: Witness,
+    /// A watch that starts before this time follows the last call without a break.
+    unbroken_until: Option<Instant>,
 }
 
 impl Api {
     /// Unless `whole`, objects may have their metadata only. Dropping the stream ends the watch.
     pub fn watch(&self, wanted: Wanted, whole: bool) -> BoxStream<'static, Event> {
         let (events, receiver) = mpsc::channel(128);
-        let follower =
-            Follower { api: self.clone(), whole, events: events.clone(), version: None, backoff: MIN_BACKOFF };
+        let mut rewinds = self.history.rewinds();
+        let follower = Follower {
+            api: self.clone(),
+            id: fastrand::u64(1..),
+            whole,
+            events: events.clone(),
+            position: None,
+            rewinds: *rewinds.borrow_and_update(),
+            backoff: MIN_BACKOFF,
+        };
         tokio::spawn(async move {
-            tokio::select! { () = follower.follow(wanted) => {}, () = events.closed() => {} }
+            // A follower that is dropped because of a rewind still leaves its suspect for the next.
+            tokio::select! { biased; () = follower.run(wanted, rewinds) => {}, () = events.closed() => {} }
         });
         Box::pin(ReceiverStream::new(receiver))
     }
@@ -95,14 +97,27 @@ impl Api {
 }
 
 impl Follower {
-    async fn follow(mut self, wanted: Wanted) {
-        let (mut served, mut last_problem) = (None, None);
+    /// Follows the resource, and starts afresh whenever any part of the process finds that the cluster has gone back.
+    async fn run(mut self, wanted: Wanted, mut rewinds: watch::Receiver<u64>) {
+        let mut served = None;
         loop {
-            let problem = match &served {
+            tokio::select! { biased; _ = rewinds.changed() => {}, () = self.follow(&wanted, &mut served) => {} }
+            (self.rewinds, self.backoff) = (*rewinds.borrow_and_update(), MIN_BACKOFF);
+            if let Some((position, served)) = self.position.take().zip(served.as_ref()) {
+                self.api.history.add_suspect(served, &position.witness.place);
+            }
+            self.send(Event::Rewound).await;
+        }
+    }
+
+    async fn follow(&mut self, wanted: &Wanted, served: &mut Option<Served>) {
+        let mut last_problem = None;
+        loop {
+            let problem = match &*served {
                 Some(served) => self.step(served).await.err().map(Some),
-                None => match self.api.discover(&wanted).await {
+                None => match self.api.discover(wanted).await {
                     Ok(Some(found)) => {
-                        served = Some(found);
+                        *served = Some(found);
                         continue;
                     }
                     result => Some(result.err()),
@@ -111,21 +126,24 @@ impl Follower {
             match &problem {
                 None => {}
                 Some(None) => {
-                    self.version = None;
+                    self.position = None;
                     self.send(Event::NotServed).await;
                     sleep(DISCOVERY_INTERVAL).await;
                 }
                 Some(Some(error)) => {
                     // 410: the version is too old. 504: it is newer than any that kube-apiserver has.
-                    self.version.take_if(|_| [404, 410, 504].iter().any(|code| error.has_code(*code)));
+                    self.position.take_if(|_| [404, 410, 504].iter().any(|code| error.has_code(*code)));
                     served.take_if(|_| error.has_code(404));
                     if error.has_code(410) {
                         sleep(MIN_BACKOFF).await;
                         continue;
                     }
+                    // A kube-apiserver that is only busy has not gone away.
+                    if let Some(position) = self.position.as_mut().filter(|_| !error.has_code(429)) {
+                        position.unbroken_until = None;
+                    }
                     self.send(Event::Failed(error.to_string())).await;
-                    sleep(self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-                    self.backoff = MAX_BACKOFF.min(self.backoff * 2);
+                    self.back_off().await;
                 }
             }
             match &problem {
@@ -140,90 +158,18 @@ impl Follower {
         }
     }
 
+    async fn back_off(&mut self) {
+        sleep(self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        self.backoff = MAX_BACKOFF.min(self.backoff * 2);
+    }
+
     async fn send(&self, event: Event) {
         // Without a listener this task is about to be dropped.
         let _ = self.events.send(event).await;
     }
 
     async fn step(&mut self, served: &Served) -> Result<(), Error> {
-        match self.version.clone() {
-            Some(version) => self.watch(served, &version).await,
-            None => self.list(served).await,
-        }
-    }
-
-    async fn list(&mut self, served: &Served) -> Result<(), Error> {
-        let mut rest = String::new();
-        loop {
-            let path = format!("{}?limit={PAGE}&continue={}", served.collection(), escape(&rest));
-            let body = self.api.read(&path, if self.whole { JSON } else { METADATA_LIST }, PAGE_TIMEOUT).await?;
-            let Page { metadata, items } = serde_json::from_slice(&body).or(Err(Error::Malformed))?;
-            if rest.is_empty() {
-                self.send(Event::Listing { namespaced: served.namespaced }).await;
-            }
-            for item in items.unwrap_or_default() {
-                self.send(Event::Object(decode(served, item.get())?)).await;
-            }
-            rest = metadata.r#continue;
-            if rest.is_empty() {
-                self.version = Some(metadata.resource_version);
-                self.send(Event::Listed).await;
-                return Ok(());
-            }
-        }
-    }
-
-    /// Watches are short, so that a dead connection is soon told from a quiet one.
-    async fn watch(&mut self, served: &Served, version: &str) -> Result<(), Error> {
-        let seconds = fastrand::u64(10..=15);
-        let path = format!(
-            "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}",
-            served.collection(),
-            escape(version)
-        );
-        let pause = sleep(MIN_BACKOFF);
-        let mut body = within(
-            CALL_TIMEOUT,
-            self.api.open(Method::GET, &path, if self.whole { JSON } else { METADATA }, Vec::new()),
-        )
-        .await?;
-        self.send(Event::Alive).await;
-        let mut line = Vec::new();
-        let patience = Duration::from_secs(seconds) + CALL_TIMEOUT;
-        while let Some(frame) =
-            within(patience, async { body.frame().await.transpose().map_err(Error::transport) }).await?
-        {
-            let chunk = frame.into_data().unwrap_or_default();
-            let mut rest = &chunk[..];
-            while let Some(end) = memchr::memchr(b'\n', rest) {
-                line.extend_from_slice(&rest[..end]);
-                self.apply(served, &std::mem::take(&mut line)).await?;
-                rest = &rest[end + 1..];
-            }
-            line.extend_from_slice(rest);
-            if line.len() > MAX_EVENT_BYTES {
-                return Err(Error::Malformed);
-            }
-        }
-        self.backoff = MIN_BACKOFF;
-        pause.await;
-        Ok(())
-    }
-
-    async fn apply(&mut self, served: &Served, line: &[u8]) -> Result<(), Error> {
-        let Change { r#type, object } = serde_json::from_slice(line).or(Err(Error::Malformed))?;
-        if r#type == "ERROR" {
-            return Err(Error::from_status(500, object.get().as_bytes()));
-        }
-        let object = decode(served, object.get())?;
-        self.version = object.value().get("metadata").get("resourceVersion").as_str().map(str::to_owned);
-        let event = match r#type {
-            "ADDED" | "MODIFIED" => Event::Object(object),
-            "DELETED" => Event::Deleted(object),
-            _ => Event::Alive,
-        };
-        self.send(event).await;
-        Ok(())
+        if self.position.is_some() { self.watch(served).await } else { self.list(served).await }
     }
 }
 
