@@ -127,12 +127,12 @@ async fn every_bucket_expires_whatever_happens_to_connections_and_clocks() {
     });
     join_all(callers).await;
     for key in redis.call::<Vec<String>>(&["KEYS", "*"]).await {
-        assert!(
-            key.len() == "tollgate:v1:{default}:rate:".len() + 32 && redis.call::<i64>(&["PTTL", &key]).await != -1,
-            "{key}"
-        );
+        let is_known = key.len() == "tollgate:v1:{default}:rate:".len() + 32 || key == "tollgate:v1:{default}:lasting";
+        assert!(is_known && redis.call::<i64>(&["PTTL", &key]).await != -1, "{key}");
     }
-    eventually("only the slow bucket is left", async || redis.call::<Vec<String>>(&["KEYS", "*"]).await.len() == 1)
-        .await;
+    eventually("only the slow bucket and its index are left", async || {
+        redis.call::<Vec<String>>(&["KEYS", "*"]).await.len() == 2
+    })
+    .await;
     eventually("the caller recovers", async || denial(&skewed.validate(&by("quick-0")).await).is_empty()).await;
 }
