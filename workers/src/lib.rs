@@ -5,6 +5,7 @@
 
 mod account;
 mod helpers;
+mod intake;
 mod response;
 mod routes;
 mod saturation;

@@ -9,6 +9,7 @@ use tonic_health::ServingStatus;
 use tower_service::Service;
 
 use crate::Worker;
+use crate::intake::Intake;
 
 pub async fn serve(worker: Worker, socket: TcpListener, tls: tls::Acceptor, drain: Drain) {
     let (reporter, health) = tonic_health::server::health_reporter();
@@ -30,10 +31,15 @@ pub async fn serve(worker: Worker, socket: TcpListener, tls: tls::Acceptor, drai
         max_streams: 1024,
         window: 32 << 20,
     };
+    let intake = Intake::new();
     listener::serve(socket, options, drain.clone(), move |request| {
         let is_health = request.uri().path().starts_with("/grpc.health.v1.Health/");
+        let (request, claim) = intake.count(request);
         let response = if is_health { health.clone().call(request) } else { reviews.clone().call(request) };
-        async move { response.await.unwrap_or_else(|never| match never {}) }
+        async move {
+            let _held_until_the_answer = claim;
+            response.await.unwrap_or_else(|never| match never {})
+        }
     });
     tokio::spawn(async move {
         tokio::select! { () = worker.loaded() => report(ServingStatus::Serving).await, () = drain.draining() => {} }

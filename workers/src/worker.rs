@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use metrics::{Counter, counter, describe_counter};
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
-use tollgate_engine::{Engines, Facts, InvalidReview, Outcome, Paused, Progress};
+use tollgate_engine::{Engines, Facts, InvalidReview, LIGHT_REVIEW_BYTES, Outcome, Paused, Progress};
 use tollgate_policy::Phase;
 use tollgate_proto::{self as proto, PolicyWorker, ReviewRequest, ReviewResponse, RoutingTable, WatchRoutesRequest};
 use tollgate_serve::Drain;
@@ -26,8 +26,8 @@ use crate::saturation::Saturation;
 use crate::slow::{self, SlowLane};
 use crate::snapshot::{Families, Snapshot};
 
-/// A larger review goes straight to the slow lane, since parsing it alone takes long.
-const INLINE_BYTES: usize = 512 << 10;
+/// A larger review goes straight to the slow lane, since parsing it takes long and may wait for memory.
+const INLINE_BYTES: usize = LIGHT_REVIEW_BYTES;
 /// How often a review is evaluated again with what was read for it. Each answer may lead to another question.
 const MAX_ROUNDS: usize = 16;
 
@@ -110,7 +110,15 @@ impl Worker {
             .enter([0, 0], deadline)
             .await
             .ok_or_else(|| Status::resource_exhausted("the worker is overloaded"))?;
-        let problem = slow::run(ticket, move |_| tollgate_engine::check_definition(&request.review)).await?.err();
+        let check = move |_: &_| {
+            let review = &request.review;
+            tollgate_engine::with_room_for_trees(review, deadline, || tollgate_engine::check_definition(review))
+        };
+        let problem = match slow::run(ticket, check).await? {
+            Ok(result) => result.err(),
+            Err(error @ InvalidReview::NoRoom) => return Err(invalid(error)),
+            Err(error) => Some(error.to_string()),
+        };
         let verdict = if problem.is_some() { proto::Verdict::Deny } else { proto::Verdict::Allow }.into();
         let denials = problem.map(|message| proto::Denial {
             message,
@@ -147,7 +155,6 @@ impl Worker {
     }
 
     async fn evaluate(&self, snapshot: &Arc<Snapshot>, call: Call, queued: &mut Duration) -> Result<Outcome, Status> {
-        let invalid = |error: InvalidReview| Status::invalid_argument(error.to_string());
         let mut paused = Paused::default();
         if call.request.review.len() <= INLINE_BYTES {
             let (engine, call) = (snapshot.engine.clone(), call.clone());
@@ -179,6 +186,15 @@ impl Worker {
         let shed = move || engine.shed(&call.for_engine(), paused);
         let outcome = if has_tried_all { shed() } else { self.0.helpers.run(queued, |_| shed()).await? };
         Ok(Outcome { overloaded: true, ..outcome.map_err(invalid)? })
+    }
+}
+
+/// A gateway tries another worker only after `RESOURCE_EXHAUSTED`, since the other causes are the same everywhere.
+fn invalid(error: InvalidReview) -> Status {
+    match error {
+        InvalidReview::Malformed(_) => Status::invalid_argument(error.to_string()),
+        InvalidReview::TooLarge => Status::out_of_range(error.to_string()),
+        InvalidReview::NoRoom => Status::resource_exhausted(error.to_string()),
     }
 }
 

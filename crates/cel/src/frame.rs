@@ -8,12 +8,10 @@ use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
 
 use crate::compile::Variable;
 use crate::error::{Cause, Eval, NO_OVERLOAD, fixed};
-use crate::{Arena, Environment, Error, Halt, Host, Opaque, Program, Value};
+use crate::{Arena, Environment, Error, Halt, Host, Opaque, Program, Value, memory};
 
 /// kube-apiserver's limit for one expression or variable.
 const EXPRESSION_COST_LIMIT: u64 = 1_000_000;
-/// What the expressions of one frame may allocate.
-const MEMORY_LIMIT: usize = 128 << 20;
 /// How deep a value may be followed. Loops can build deeper ones than any input has.
 const DEPTH_LIMIT: usize = 1_200;
 /// Units of cost or work between two looks at the clock; some tens of microseconds.
@@ -37,7 +35,8 @@ pub struct Frame<'a> {
     remembered: &'a mut [Option<Eval<'a>>],
     limits: Limits<'a>,
     host: Option<&'a dyn Host>,
-    memory_ceiling: usize,
+    /// The size of the arena when the frame was made.
+    memory_floor: usize,
     depth: usize,
     /// The three marks below are values of `spent`.
     spent: u64,
@@ -57,7 +56,7 @@ impl<'a> Frame<'a> {
             remembered: arena.alloc_slice_fill_copy(environment.variables().len(), None),
             limits,
             host: None,
-            memory_ceiling: arena.allocated_bytes() + MEMORY_LIMIT,
+            memory_floor: arena.allocated_bytes(),
             depth: 0,
             spent: 0,
             next_check: CHECK_INTERVAL,
@@ -151,10 +150,16 @@ impl<'a> Frame<'a> {
     /// To be called before an allocation whose size the expression controls.
     #[inline]
     pub(crate) fn reserve(&mut self, bytes: usize) -> Eval<'a, ()> {
-        if bytes > 4096 && self.arena.allocated_bytes().saturating_add(bytes) > self.memory_ceiling {
-            return Err(Halt::Memory.into());
+        if bytes > 4096 {
+            self.make_room(bytes)?;
         }
         self.work(bytes / 16)
+    }
+
+    #[cold]
+    fn make_room(&self, more: usize) -> Result<(), Halt> {
+        let total = self.arena.allocated_bytes().saturating_add(more);
+        if total - self.memory_floor > memory::EVALUATION_LIMIT { Err(Halt::Memory) } else { memory::reserve(total) }
     }
 
     /// To be called before each step into a value's parts, and `ascend` after it.
@@ -177,8 +182,8 @@ impl<'a> Frame<'a> {
             Halt::Cost
         } else if self.spent > self.budget_end {
             Halt::Budget
-        } else if self.arena.allocated_bytes() > self.memory_ceiling {
-            Halt::Memory
+        } else if let Err(halt) = self.make_room(0) {
+            halt
         } else if self.limits.cancelled.is_some_and(|cancelled| cancelled.load(Ordering::Relaxed)) {
             Halt::Cancelled
         } else if self.limits.deadline.is_some_and(|deadline| Instant::now() >= deadline) {

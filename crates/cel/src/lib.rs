@@ -12,6 +12,7 @@ mod go;
 mod host;
 pub mod json;
 mod library;
+pub mod memory;
 mod name;
 mod node;
 mod operators;

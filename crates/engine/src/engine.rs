@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use tollgate_cel::Arena;
+use tollgate_cel::{Arena, memory};
 use tollgate_policy::matching::Index;
 use tollgate_policy::plugins::RESOURCE_QUOTA;
 use tollgate_policy::{Kind, Other, Phase, Set};
@@ -319,6 +319,7 @@ impl Engine {
         ARENAS.with_borrow_mut(|arenas| {
             let [document, scratch] = arenas;
             document.reset();
+            let _freed_last = memory::Scope::enter(request.deadline);
             let result = Review::parse(document, request.review, &self.state, request.facts).map(|mut review| {
                 review.notes = notes.map(RefCell::new);
                 job(&mut Run {

@@ -26,6 +26,7 @@ mod sieve;
 mod state;
 pub mod usage;
 mod validate;
+mod weight;
 
 use std::sync::Arc;
 
@@ -38,6 +39,7 @@ pub use remarks::Remark;
 pub use review::InvalidReview;
 pub use schema::{Holds, Place, Schemas};
 pub use state::{Decisions, Fact, Facts, Found, Live, Reader, Table, Unavailable, Want};
+pub use weight::{LIGHT_REVIEW_BYTES, with_room_for_trees};
 
 /// The engine in force, and each that follows it. There is none until the policies are known.
 pub type Engines = tokio::sync::watch::Receiver<Option<Arc<Engine>>>;

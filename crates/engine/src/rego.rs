@@ -1,15 +1,16 @@
 //! A policy's Rego, and the input that Gatekeeper would give it.
 
 use parking_lot::Mutex;
-use tollgate_cel::Document;
+use tollgate_cel::{Document, memory};
 use tollgate_policy::Spec;
 use tollgate_policy::matching::Operation;
-use tollgate_rego::{Error, Program, Value, convert, object, with_field};
+use tollgate_rego::{Error, Program, Value, convert, converted_size, object, with_field};
 
 use crate::compile::Broken;
 use crate::evaluation::{Failure, Turn};
 use crate::review::Review;
 use crate::state::Inventory;
+use crate::weight;
 
 pub(crate) struct Rego {
     program: Program,
@@ -18,10 +19,19 @@ pub(crate) struct Rego {
 }
 
 /// `input.review`, which all policies share.
-fn review(review: &Review<'_>) -> Value {
+fn review(review: &Review<'_>) -> Result<Value, Failure> {
+    if let Some(request) = review.for_rego.get() {
+        return Ok(request.clone());
+    }
+    if !review.is_tiny() {
+        let bytes = converted_size(review.request);
+        weight::reserve(bytes)?;
+        memory::keep(bytes);
+    }
     let request = convert(review.request);
     let is_deletion = review.attributes.operation == Operation::Delete;
-    if is_deletion { with_field(&request, "object", request["oldObject"].clone()) } else { request }
+    let request = if is_deletion { with_field(&request, "object", request["oldObject"].clone()) } else { request };
+    Ok(review.for_rego.get_or_init(|| request).clone())
 }
 
 impl Rego {
@@ -44,7 +54,7 @@ impl Rego {
 
     /// The messages of the violations. `param` is one of the policy's `paramKind`.
     pub fn violations(&self, turn: &Turn<'_>, param: Option<&Document>) -> Result<Vec<String>, Failure> {
-        let mut request = turn.review.for_rego.get_or_init(|| review(turn.review)).clone();
+        let mut request = review(turn.review)?;
         if self.program.reads_namespace() {
             request = with_field(&request, "namespaceObject", convert(turn.review.namespace()?));
         }
@@ -54,8 +64,13 @@ impl Rego {
             false => Value::Undefined,
         };
         let input = object([("parameters", parameters), ("review", request)]);
-        self.program.messages(input, inventory, turn.deadline).map_err(|error| match error {
+        let messages = self.program.messages(input, inventory, turn.deadline);
+        if !turn.review.is_tiny() {
+            self.program.forget();
+        }
+        messages.map_err(|error| match error {
             Error::Deadline => turn.timeout(),
+            Error::Memory | Error::Unreadable(_) => format!("rego resulted in error: {error}").into(),
             Error::Failed(cause) => format!("rego resulted in error: {}", turn.discreet(cause)).into(),
         })
     }

@@ -6,26 +6,35 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use elsa::FrozenMap;
-use tollgate_cel::{Arena, Document, Value, json};
+use tollgate_cel::{Arena, Document, Value, json, memory};
 use tollgate_policy::matching::{Attributes, Operation, Resource};
 use tollgate_policy::{ParamKind, finalizers};
 
 use crate::schema::{BUILT_IN, Schemas, Shape};
 use crate::state::{Facts, State, Want};
 use crate::usage::Usage;
+use crate::weight::{LIGHT_REVIEW_BYTES, Weight, make_room};
 
 /// The most that one evaluation asks for.
 const MAX_WANTED: usize = 64;
+/// A copy takes up to a hundred times the bytes of the JSON.
+const TINY_BYTES: usize = 32 << 10;
 
 pub(crate) type Notes = BTreeSet<(u64, String)>;
 
 /// A kind, a namespace and a name.
 type Lookup = (ParamKind, Option<String>, Option<String>);
 
-/// It gives a position at most, and never the review's text.
+/// This error says why a review was not read. It gives a position at most, and never the review's text.
 #[derive(Debug, thiserror::Error)]
-#[error("not an AdmissionReview: {0}")]
-pub struct InvalidReview(String);
+pub enum InvalidReview {
+    #[error("not an AdmissionReview: {0}")]
+    Malformed(String),
+    #[error("the review has too many keys and values to fit in memory")]
+    TooLarge,
+    #[error("other reviews held the memory that this one needs")]
+    NoRoom,
+}
 
 pub(crate) struct Review<'a> {
     pub request: Value<'a>,
@@ -55,15 +64,19 @@ impl<'a> Review<'a> {
         state: &'a State,
         facts: Option<&'a Facts>,
     ) -> Result<Self, InvalidReview> {
-        let text = str::from_utf8(bytes).map_err(|error| InvalidReview(error.to_string()))?;
-        let request = json::parse(arena, text).map_err(|error| InvalidReview(error.to_string()))?.get("request");
+        let text = str::from_utf8(bytes).map_err(|error| InvalidReview::Malformed(error.to_string()))?;
+        let weight = (bytes.len() > LIGHT_REVIEW_BYTES).then(|| Weight::of(text)).transpose()?;
+        weight.iter().try_for_each(|weight| make_room(weight.parsing()))?;
+        let request =
+            json::parse(arena, text).map_err(|error| InvalidReview::Malformed(error.to_string()))?.get("request");
+        memory::keep(weight.map_or(arena.allocated_bytes(), |weight| weight.parsed()));
         let field = |value: Value<'a>, name| value.get(name).as_str().unwrap_or_default();
         let resource = |name| {
             let value = request.get(name);
             let [group, version, resource] = ["group", "version", "resource"].map(|name| field(value, name));
             Some(Resource { group, version, resource }).filter(|_| !resource.is_empty())
         };
-        let missing = |name| InvalidReview(format!("request.{name} is missing"));
+        let missing = |name| InvalidReview::Malformed(format!("request.{name} is missing"));
         let sent = resource("resource").ok_or_else(|| missing("resource"))?;
         let attributes = Attributes {
             operation: Operation::from_name(field(request, "operation")).ok_or_else(|| missing("operation"))?,
@@ -184,6 +197,11 @@ impl<'a> Review<'a> {
         self.attributes.operation == Operation::Update
             && count(self.object) < count(self.old_object)
             && *self.only_removes_finalizers.get_or_init(|| finalizers::are_only_removed(self.bytes))
+    }
+
+    /// Whether every copy of the review is too small to be worth counting.
+    pub fn is_tiny(&self) -> bool {
+        self.bytes.len() <= TINY_BYTES
     }
 
     pub fn is_secret(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use tollgate_cel::{Arena, Value};
+use tollgate_cel::{Arena, Value, memory};
 use tollgate_policy::matching::Operation;
 use tollgate_policy::{Dialect, Phase, Reason, ReinvocationPolicy};
 
@@ -94,6 +94,7 @@ impl<'a> Run<'a> {
             }
             let (turn, may_pause) =
                 self.turn(position, now, pause_at(now, &self.engine.policies()[position], policies.len() - i));
+            memory::begin_turn(turn.deadline, || *self.scratch = Arena::new());
             let mut report = Report::new(position);
             if !validate(&turn, self.scratch, &mut report) {
                 continue;
@@ -115,7 +116,7 @@ impl<'a> Run<'a> {
         if self.review.attributes.operation == Operation::Delete || matches!(self.review.object, Value::Null) {
             return Some(outcome);
         }
-        let mut draft = Draft::new(self.review.object);
+        let mut draft = Draft::new(self.review.object, self.review.is_tiny());
         let mut queue: Vec<_> = self.candidates().into_iter().map(|position| (position, None)).collect();
         // A caller that stands in for all pools takes them in the gateway's order.
         if self.request.pool.is_empty() {
@@ -145,13 +146,14 @@ impl<'a> Run<'a> {
                 now,
                 if self.on_pause == Cause::Overloaded { Some(now + FIRST_TURN) } else { pause_at },
             );
+            memory::begin_turn(turn.deadline, || *self.scratch = Arena::new());
             let mut report = Report::new(position);
             let mut invocations = mutate(&turn, self.scratch, &mut draft, &mut report, only.as_deref());
             match rounds.is_due(position, &mut draft) {
                 Ok(false) => {}
                 Ok(true) => drop(queue.splice(next..next, rounds.members.iter().map(|member| (*member, None)))),
                 Err(cause) => {
-                    fail(&turn, None, &mut report, Reason::Invalid, cause.into());
+                    fail(&turn, None, &mut report, Reason::Invalid, cause);
                     invocations.get_or_insert_default();
                 }
             }

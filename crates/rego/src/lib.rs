@@ -2,21 +2,30 @@
 //!
 //! regorus parses and evaluates. Where it would differ from OPA, it never sees the construct: `layout` mends the text
 //! before it is parsed, `normal` writes each module anew in a small part of the language, and `builtins` replaces some
-//! functions. `tests/opa.rs` holds the results to OPA's.
+//! functions. `meter` bounds the memory of an evaluation. The tests hold the results to OPA's.
 
+mod arithmetic;
 mod builtins;
 mod layout;
 mod machine;
+mod meter;
 mod normal;
+mod size;
 mod value;
 
 use std::collections::BTreeSet;
 use std::time::Instant;
 
 pub use regorus::Value;
+use tollgate_cel::memory::EVALUATION_LIMIT;
+use tollgate_policy::text::truncate;
 
 use self::machine::Machine;
-pub use self::value::{convert, object, union, with_field};
+pub use self::value::{convert, converted_size, object, union, with_field};
+
+/// Violations can share one huge message, so only so many are copied out, and so much of each.
+const MAX_MESSAGES: usize = 256;
+const MAX_MESSAGE_BYTES: usize = 8 << 10;
 
 /// A template and its libraries, compiled.
 pub struct Program {
@@ -37,6 +46,11 @@ pub struct CompileError {
 pub enum Error {
     #[error("the deadline has passed")]
     Deadline,
+    #[error("the policy would take more than its {} MiB of memory", EVALUATION_LIMIT >> 20)]
+    Memory,
+    /// The named function got text to which OPA may give a value, so the call must not count as undefined.
+    #[error("{0} was given text that tollgate cannot be sure to read as OPA does")]
+    Unreadable(&'static str),
     /// It may quote values.
     #[error("{0}")]
     Failed(String),
@@ -64,6 +78,11 @@ impl Program {
         self.uses.namespace
     }
 
+    /// Frees what idle machines still hold of earlier inputs. It is worth calling after a large one.
+    pub fn forget(&self) {
+        self.machine.forget();
+    }
+
     /// The value of `violation`. `inventory` is `data.inventory`.
     pub fn evaluate(&self, input: Value, inventory: Value, deadline: Instant) -> Result<Value, Error> {
         self.machine.run(object([(normal::INPUT, input), (normal::INVENTORY, inventory)]), deadline)
@@ -83,10 +102,10 @@ impl Program {
         let distinct: BTreeSet<_> = all.into_iter().map(|it| (&it["msg"], &it["details"])).collect();
         let message = |(message, _): (&Value, _)| match message {
             Value::Undefined => None,
-            Value::String(text) => Some(Ok(text.to_string())),
+            Value::String(text) => Some(Ok(truncate(text, MAX_MESSAGE_BYTES).to_owned())),
             _ => Some(Err(Error::Failed("the msg of a violation must be a string".into()))),
         };
-        distinct.into_iter().filter_map(message).collect()
+        distinct.into_iter().filter_map(message).take(MAX_MESSAGES).collect()
     }
 }
 

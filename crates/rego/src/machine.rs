@@ -14,9 +14,8 @@ use regorus::{Engine, LimitError, PolicyLengthConfig, Source, Value};
 
 use crate::builtins::{REPLACED, results};
 use crate::normal::Normal;
-use crate::{CompileError, Error, locate};
+use crate::{CompileError, Error, arithmetic, locate, meter};
 
-/// It bounds memory, since each can add only so much to a collection.
 const MAX_INSTRUCTIONS: usize = 20_000_000;
 /// Steps between two looks at the clock.
 const CHECK_INTERVAL: NonZeroU32 = NonZeroU32::new(64).expect("it is not zero");
@@ -42,7 +41,8 @@ fn load(normal: &Normal) -> anyhow::Result<Engine> {
 fn extend(engine: &mut Engine) -> anyhow::Result<()> {
     let span = Span { source: Source::from_contents(String::new(), String::new())?, line: 1, col: 1, start: 0, end: 0 };
     for &(name, builtin) in REPLACED {
-        let (span, arity) = (span.clone(), BUILTINS[name].1);
+        let Some(&(_, arity)) = BUILTINS.get(name) else { continue };
+        let span = span.clone();
         let trees = vec![Ref::new(Expr::Null { span: span.clone(), value: Value::Null, eidx: 0 }); arity.into()];
         let call = move |values: Vec<Value>| match builtin(&span, &trees, &values, false) {
             Err(error) if !error.is::<LimitError>() => Ok(Value::Undefined),
@@ -64,6 +64,7 @@ impl Machine {
                 for (info, (function, _)) in program.builtin_info_table.iter().zip(&mut program.resolved_builtins) {
                     *function = REPLACED.iter().find(|(name, _)| *name == info.name).map_or(*function, |it| it.1);
                 }
+                arithmetic::replace_instructions(&mut program);
                 Ok(Some(Self::Compiled(program.into(), Mutex::default())))
             }
             Err(error) if matches!(error.error, CompilerError::UndefinedVariable { .. }) => Err(failed(&error)),
@@ -79,12 +80,21 @@ impl Machine {
         Ok(Self::Interpreted(engine.map_err(|error| normal.trace(locate(error)))?.into(), normal.entry.clone()))
     }
 
+    pub fn forget(&self) {
+        if let Self::Compiled(_, idle) = self {
+            drop(std::mem::take(&mut *idle.lock()));
+        }
+    }
+
     pub fn run(&self, input: Value, deadline: Instant) -> Result<Value, Error> {
         let timer = ExecutionTimerConfig {
             limit: deadline.saturating_duration_since(Instant::now()),
             check_interval: CHECK_INTERVAL,
         };
+        // An evaluation that panicked has left both behind.
         results::forget();
+        meter::take();
+        let mut used = None;
         let result = match self {
             Self::Compiled(program, idle) => {
                 let mut machine = idle.lock().pop().unwrap_or_else(|| start(program));
@@ -92,14 +102,11 @@ impl Machine {
                 machine.set_input(input);
                 let result = machine.execute_entry_point_by_index(0);
                 machine.set_input(Value::Null);
-                idle.lock().extend(result.is_ok().then_some(machine));
+                used = result.is_ok().then_some((idle, machine));
                 result.map_err(|error| match error {
                     VmError::TimeLimitExceeded { .. } => Error::Deadline,
                     VmError::MemoryLimitExceeded { limit: 0, .. } => {
                         Error::Failed("a rule or a function has two different values".into())
-                    }
-                    VmError::MemoryLimitExceeded { .. } => {
-                        Error::Failed("a function was given something too large or ambiguous".into())
                     }
                     other => Error::Failed(locate(other).message),
                 })
@@ -111,6 +118,14 @@ impl Machine {
                 engine.eval_rule(entry.clone()).map_err(|error| Error::Failed(locate(error).message))
             }
         };
+        let reading = meter::take();
+        results::forget();
+        if let Some((idle, machine)) = used.filter(|_| !reading.is_heavy) {
+            idle.lock().push(machine);
+        }
+        if let Some(failure) = reading.failure {
+            return Err(failure);
+        }
         // The interpreter takes some errors for an undefined value, and that of its timer may be among them.
         if (result.is_err() || matches!(self, Self::Interpreted(..))) && Instant::now() >= deadline {
             Err(Error::Deadline)

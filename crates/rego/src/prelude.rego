@@ -26,6 +26,8 @@ set_diff(a, b) := a - b if {
 	is_set(b)
 }
 
+base64url_encode_no_pad(text) := trim_right(base64url.encode(text), "=")
+
 re_match(pattern, text) := regex.match(pattern, text)
 
 net_cidr_overlap(cidr, address) := net.cidr_contains(cidr, address)
@@ -37,6 +39,11 @@ array_flatten(xs) := [y | some x in xs; some y in as_array(x)] if is_array(xs)
 as_array(x) := x if is_array(x)
 
 as_array(x) := [x] if not is_array(x)
+
+# As a value, `in` would be false where an operand is undefined.
+is_member(x, xs) if {
+	x in xs
+} else := false
 
 # The interpreter takes an operand of the wrong type for an error, where OPA has no value.
 is_pair(a, b) if {

@@ -4,6 +4,8 @@ use regorus::Value;
 use regorus::value::Object;
 use tollgate_cel::Value as Cel;
 
+use crate::size::{HEADER, SLOT};
+
 /// `value` must be JSON, as a parsed document is.
 pub fn convert(value: Cel<'_>) -> Value {
     match value {
@@ -14,6 +16,19 @@ pub fn convert(value: Cel<'_>) -> Value {
         Cel::List(items) => items.iter().copied().map(convert).collect::<Vec<_>>().into(),
         Cel::Map(_) => object(value.fields().map(|(name, value)| (name, convert(value)))),
         _ => Value::Null,
+    }
+}
+
+/// The bytes that [`convert`] allocates for a value.
+pub fn converted_size(value: Cel<'_>) -> usize {
+    match value {
+        Cel::String(text) => (2 * size_of::<usize>() + text.len()).next_multiple_of(16),
+        Cel::List(items) => HEADER + items.iter().map(|item| SLOT + converted_size(*item)).sum::<usize>(),
+        Cel::Map(map) => {
+            let entries = map.entries().iter();
+            HEADER + entries.map(|(key, value)| 2 * SLOT + converted_size(*key) + converted_size(*value)).sum::<usize>()
+        }
+        _ => 0,
     }
 }
 

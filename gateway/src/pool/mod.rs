@@ -29,6 +29,8 @@ pub(crate) enum Failure {
     BadAnswer(&'static str),
     /// The fault is the caller's.
     InvalidReview(String),
+    /// No worker could hold the review in memory, so no other is asked.
+    TooLarge,
 }
 
 impl Failure {
@@ -38,7 +40,7 @@ impl Failure {
             Self::NoWorkers | Self::Refused => "no_workers",
             Self::Timeout => "timeout",
             Self::Overloaded => "overloaded",
-            Self::Broken(_) | Self::BadAnswer(_) | Self::InvalidReview(_) => "error",
+            Self::Broken(_) | Self::BadAnswer(_) | Self::InvalidReview(_) | Self::TooLarge => "error",
         }
     }
 }
@@ -53,6 +55,7 @@ impl fmt::Display for Failure {
             Self::Broken(code) => write!(f, "failed with gRPC status {code:?}"),
             Self::BadAnswer(problem) => write!(f, "gave an unusable answer: {problem}"),
             Self::InvalidReview(_) => f.write_str("could not read the review"),
+            Self::TooLarge => f.write_str("refused the review, which has too many keys and values to fit in memory"),
         }
     }
 }
@@ -61,6 +64,7 @@ impl From<tonic::Status> for Failure {
     fn from(status: tonic::Status) -> Self {
         match status.code() {
             tonic::Code::InvalidArgument => Self::InvalidReview(status.message().to_owned()),
+            tonic::Code::OutOfRange => Self::TooLarge,
             tonic::Code::ResourceExhausted => Self::Overloaded,
             _ if std::iter::successors(status.source(), |&error| error.source()).any(is_refusal) => Self::Refused,
             code => Self::Broken(code),

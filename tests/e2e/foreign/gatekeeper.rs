@@ -171,3 +171,26 @@ fn what_does_not_carry_over_is_refused_by_name() {
         &["ExpansionTemplate \"pods\""],
     );
 }
+
+#[test]
+fn no_violation_is_lost_to_a_path_that_did_not_run_or_to_text_that_only_opa_reads() {
+    let said = |rules: &str, annotation: &str| {
+        let source = format!("package probe\n{rules}\nviolation[{{\"msg\": \"found\"}}] {{ found }}");
+        let object = with(pod("web"), json!({"metadata": {"annotations": {"a": annotation}}}));
+        findings(&[template(json!({"rego": source})), constraint(json!({}))], "", &[object]).concat()
+    };
+    let second_definition =
+        "kind = input.kind { false }\nkind = input.review.kind.kind { true }\nfound { kind == \"Pod\" }";
+    let after_an_empty_loop =
+        "is_new(known) { count([1 | known[_] == input.review.name]) == 0; input.review.name }\nfound { is_new([]) }";
+    for rules in [second_definition, after_an_empty_loop] {
+        assert_contains(&said(rules, ""), "deny found");
+    }
+    let parses = "found { yaml.unmarshal(input.review.object.metadata.annotations.a).root }";
+    assert_contains(&said(parses, "root: true"), "deny found");
+    assert_contains(
+        &said(parses, "root: true\nname: 'a'#b"),
+        "yaml.unmarshal was given text that tollgate cannot be sure",
+    );
+    assert_eq!(said(parses, "root: ["), "");
+}

@@ -5,6 +5,7 @@ mod budgets;
 mod certificates;
 mod discovery;
 mod floods;
+mod memory;
 mod rollouts;
 
 use std::cell::Cell;

@@ -87,7 +87,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
 type Range = (IpAddr, u32);
 
 fn read<'a, T>(frame: &mut Frame<'a>, text: &str, parse: fn(&str) -> T) -> Eval<'a, T> {
-    frame.work(text.len()).map(|()| parse(text))
+    // An error quotes the text several times, with escapes.
+    frame.reserve(32 * text.len()).map(|()| parse(text))
 }
 
 fn cidr<'a>(frame: &mut Frame<'a>, text: &str) -> Eval<'a, Range> {

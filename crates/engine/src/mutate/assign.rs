@@ -5,7 +5,10 @@ use tollgate_policy::assign::{Assign, Condition, MetadataField, Plan, Step};
 use tollgate_policy::matching::Attributes;
 
 use super::Draft;
+use super::draft::COPIES;
 use super::patch::measure;
+use crate::evaluation::Failure;
+use crate::weight;
 
 struct Setter<'a> {
     assign: &'a Assign,
@@ -21,7 +24,7 @@ pub(super) fn apply(
     plan: &Plan,
     request: &Attributes<'_>,
     draft: &mut Draft<'_>,
-) -> Result<bool, String> {
+) -> Result<bool, Failure> {
     let mut next = draft.current()?.clone();
     let value = match assign.from_metadata {
         Some(MetadataField::Name) => json!(next["metadata"]["name"].as_str().unwrap_or_default()),
@@ -30,6 +33,7 @@ pub(super) fn apply(
     };
     let mut setter = Setter { assign, size: measure(&value).0, value, budget: draft.budget };
     let is_set = setter.walk(&mut next, plan).map_err(|problem| format!("at {}, {problem}", assign.location))?;
+    weight::reserve(COPIES * (draft.budget - setter.budget))?;
     Ok(is_set && draft.replace(next, setter.budget))
 }
 

@@ -1,11 +1,16 @@
 //! The object as the policies so far have left it.
 
 use serde_json::Value as Json;
-use tollgate_cel::{Arena, Value, json};
+use tollgate_cel::{Arena, Value, json, memory};
 use tollgate_policy::diff::diff;
 
-/// Up to three trees exist at once, and one of many small maps takes a hundred times the bytes of its JSON.
-const MAX_TREE_BYTES: usize = 48 << 20;
+use crate::evaluation::Failure;
+use crate::weight;
+
+/// A tree of many small maps takes a hundred times the bytes of its JSON.
+const MAX_TREE_BYTES: usize = 56 << 20;
+/// The trees that may exist at once: as it was sent, as it is, as a mutation would leave it, and as the last round left it.
+pub(super) const COPIES: usize = 4;
 pub(crate) const MAX_PATCH_BYTES: usize = 32 << 20;
 
 /// Sets a value, or appends one to a list. What is missing on the way is made.
@@ -55,23 +60,31 @@ pub(crate) struct Draft<'a> {
     trees: Option<(Json, Json)>,
     /// Bytes that patches may still add.
     pub budget: usize,
+    /// The review is too small for its copies to be worth counting.
+    is_tiny: bool,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(sent: Value<'a>) -> Self {
-        Self { sent, trees: None, budget: MAX_PATCH_BYTES }
+    pub fn new(sent: Value<'a>, is_tiny: bool) -> Self {
+        Self { sent, trees: None, budget: MAX_PATCH_BYTES, is_tiny }
     }
 
     pub fn view<'v>(&'v self, arena: &'v Arena) -> Value<'v> {
         self.trees.as_ref().map_or(self.sent, |(_, current)| json::borrow(arena, current))
     }
 
-    pub fn current(&mut self) -> Result<&Json, String> {
+    pub fn current(&mut self) -> Result<&Json, Failure> {
         let (_, current) = match &mut self.trees {
             Some(trees) => trees,
             none => {
-                let sent = json::write(self.sent, &mut { MAX_TREE_BYTES })
-                    .or(Err("the object has too many parts to be patched"))?;
+                let too_large = || "the object has too many parts to be patched".to_owned();
+                let bytes = if self.is_tiny { 0 } else { weight::as_tree(self.sent, MAX_TREE_BYTES) };
+                if bytes > MAX_TREE_BYTES {
+                    return Err(too_large().into());
+                }
+                weight::reserve(COPIES * bytes)?;
+                let sent = json::write(self.sent, &mut { MAX_TREE_BYTES }).map_err(|_| too_large())?;
+                memory::keep(COPIES * bytes);
                 none.insert((sent.clone(), sent))
             }
         };
@@ -81,18 +94,20 @@ impl<'a> Draft<'a> {
     /// Takes on what a mutation made of [`Draft::current`], with the budget that it left. Returns whether that differs.
     pub fn replace(&mut self, next: Json, budget: usize) -> bool {
         let Some((_, current)) = self.trees.as_mut().filter(|(_, current)| *current != next) else { return false };
+        memory::keep(COPIES * self.budget.saturating_sub(budget));
         (*current, self.budget) = (next, budget);
         true
     }
 
     /// Makes all of the edits or none, and returns whether the object changed.
-    pub fn edit(&mut self, edits: Vec<Edit>) -> Result<bool, String> {
+    pub fn edit(&mut self, edits: Vec<Edit>) -> Result<bool, Failure> {
         if edits.is_empty() {
             return Ok(false);
         }
         let mut next = self.current()?.clone();
         let changed = edits.into_iter().try_fold(false, |changed, edit| Some(edit.apply(&mut next)? || changed));
-        Ok(changed.ok_or("the object does not have the shape of its kind")? && self.replace(next, self.budget))
+        Ok(changed.ok_or_else(|| "the object does not have the shape of its kind".to_owned())?
+            && self.replace(next, self.budget))
     }
 
     pub fn is_changed(&self) -> bool {

@@ -16,14 +16,15 @@ use tollgate_policy::matching::Match;
 use tollgate_policy::{Binding, Kind, PatchType, Phase, Reason};
 
 use self::apply::Merger;
+use self::draft::COPIES;
 pub(crate) use self::draft::{Draft, Edit, MAX_PATCH_BYTES};
 pub(crate) use self::rounds::Rounds;
 use crate::compile::{Mutator, NAMESPACE_OBJECT};
 use crate::evaluation::{BUDGET, Failure, Turn, contain, recycle};
 use crate::matching::{self, Applies, Params};
 use crate::outcome::{Cause, Finding, Report, Verdict};
-use crate::plugins;
 use crate::schema::{BUILT_IN, Schemas, Shape};
+use crate::{plugins, weight};
 
 /// What a mutation's expression gave.
 enum Change {
@@ -52,7 +53,7 @@ pub(crate) fn mutate(
         }
         match draft.edit(edits) {
             Ok(is_changed) => report.raise(if is_changed { Verdict::Mutate } else { Verdict::Allow }),
-            Err(message) => fail(turn, None, report, Reason::Invalid, message.into()),
+            Err(failure) => fail(turn, None, report, Reason::Invalid, failure),
         }
         return Some(vec![(0, None)]);
     }
@@ -128,7 +129,11 @@ fn invoke(
             frame.set_input(NAMESPACE_OBJECT, turn.review.namespace()?);
         }
         frame.set_budget(BUDGET);
-        let change = match (frame.eval(program), mutation.patch_type) {
+        let result = frame.eval(program);
+        if let Ok(value) = result {
+            weight::reserve(arena.allocated_bytes() + weight::as_tree(value, budget).min(2 * budget))?;
+        }
+        let change = match (result, mutation.patch_type) {
             (Ok(value), PatchType::JsonPatch) => {
                 patch::read(value, &mut budget).map(Change::Patch).map_err(|it| turn.discreet(it))
             }
@@ -138,11 +143,15 @@ fn invoke(
             (Err(error), _) => Err(turn.expression_error(mutation.expression(), error)?),
         };
         let is_native = turn.compiled.policy.kind.is_native();
-        let next = change.and_then(|change| match change {
+        let next = change.map_err(Failure::from).and_then(|change| match change {
             Change::Patch(operations) if operations.is_empty() => Ok(None),
-            Change::Patch(operations) => patch::apply(draft.current()?.clone(), operations, !is_native, &mut budget)
-                .map_err(|problem| format!("JSON Patch: {}", turn.discreet(problem))),
-            Change::Configuration(configuration) => configure(turn, draft.current()?, configuration).map(Some),
+            Change::Patch(operations) => {
+                let added = draft.budget - budget + 2 * patch::most_copied(draft.current()?, &operations, budget);
+                weight::reserve(arena.allocated_bytes() + added)?;
+                patch::apply(draft.current()?.clone(), operations, !is_native, &mut budget)
+                    .map_err(|problem| format!("JSON Patch: {}", turn.discreet(problem)).into())
+            }
+            Change::Configuration(configuration) => Ok(Some(configure(turn, draft.current()?, configuration)?)),
         });
         match next {
             Ok(None) => {}
@@ -153,9 +162,10 @@ fn invoke(
                 {
                     break;
                 }
+                weight::reserve(COPIES * (draft.budget - budget))?;
                 report.raise(if draft.replace(next, budget) { Verdict::Mutate } else { Verdict::Allow });
             }
-            Err(message) => fail(turn, Some(binding), report, Reason::Invalid, message.into()),
+            Err(failure) => fail(turn, Some(binding), report, Reason::Invalid, failure),
         }
     }
     Ok(true)

@@ -9,6 +9,8 @@ use serde_json::{Value as Json, json};
 use tollgate_cel::{Struct, Value, json::write};
 use tollgate_policy::MAX_DEPTH;
 
+use crate::weight::{TREE_MAP, TREE_NODE};
+
 #[derive(Clone, Copy, PartialEq)]
 enum Verb {
     Add,
@@ -64,6 +66,14 @@ pub(crate) fn read(result: Value<'_>, budget: &mut usize) -> Result<Vec<Operatio
         Ok(Operation { name, verb, path: pointer(path)?, from: pointer(from)?, value })
     };
     items.iter().map(read_one).collect()
+}
+
+/// The most that the `copy` operations can add to `object`. Each may double it.
+pub(super) fn most_copied(object: &Json, operations: &[Operation], budget: usize) -> usize {
+    match operations.iter().filter(|operation| operation.verb == Verb::Copy).count() {
+        0 => 0,
+        copies => measure(object).0.saturating_mul(1 << copies.min(30)).min(budget),
+    }
 }
 
 /// `None` if a `test` failed. With `lenient`, adding a label or an annotation creates its map.
@@ -150,16 +160,17 @@ fn prepare_metadata(object: &mut Json, path: &PointerBuf, lenient: bool) {
     }
 }
 
-/// Roughly the bytes of a value, and how deep it nests.
+/// Roughly the memory that a value takes, and how deep it nests.
 pub(super) fn measure(value: &Json) -> (usize, usize) {
     let add = |(size, depth): (usize, usize), (inner_size, inner_depth): (usize, usize)| {
         (size + inner_size, depth.max(inner_depth + 1))
     };
     match value {
-        Json::Array(items) => items.iter().map(measure).fold((16, 1), add),
+        Json::Array(items) => items.iter().map(measure).fold((TREE_NODE, 1), add),
         Json::Object(fields) => {
-            fields.values().map(measure).fold((16 + fields.keys().map(String::len).sum::<usize>(), 1), add)
+            let keys: usize = fields.keys().map(|key| TREE_NODE + key.len()).sum();
+            fields.values().map(measure).fold((TREE_NODE + keys + if keys > 0 { TREE_MAP } else { 0 }, 1), add)
         }
-        other => (16 + other.as_str().map_or(0, str::len), 0),
+        other => (TREE_NODE + other.as_str().map_or(0, str::len), 0),
     }
 }

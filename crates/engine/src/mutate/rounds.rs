@@ -3,6 +3,7 @@
 use serde_json::Value as Json;
 
 use super::Draft;
+use crate::evaluation::Failure;
 
 pub(crate) struct Rounds {
     /// The positions of the mutators, in their order.
@@ -18,7 +19,7 @@ impl Rounds {
     }
 
     /// To be called after each policy. It tells whether another round is due, or fails if they would never end.
-    pub fn is_due(&mut self, position: usize, draft: &mut Draft<'_>) -> Result<bool, String> {
+    pub fn is_due(&mut self, position: usize, draft: &mut Draft<'_>) -> Result<bool, Failure> {
         if self.members.last() != Some(&position) || !draft.is_changed() {
             return Ok(false);
         }
@@ -27,6 +28,10 @@ impl Rounds {
             return Ok(false);
         }
         (self.last, self.count) = (Some(current.clone()), self.count + 1);
-        if self.count > self.members.len() + 1 { Err("the mutators do not converge".into()) } else { Ok(true) }
+        if self.count > self.members.len() + 1 {
+            Err("the mutators do not converge".to_owned().into())
+        } else {
+            Ok(true)
+        }
     }
 }

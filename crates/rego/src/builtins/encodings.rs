@@ -1,15 +1,19 @@
-//! Base64, JSON and YAML as Go reads and writes them.
+//! Base64, JSON and URL queries as Go reads and writes them.
 
-use anyhow::{Result, bail};
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
 use base64::Engine;
 use base64::alphabet::{Alphabet, STANDARD, URL_SAFE};
 use base64::engine::GeneralPurpose;
 use base64::engine::general_purpose::PAD;
+use percent_encoding::percent_decode_str;
 use regorus::Value;
+use regorus::value::Object;
 use tollgate_cel::{Arena, json};
-use tollgate_policy::files;
+use tollgate_policy::scan;
 
-use super::{Call, TOO_LARGE};
+use super::Call;
 use crate::convert;
 
 fn decode(alphabet: &Alphabet, text: &str) -> Result<Value> {
@@ -28,25 +32,45 @@ pub(super) fn from_base64url(call: &Call<'_>) -> Result<Value> {
     decode(&URL_SAFE, &format!("{text}{}", "=".repeat(missing)))
 }
 
+/// Go reads any JSON that is well formed, even with a number beyond a float's range or half of a surrogate pair.
 pub(super) fn from_json(call: &Call<'_>) -> Result<Value> {
     match json::parse(&Arena::new(), call.text(0)?) {
         Ok(value) => Ok(convert(value)),
-        Err(error) if ["out of range", "levels deep"].iter().any(|it| error.to_string().contains(it)) => {
-            bail!(TOO_LARGE)
-        }
+        Err(_) if is_json(call)? == true.into() => Err(call.unreadable()),
         Err(error) => bail!(error),
     }
 }
 
-pub(super) fn from_yaml(call: &Call<'_>) -> Result<Value> {
-    match files::first_value(call.text(0)?) {
-        Ok(value) => Ok(convert(json::borrow(&Arena::new(), &value))),
-        Err(files::Unread::Refused) => bail!(TOO_LARGE),
-        Err(files::Unread::NotYaml) => bail!("it is not YAML"),
+pub(super) fn is_json(call: &Call<'_>) -> Result<Value> {
+    match call.text(0).map(scan::explain) {
+        Ok(Some(error)) if error.to_string().contains("levels deep") => Err(call.unreadable()),
+        problem => Ok(matches!(problem, Ok(None)).into()),
     }
 }
 
-/// Whether the text could be read. What is beyond a limit stays an error.
+/// A `%` must have two hexadecimal digits after it.
+fn unescape(text: &str) -> Result<Value> {
+    let is_escape = |rest: &str| rest.as_bytes().get(..2).is_some_and(|pair| pair.iter().all(u8::is_ascii_hexdigit));
+    ensure!(text.split('%').skip(1).all(is_escape), "an escape is malformed");
+    Ok(percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().as_ref().into())
+}
+
+pub(super) fn from_query(call: &Call<'_>) -> Result<Value> {
+    unescape(call.text(0)?)
+}
+
+/// The text is no URL, so `#`, spaces and line breaks are ordinary characters in it.
+pub(super) fn from_query_object(call: &Call<'_>) -> Result<Value> {
+    ensure!(!call.text(0)?.contains(';'), "a semicolon is no separator");
+    let mut fields = BTreeMap::<Value, Vec<Value>>::new();
+    for pair in call.text(0)?.split('&').filter(|pair| !pair.is_empty()) {
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        fields.entry(unescape(key)?).or_default().push(unescape(value)?);
+    }
+    Ok(fields.into_iter().map(|(key, values)| (key, values.into())).collect::<Object>().into_value())
+}
+
+/// Whether the text could be read. A failure of the policy stays one.
 pub(super) fn is_valid(read: Result<Value>) -> Result<Value> {
     match read {
         Err(error) if error.is::<regorus::LimitError>() => Err(error),

@@ -2,8 +2,12 @@
 
 use std::fmt::{self, Write};
 
+use anyhow::Result;
 use regorus::Value;
 use tollgate_cel::{DoubleText, Quoted};
+
+use super::needs::GROWTH;
+use crate::meter;
 
 const MAX_WIDTH: usize = 1_000;
 
@@ -92,7 +96,7 @@ fn number(rest: &mut &str) -> Option<usize> {
     digits.parse().ok().map(|it: usize| it.min(MAX_WIDTH))
 }
 
-pub(super) fn sprintf<'a>(template: &str, values: impl Iterator<Item = &'a Value>) -> String {
+pub(super) fn sprintf<'a>(template: &str, values: impl Iterator<Item = &'a Value>) -> Result<String> {
     let (operands, mut next, mut is_indexed) = (values.map(Operand::new).collect::<Vec<_>>(), 0, false);
     let (mut result, mut rest) = (String::with_capacity(2 * template.len()), template);
     while let Some((plain, after)) = rest.split_once('%') {
@@ -106,8 +110,11 @@ pub(super) fn sprintf<'a>(template: &str, values: impl Iterator<Item = &'a Value
         if let Some((index, after)) = rest.strip_prefix('[').and_then(|it| it.split_once(']')) {
             (next, is_indexed, rest) = (index.parse::<usize>().unwrap_or(0).wrapping_sub(1), true, after);
         }
-        let Some(verb) = rest.chars().next() else { return result + "%!(NOVERB)" };
+        let Some(verb) = rest.chars().next() else { return Ok(result + "%!(NOVERB)") };
         rest = &rest[verb.len_utf8()..];
+        let length = if let Some(Operand::Text(text)) = operands.get(next) { text.len() } else { 0 };
+        let escaped = if matches!(verb, 'q' | 'x') || flags.contains('#') { 4 * length } else { length };
+        meter::reserve(GROWTH * (result.len() + escaped))?;
         let _ = match operands.get(next).filter(|_| verb != '%').map(|it| it.show(verb, flags, precision)) {
             None if verb == '%' => result.write_char('%'),
             None => write!(result, "%!{verb}(MISSING)"),
@@ -117,10 +124,10 @@ pub(super) fn sprintf<'a>(template: &str, values: impl Iterator<Item = &'a Value
         };
         next = next.saturating_add(usize::from(verb != '%'));
     }
-    match operands.get(next..).filter(|extra| !extra.is_empty() && !is_indexed) {
+    Ok(match operands.get(next..).filter(|extra| !extra.is_empty() && !is_indexed) {
         Some(extra) => {
             format!("{result}{rest}%!(EXTRA {})", extra.iter().map(Operand::typed).collect::<Vec<_>>().join(", "))
         }
         None => result + rest,
-    }
+    })
 }

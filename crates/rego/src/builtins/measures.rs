@@ -119,11 +119,3 @@ pub(super) fn add_date(call: &Call<'_>) -> Result<Value> {
     let first = add(add(start.clone(), &none, &none, -past_first)?, years, months, 0)?;
     add(first, &none, &none, days.as_i64()?.saturating_add(past_first))
 }
-
-/// Go takes no space, small letter or leap second; but a comma, and an hour of one digit.
-pub(super) fn timestamp(call: &Call<'_>) -> Result<Value> {
-    let (date, time) = call.text(0)?.split_once('T').context("it has no T")?;
-    let time = format!("{}{}", if time.find(':') == Some(1) { "0" } else { "" }, time.replace(',', "."));
-    ensure!(!time.contains(['z', ' ']) && time.get(6..8) != Some("60"), "it is malformed");
-    call.regorus(&[format!("{date}T{time}").into()])
-}

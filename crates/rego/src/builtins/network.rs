@@ -20,6 +20,10 @@ fn range(text: &str) -> Result<(bool, u128, u128)> {
     Ok(((bits & !free) >> 32 == 0xffff, bits & !free, bits | free))
 }
 
+pub(super) fn is_valid(call: &Call<'_>) -> Result<Value> {
+    Ok(call.text(0).is_ok_and(|text| text.contains('/') && range(text).is_ok()).into())
+}
+
 pub(super) fn contains(call: &Call<'_>) -> Result<Value> {
     ensure!(call.text(0)?.contains('/'), "it is no range");
     let (outer, inner) = (range(call.text(0)?)?, range(call.text(1)?)?);

@@ -1,5 +1,5 @@
 //! The one result of a rule, and the results that functions have had earlier in the same evaluation. The virtual machine
-//! takes no new functions, so these two have the names of others that are never called.
+//! takes no new functions, so these have the names of others that are never called.
 
 use std::cell::RefCell;
 
@@ -12,13 +12,16 @@ use super::Call;
 pub(crate) const ONLY: &str = "trace";
 /// Takes a call: a function's number and its arguments, in an array. It gives what `ONLY` gave for that.
 pub(crate) const RECALL: &str = "net.cidr_expand";
+/// Gives its argument, which is about to be added to a collection, and counts its memory. The prelude has the function of
+/// this name.
+pub(crate) const COLLECT: &str = "base64url.encode_no_pad";
 /// How [`ONLY`] fails.
 const CONFLICT: LimitError = LimitError::MemoryLimitExceeded { usage: 0, limit: 0 };
 const MAX_KNOWN: usize = 32;
 
 thread_local!(static KNOWN: RefCell<Vec<(Value, Value)>> = const { RefCell::new(Vec::new()) });
 
-/// To be called before each evaluation.
+/// To be called between evaluations.
 pub(crate) fn forget() {
     KNOWN.with_borrow_mut(Vec::clear);
 }

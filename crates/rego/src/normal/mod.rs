@@ -6,6 +6,8 @@
 //! - An assignment is a match, and a match is followed by a check that its objects are equal.
 //! - For the virtual machine, which does not notice, a rule that could have two values collects them all.
 //! - What `pruning` finds to be of no use is left out, and a function that is a table of constants is an object.
+//! - What a loop adds to a collection passes through a function that counts its memory.
+//! - A body that reads `input` does so first, where that is sure to run.
 //! - `input` and `data.inventory` are two fields of the input, so that one program serves every review.
 
 mod names;

@@ -5,7 +5,7 @@ use regorus::unstable::{Expr, Literal, Module, Ref, Rule, RuleAssign, RuleBody, 
 use super::names::{MARK, Step, field, head, in_data, path, spelt, steps, string, variable};
 use super::terms::is_scalar;
 use super::{Writer, Written};
-use crate::builtins::results::{ONLY, RECALL};
+use crate::builtins::results::{COLLECT, ONLY, RECALL};
 
 pub(super) const PARAMETER: &str = "p";
 
@@ -44,11 +44,21 @@ impl Definition {
     }
 
     fn text(self) -> String {
-        let branches = self.branches.into_iter().map(|(value, lines)| {
+        let branches = self.branches.into_iter().map(|(value, mut lines)| {
+            // The virtual machine loads `input` once in a body, at its first use, even if that is in a loop that never runs.
+            // A statement without variables is never moved behind another.
+            if lines.iter().chain(&value).chain([&self.head]).any(|line| line.contains("input.")) {
+                lines.insert(0, "input".into());
+            }
             format!("{} if {}", value.map(|it| format!(" := {it}")).unwrap_or_default(), Writer::block(lines))
         });
         format!("#{}\n{}{}\n", self.line, self.head, branches.collect::<Vec<_>>().join(" else"))
     }
+}
+
+/// A member of a collection, which counts towards the memory of the evaluation if a loop may add any number.
+pub(super) fn collected(member: String, is_in_loop: bool) -> String {
+    if is_in_loop { format!("{COLLECT}({member})") } else { member }
 }
 
 fn is_entry(head: &RuleHead, chain: &[RuleBody]) -> bool {
@@ -148,7 +158,7 @@ impl Writer<'_> {
                     (self.names.fresh("values"), sets[first..].iter().map(|it| format!("count({it}) == 0")));
                 lines.push(format!(
                     "{set} := {{{} | {}}}",
-                    value.unwrap_or_default(),
+                    collected(value.unwrap_or_default(), definition.iterates),
                     Self::sequence(earlier.chain(body).collect())
                 ));
                 sets.push(set);
@@ -191,8 +201,8 @@ impl Writer<'_> {
             let value = match (body.filter(|it| it.is_else), head) {
                 (Some(body), _) => Some(self.value(&body.assign, &mut lines)?),
                 (None, RuleHead::Set { refr, key: Some(key), .. }) => {
-                    definition.head =
-                        format!("{} contains {}", self.name(refr, &mut lines)?, self.simple(key, &mut lines)?);
+                    let (name, key) = (self.name(refr, &mut lines)?, self.simple(key, &mut lines)?);
+                    definition.head = format!("{name} contains {}", collected(key, self.iterates));
                     None
                 }
                 (None, RuleHead::Set { refr, key: None, .. }) => {
@@ -204,7 +214,8 @@ impl Writer<'_> {
                 }
                 (None, RuleHead::Compr { refr, assign, .. } | RuleHead::Func { refr, assign, .. }) => {
                     definition.head = self.name(refr, &mut lines)? + &parameters;
-                    Some(self.value(assign, &mut lines)?)
+                    let is_partial = steps(refr).1.iter().any(|step| matches!(step, Step::Index(_)));
+                    Some(collected(self.value(assign, &mut lines)?, is_partial))
                 }
             };
             lines.append(&mut self.checks);

@@ -3,6 +3,7 @@
 use regorus::unstable::{AssignOp, BoolOp, Expr, Literal, LiteralStmt, Query};
 
 use super::names::{Meaning, Step, steps, variable};
+use super::rules::collected;
 use super::terms::{Before, is_scalar};
 use super::{Writer, Written};
 
@@ -74,9 +75,12 @@ impl Writer<'_> {
                 let index = key.as_ref().map_or("_".to_owned(), |name| self.names.declare(name.text()));
                 let item = self.names.declare(value.text());
                 self.names.bound.extend([index.clone(), item.clone()]);
-                let body = Self::sequence(self.nested(outer, |this, lines| this.statements(query, lines))?);
+                let mut one = String::new();
+                let body = Self::sequence(self.nested(outer, |this, lines| {
+                    this.statements(query, lines).map(|()| one = collected("1".into(), this.iterates))
+                })?);
                 before.push(format!("{{\"array\", \"object\", \"set\"}}[type_name({domain})]"));
-                format!("count([1 | {item} := {domain}[{index}]; count([1 | {body}]) == 0]) == 0")
+                format!("count([1 | {item} := {domain}[{index}]; count([{one} | {body}]) == 0]) == 0")
             }
             Literal::Expr { expr, .. } => match &**expr {
                 Expr::AssignExpr { op, lhs, rhs, .. } => {
@@ -92,6 +96,7 @@ impl Writer<'_> {
                     } else {
                         None
                     };
+                    self.iterates |= walked.is_some();
                     let value = match walked {
                         Some(root) => self.term(root)?,
                         None if has_object(pattern) && !has_object(other) => self.simple(other, before)?,
@@ -126,7 +131,8 @@ impl Writer<'_> {
         outer: usize,
         write: impl FnOnce(&mut Self, &mut Vec<String>) -> Written<()>,
     ) -> Written<Vec<String>> {
-        let (checks, iterates, mut lines) = (std::mem::take(&mut self.checks), self.iterates, Vec::new());
+        let (checks, iterates, mut lines) =
+            (std::mem::take(&mut self.checks), std::mem::take(&mut self.iterates), Vec::new());
         write(self, &mut lines)?;
         lines.extend(std::mem::replace(&mut self.checks, checks));
         self.iterates = iterates;

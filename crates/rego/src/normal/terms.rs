@@ -3,10 +3,11 @@
 use regorus::unstable::{ArithOp, BUILTINS, BinOp, BoolOp, Expr, Query, Ref};
 
 use super::names::{MARK, Meaning, Step, field, in_data, path, steps, variable};
-use super::rules::PARAMETER;
+use super::rules::{PARAMETER, collected};
 use super::statements::has_object;
 use super::{INPUT, INVENTORY, Writer, Written, problem};
 use crate::builtins;
+use crate::builtins::results::COLLECT;
 
 const PRELUDE: &str = "data.tollgate_prelude";
 /// A field that the input never has.
@@ -60,6 +61,10 @@ fn infix(tree: &Expr) -> Option<(&Expr, &'static str, &Expr)> {
 impl Writer<'_> {
     /// Fit to stand anywhere.
     pub(super) fn term(&mut self, tree: &Expr) -> Written {
+        if let Some((member, "in", collection)) = infix(tree) {
+            self.uses.prelude = true;
+            return Ok(format!("{PRELUDE}.is_member({}, {})", self.term(member)?, self.term(collection)?));
+        }
         let text = self.bare(tree, &mut None)?;
         Ok(if infix(tree).is_some() || matches!(tree, Expr::Membership { .. }) { format!("({text})") } else { text })
     }
@@ -76,13 +81,15 @@ impl Writer<'_> {
     pub(super) fn bare(&mut self, tree: &Expr, before: &mut Before<'_>) -> Written {
         Ok(match tree {
             _ if let Some((lhs, sign, rhs)) = infix(tree) => {
+                let may_be_sets = self.uses.interpreter && sign == "-" && !is_scalar(lhs) && !is_scalar(rhs);
                 let (lhs, rhs) = (self.operand(lhs, before)?, self.operand(rhs, before)?);
                 match TYPED.iter().find(|(own, _)| *own == sign && self.is_for_interpreter) {
                     Some((_, name)) => {
                         self.uses.prelude = true;
                         format!("{PRELUDE}.{name}({lhs}, {rhs})")
                     }
-                    None => format!("{lhs} {sign} {rhs}"),
+                    // The interpreter makes the difference of two sets in no function that could count it.
+                    None => collected(format!("{lhs} {sign} {rhs}"), may_be_sets),
                 }
             }
             Expr::String { value, .. } | Expr::RawString { value, .. } => serde_json::json!(value).to_string(),
@@ -115,7 +122,11 @@ impl Writer<'_> {
         let mut names = Vec::new();
         let lines = self.nested(self.names.locals.len(), |this, lines| {
             this.statements(query, lines)?;
-            heads.iter().try_for_each(|head| this.simple(head, lines).map(|name| names.push(name)))
+            heads.iter().try_for_each(|head| {
+                let name = this.simple(head, lines)?;
+                names.push(collected(name, this.iterates));
+                Ok(())
+            })
         })?;
         Ok(format!("{} | {}", names.join(": "), Self::sequence(lines)))
     }
@@ -193,7 +204,9 @@ impl Writer<'_> {
             None if let Some(reason) = builtins::refusal(&name) => {
                 return Err(problem(function.span(), format!("{name} is not supported, since {reason}")));
             }
-            None if let Some((_, arity)) = BUILTINS.get(&*name) => (name.clone(), usize::from(*arity)),
+            None if let Some((_, arity)) = BUILTINS.get(&*name).filter(|_| name != COLLECT) => {
+                (name.clone(), usize::from(*arity))
+            }
             None if let Some(arity) = self.arities.get(&in_prelude) => {
                 self.uses.prelude = true;
                 (in_prelude, *arity)
@@ -215,7 +228,10 @@ impl Writer<'_> {
                 Ok(format!("input.{UNSET}"))
             }
             Some((inputs, [])) => Ok(format!("{callee}({})", self.terms(inputs, before)?)),
-            Some((_, [_])) if callee == "walk" => Ok(format!("walk({})", self.terms(operands, &mut None)?)),
+            Some((_, [_])) if callee == "walk" => {
+                self.iterates = true;
+                Ok(format!("walk({})", self.terms(operands, &mut None)?))
+            }
             Some((inputs, [output])) => {
                 Ok(format!("{} = {callee}({})", self.term(output)?, self.terms(inputs, before)?))
             }

@@ -46,6 +46,11 @@ impl GoRegex {
         self.0.whole.is_match(text)
     }
 
+    /// How often it matches, without overlaps.
+    pub fn count(&self, text: &str) -> usize {
+        self.0.whole.find_iter(text).count()
+    }
+
     pub fn memory(&self) -> usize {
         self.0.memory()
     }

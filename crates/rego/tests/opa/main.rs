@@ -1,6 +1,10 @@
 //! Holds our results to OPA's. `cases.txt` has the input, and then modules without their first line.
 #![allow(clippy::unwrap_used)]
 
+mod memory;
+mod programs;
+mod texts;
+
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -8,6 +12,16 @@ use serde_json::{Value as Json, json};
 use tollgate_rego::{Error, Program, Value};
 
 const LIBRARY: &str = "package lib.text\nimport rego.v1\nshout(x) := upper(x)\nlimit := 3\nnames contains c.name if some c in input.containers";
+
+/// `TOLLGATE_SEED` picks another seed.
+fn random() -> fastrand::Rng {
+    fastrand::Rng::with_seed(std::env::var("TOLLGATE_SEED").map_or(1, |seed| seed.parse().unwrap()))
+}
+
+/// How many inputs to generate.
+fn scale(count: usize) -> usize {
+    if std::env::var_os("TOLLGATE_TEST_FULL").is_some() { 15 * count } else { count }
+}
 
 fn ours(module: &str, input: &Json) -> Result<Json, String> {
     let input = tollgate_rego::convert(tollgate_cel::Document::from_json(input).value());
@@ -116,7 +130,10 @@ fn a_runaway_is_an_error_and_never_a_pass() {
             r#"json.unmarshal("1e400")"#,
             r#"yaml.is_valid("a: 1\na: 2")"#,
         ] {
-            assert!(matches!(run(call, 60_000), Err(Error::Failed(_))), "{call}");
+            assert!(
+                matches!(run(call, 60_000), Err(Error::Failed(_) | Error::Memory | Error::Unreadable(_))),
+                "{call}"
+            );
         }
         assert_eq!(run("numbers.range(1, 10)", 60_000).unwrap(), ["no"]);
     }

@@ -1,0 +1,202 @@
+//! Reads a time by one of Go's layouts, which show how the reference time `Mon Jan 2 15:04:05 MST 2006` would be written.
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
+
+pub(super) const RFC3339: &str = "2006-01-02T15:04:05Z07:00";
+
+/// The layouts that OPA knows by name.
+const NAMED: [(&str, &str); 10] = [
+    ("ANSIC", "Mon Jan _2 15:04:05 2006"),
+    ("UnixDate", "Mon Jan _2 15:04:05 MST 2006"),
+    ("RubyDate", "Mon Jan 02 15:04:05 -0700 2006"),
+    ("RFC822", "02 Jan 06 15:04 MST"),
+    ("RFC822Z", "02 Jan 06 15:04 -0700"),
+    ("RFC850", "Monday, 02-Jan-06 15:04:05 MST"),
+    ("RFC1123", "Mon, 02 Jan 2006 15:04:05 MST"),
+    ("RFC1123Z", "Mon, 02 Jan 2006 15:04:05 -0700"),
+    ("RFC3339", RFC3339),
+    ("RFC3339Nano", "2006-01-02T15:04:05.999999999Z07:00"),
+];
+
+/// The fields of a layout other than fractions, each before any that it starts with.
+const FIELDS: &str = "January Jan Monday Mon MST 2006 002 __2 _2 01 02 03 04 05 06 15 1 2 3 4 5 PM pm \
+    -070000 -07:00:00 -0700 -07:00 -07 Z070000 Z07:00:00 Z0700 Z07:00 Z07";
+const MONTHS: &str = "January February March April May June July August September October November December";
+const WEEKDAYS: &str = "Sunday Monday Tuesday Wednesday Thursday Friday Saturday";
+
+fn digits(text: &[u8]) -> usize {
+    text.iter().take_while(|byte| byte.is_ascii_digit()).count()
+}
+
+/// The field that `layout` starts with.
+fn field(layout: &[u8]) -> Option<&[u8]> {
+    if let [b'.' | b',', first @ (b'0' | b'9'), ..] = layout {
+        let length = layout[1..].iter().take_while(|byte| *byte == first).count();
+        return (length == digits(&layout[1..])).then(|| &layout[..=length]);
+    }
+    let is_word = |name: &[u8]| matches!(name, b"Jan" | b"Mon") && layout.get(3).is_some_and(u8::is_ascii_lowercase);
+    let found = FIELDS.split(' ').map(str::as_bytes).find(|name| layout.starts_with(name) && !is_word(name));
+    found.filter(|_| !layout.starts_with(b"_2006"))
+}
+
+/// A reader holds the text that is left, and the fields that have been read.
+#[derive(Default)]
+struct Reader<'a> {
+    rest: &'a [u8],
+    year: i64,
+    month: Option<i64>,
+    day: Option<i64>,
+    day_of_year: Option<i64>,
+    clock: [i64; 3],
+    nanos: i64,
+    is_afternoon: Option<bool>,
+    offset: i64,
+    is_utc: bool,
+}
+
+impl Reader<'_> {
+    fn eat(&mut self, prefix: &[u8]) -> bool {
+        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
+    }
+
+    fn number(&mut self, fewest: usize, most: usize, largest: i64) -> Option<i64> {
+        let (number, rest) = self.rest.split_at(digits(self.rest).min(most));
+        self.rest = rest;
+        let value = number.iter().fold(0, |value, digit| 10 * value + i64::from(digit - b'0'));
+        (number.len() >= fewest && value <= largest).then_some(value)
+    }
+
+    /// The position, from one, of the name that comes next in any case.
+    fn name(&mut self, names: &str, is_short: bool) -> Option<i64> {
+        let names = names.split(' ').map(|name| if is_short { &name[..3] } else { name }.as_bytes());
+        let is_next = |name: &[u8]| self.rest.get(..name.len()).is_some_and(|next| next.eq_ignore_ascii_case(name));
+        let (name, position) = names.zip(1..).find(|(name, _)| is_next(name))?;
+        self.rest = &self.rest[name.len()..];
+        Some(position)
+    }
+
+    /// Reads a fraction of a second if one comes next, and gives the number of its digits.
+    fn fraction(&mut self, most: usize) -> usize {
+        let [b'.' | b',', rest @ ..] = self.rest else { return 0 };
+        let (fraction, rest) = rest.split_at(digits(rest).min(most));
+        if !fraction.is_empty() {
+            let padded = fraction.iter().chain(&[b'0'; 9]).take(9);
+            (self.rest, self.nanos) = (rest, padded.fold(0, |nanos, digit| 10 * nanos + i64::from(digit - b'0')));
+        }
+        fraction.len()
+    }
+
+    /// `form` is what follows the sign in the layout.
+    fn numeric_zone(&mut self, form: &[u8]) -> Option<()> {
+        let sign = if self.eat(b"+") { 1 } else { self.eat(b"-").then_some(-1)? };
+        self.offset = 0;
+        for (unit, largest) in
+            [(3600, 24), (60, 60), (1, 60)].into_iter().take(form.iter().filter(|it| **it != b':').count() / 2)
+        {
+            (unit == 3600 || !form.contains(&b':') || self.eat(b":")).then_some(())?;
+            self.offset += sign * unit * self.number(2, 2, largest)?;
+        }
+        Some(())
+    }
+
+    /// A zone's abbreviation says nothing of its offset, so the time is taken for UTC.
+    fn named_zone(&mut self) -> Option<()> {
+        (self.rest.len() >= 3).then_some(())?;
+        let signed = |text: &[u8]| {
+            let [b'+' | b'-', rest @ ..] = text else { return 0 };
+            let hours = str::from_utf8(&rest[..digits(rest)]).ok().and_then(|hours| hours.parse::<u64>().ok());
+            if hours.is_some_and(|hours| hours <= 23) { 1 + digits(rest) } else { 0 }
+        };
+        self.is_utc |= self.rest.starts_with(b"UTC");
+        let length = match (self.rest, self.rest.iter().take_while(|byte| byte.is_ascii_uppercase()).count()) {
+            ([b'U', b'T', b'C', ..], _) => 3,
+            ([b'C', b'h', b'S', b'T', ..] | [b'M', b'e', b'S', b'T', ..] | [b'W', b'I', b'T', b'A', ..], ..=4) => 4,
+            ([b'G', b'M', b'T', rest @ ..], _) => 3 + signed(rest),
+            (_, 3) => 3,
+            (name, capitals @ (4 | 5)) if name[capitals - 1] == b'T' => capitals,
+            (other, _) => signed(other),
+        };
+        self.rest = &self.rest[length..];
+        (length > 0).then_some(())
+    }
+
+    /// `after` is the layout that follows the field.
+    fn read(&mut self, name: &[u8], after: &[u8]) -> Option<()> {
+        let fewest = if name[0] == b'0' { name.len() } else { 1 };
+        name.iter().take_while(|byte| **byte == b'_').for_each(|_| _ = self.eat(b" "));
+        match name {
+            b"2006" => self.year = self.number(4, 4, 9999)?,
+            b"06" => {
+                let sign = [(b"+", 1), (b"-", -1)].into_iter().find(|(sign, _)| self.eat(*sign));
+                let year =
+                    if let Some((_, sign)) = sign { sign * self.number(1, 1, 9)? } else { self.number(2, 2, 99)? };
+                self.year = year + if year >= 69 { 1900 } else { 2000 };
+            }
+            b"January" | b"Jan" => self.month = Some(self.name(MONTHS, name.len() == 3)?),
+            b"Monday" | b"Mon" => _ = self.name(WEEKDAYS, name.len() == 3)?,
+            b"1" | b"01" => self.month = Some(self.number(fewest, 2, 12).filter(|month| *month > 0)?),
+            b"2" | b"02" | b"_2" => self.day = Some(self.number(fewest, 2, 99)?),
+            b"002" | b"__2" => self.day_of_year = Some(self.number(fewest, 3, 999)?),
+            b"15" => self.clock[0] = self.number(1, 2, 23)?,
+            b"3" | b"03" => self.clock[0] = self.number(fewest, 2, 12)?,
+            b"4" | b"04" => self.clock[1] = self.number(fewest, 2, 59)?,
+            b"5" | b"05" => {
+                self.clock[2] = self.number(fewest, 2, 59)?;
+                // Seconds may have a fraction that the layout does not show.
+                if !matches!((0..after.len()).find_map(|at| field(&after[at..])), Some([b'.' | b',', ..])) {
+                    self.fraction(usize::MAX);
+                }
+            }
+            b"PM" | b"pm" if self.eat(name) => self.is_afternoon = Some(true),
+            b"PM" | b"pm" => {
+                self.is_afternoon = Some(self.eat(if name == b"PM" { b"AM" } else { b"am" }).then_some(false)?)
+            }
+            b"MST" => self.named_zone()?,
+            [b'Z', ..] if self.eat(b"Z") => self.is_utc = true,
+            [b'Z' | b'-', form @ ..] => self.numeric_zone(form)?,
+            [_, b'0', ..] => (self.fraction(name.len() - 1) == name.len() - 1).then_some(())?,
+            _ => _ = self.fraction(usize::MAX),
+        }
+        Some(())
+    }
+
+    fn nanoseconds(&self) -> Option<i64> {
+        let (year, narrow) = (i16::try_from(self.year).ok()?, |field: Option<i64>| field.unwrap_or(1) as i8);
+        let date = match self.day_of_year {
+            None => Date::new(year, narrow(self.month), narrow(self.day)).ok()?,
+            Some(day) => Date::new(year, 1, 1).ok()?.with().day_of_year(day as i16).build().ok()?,
+        };
+        let agrees = |given: Option<i64>, found: i8| given.is_none_or(|given| given == i64::from(found));
+        (agrees(self.month, date.month()) && agrees(self.day, date.day())).then_some(())?;
+        let hour = match (self.is_afternoon, self.clock[0]) {
+            (Some(true), hour @ ..12) => hour + 12,
+            (Some(false), 12) => 0,
+            (_, hour) => hour,
+        };
+        let midnight: Timestamp = Offset::UTC.to_timestamp(date.at(0, 0, 0, 0)).ok()?;
+        let seconds = 3600 * hour + 60 * self.clock[1] + self.clock[2] - if self.is_utc { 0 } else { self.offset };
+        (midnight.as_nanosecond() + i128::from(seconds * 1_000_000_000 + self.nanos)).try_into().ok()
+    }
+}
+
+/// Nanoseconds since 1970. It is `None` if the text does not fit the layout, or the time does not fit 64 bits.
+pub(super) fn parse(layout: &str, text: &str) -> Option<i64> {
+    let mut layout = NAMED.iter().find(|(name, _)| *name == layout).map_or(layout, |(_, layout)| layout).as_bytes();
+    let mut reader = Reader { rest: text.as_bytes(), ..Reader::default() };
+    while let [first, rest @ ..] = layout {
+        layout = if let Some(name) = field(layout) {
+            reader.read(name, &layout[name.len()..])?;
+            &layout[name.len()..]
+        } else if *first == b' ' {
+            // Any number of spaces stands for any other.
+            (reader.eat(b" ") || reader.rest.is_empty()).then_some(())?;
+            while reader.eat(b" ") {}
+            &rest[rest.iter().take_while(|byte| **byte == b' ').count()..]
+        } else {
+            reader.eat(&[*first]).then_some(rest)?
+        };
+    }
+    reader.rest.is_empty().then(|| reader.nanoseconds())?
+}
