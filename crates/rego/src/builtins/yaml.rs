@@ -141,7 +141,13 @@ pub(super) fn unmarshal(call: &Call<'_>) -> Result<Value> {
         let is_malformed = first_document(text).is_some_and(|document| IgnoredAny::deserialize(document).is_err());
         // Our parser would expand the aliases that come before its error.
         meter::reserve(GROWTH * text.len() + (NODE + MAP) * signs)?;
-        if is_malformed && !may_have_odd_tag(text) && matches!(files::first_value(text), Err(Unread::NotYaml)) {
+        // Only OPA's parser lets a word in brackets go on past a colon that has a comma or a bracket after it.
+        let has_odd_colon = [":,", ":[", ":]", ":{", ":}", ":?"].iter().any(|pair| text.contains(pair));
+        if is_malformed
+            && !has_odd_colon
+            && !may_have_odd_tag(text)
+            && matches!(files::first_value(text), Err(Unread::NotYaml))
+        {
             bail!("it is not YAML");
         }
         return Err(call.unreadable());

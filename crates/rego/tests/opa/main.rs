@@ -128,6 +128,7 @@ fn a_runaway_is_an_error_and_never_a_pass() {
             "numbers.range(1, 1e12)",
             "bits.lsh(1, 1e9)",
             r#"json.unmarshal("1e400")"#,
+            r#"yaml.unmarshal("- [a: b:]")"#,
             r#"yaml.is_valid("a: 1\na: 2")"#,
         ] {
             assert!(
