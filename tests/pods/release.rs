@@ -86,8 +86,9 @@ pub async fn upgrade_from(cluster: &Cluster, release: PathBuf) {
 }
 
 async fn install(chart: &Path) {
-    let script = manual("Install", 1)
-        .replace("deploy/chart", &format!("'{}'", chart.display()))
-        .replace("--wait", &format!("--set image.repository=local/released {SETTINGS} --wait"));
+    let script = manual("Install", 1).replace("deploy/chart", &format!("'{}'", chart.display())).replace(
+        "--wait",
+        &format!("--set image.repository=local/released --set-json 'controller.extraArgs=[]' {SETTINGS} --wait"),
+    );
     sh(&script).await;
 }
