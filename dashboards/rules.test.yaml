@@ -298,6 +298,22 @@ tests:
               summary: 'The certificate in use expires within 14 days.'
               runbook_url: docs/runbook.md#tollgatecertificateexpiring
 
+  - name: An upgrade stalls before the first webhook token; another deployment is registered by hand
+    interval: 1m
+    input_series:
+      - {series: 'tollgate_webhook_token_required{namespace="t"}', values: 0+0x60}
+      - {series: 'tollgate_registration_current{namespace="t"}', values: 1+0x60}
+      - {series: 'tollgate_webhook_token_required{namespace="by-hand"}', values: 0+0x60}
+    alert_rule_test:
+      - {alertname: TollgateGatewayOpen, eval_time: 20m, exp_alerts: []}
+      - alertname: TollgateGatewayOpen
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: t}
+            exp_annotations:
+              summary: A gateway answers callers other than kube-apiserver.
+              runbook_url: docs/runbook.md#tollgategatewayopen
+
   - name: A policy breaks
     interval: 1m
     input_series:

@@ -166,6 +166,16 @@ groups:
           summary: Prometheus sees no gateway.
           runbook_url: docs/runbook.md#tollgategatewayabsent
 
+      - alert: TollgateGatewayOpen
+        expr: |
+          min by (cluster, namespace) (tollgate_webhook_token_required) == 0
+            and on (cluster, namespace) tollgate_registration_current
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A gateway answers callers other than kube-apiserver.
+          runbook_url: docs/runbook.md#tollgategatewayopen
+
       - alert: TollgatePoolEmpty
         expr: |
           max by (cluster, namespace, pool) (tollgate_pool_workers) == 0

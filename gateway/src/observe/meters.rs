@@ -87,7 +87,7 @@ impl Meters {
         describe_gauge!("tollgate_budget_seconds", "The hard deadline of a request.");
         gauge!("tollgate_budget_seconds").set(settings.budget);
         describe_counter!("tollgate_refused_requests_total", "Requests that got an HTTP error, by status code.");
-        for code in ["400", "404", "405", "408", "413", "415", "503"] {
+        for code in ["400", "403", "404", "405", "408", "413", "415", "503"] {
             counter!("tollgate_refused_requests_total", "code" => code).increment(0);
         }
         describe_counter!("tollgate_fallbacks_total", "Reviews in which a failurePolicy decided, by cause.");
