@@ -36,6 +36,11 @@ struct Request<'a> {
 /// Whether the two objects of an AdmissionReview differ in nothing else. Fields are compared as text, since
 /// kube-apiserver writes equal values alike.
 pub fn are_only_removed(review: &[u8]) -> bool {
+    // Each key and finalizer is copied. No two objects that etcd can hold have this many.
+    const MAX_STRINGS: usize = 500_000;
+    if review.iter().filter(|byte| **byte == b'"').count() > 2 * MAX_STRINGS {
+        return false;
+    }
     let Ok(Review { request }) = serde_json::from_slice(review) else { return false };
     let (Some((kept, new)), Some((had, old))) = (split(request.object), split(request.old_object)) else {
         return false;
