@@ -13,7 +13,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: tollgate-controller
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -29,7 +29,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: tollgate-gateway
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -46,7 +46,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: tollgate-redis
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -63,7 +63,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: tollgate-worker
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -81,7 +81,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: tollgate-controller
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -100,7 +100,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: tollgate-gateway
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -119,7 +119,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: tollgate-worker-default
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -140,7 +140,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: tollgate-controller
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -151,7 +151,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: tollgate-worker
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -206,7 +206,7 @@ metadata:
     app.kubernetes.io/instance: tollgate
     app.kubernetes.io/component: controller
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tollgate-controller}
-subjects: [{kind: ServiceAccount, name: tollgate-controller, namespace: tollgate}]
+subjects: [{kind: ServiceAccount, name: tollgate-controller, namespace: "tollgate"}]
 ---
 # Source: tollgate/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -218,14 +218,14 @@ metadata:
     app.kubernetes.io/instance: tollgate
     app.kubernetes.io/component: worker
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tollgate-worker}
-subjects: [{kind: ServiceAccount, name: tollgate-worker, namespace: tollgate}]
+subjects: [{kind: ServiceAccount, name: tollgate-worker, namespace: "tollgate"}]
 ---
 # Source: tollgate/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: tollgate-controller
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -245,20 +245,20 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: tollgate-controller
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
     app.kubernetes.io/component: controller
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tollgate-controller}
-subjects: [{kind: ServiceAccount, name: tollgate-controller, namespace: tollgate}]
+subjects: [{kind: ServiceAccount, name: tollgate-controller, namespace: "tollgate"}]
 ---
 # Source: tollgate/templates/gateway.yaml
 apiVersion: v1
 kind: Service
 metadata:
   name: tollgate
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -275,7 +275,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: tollgate-redis
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -292,7 +292,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: tollgate-worker-default
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -314,7 +314,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: tollgate-controller
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -340,7 +340,7 @@ spec:
       serviceAccountName: tollgate-controller
       # A Service named tollgate would set variables that read as flags.
       enableServiceLinks: false
-      priorityClassName: tollgate
+      priorityClassName: "tollgate"
       terminationGracePeriodSeconds: 15
       securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
       topologySpreadConstraints:
@@ -363,7 +363,7 @@ spec:
       containers:
         - ports: [{name: ops, containerPort: 9080}]
           name: controller
-          image: tollgate:0.2.0
+          image: "tollgate:0.2.0"
           imagePullPolicy: IfNotPresent
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"50m","memory":"64Mi"}}
@@ -397,7 +397,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: tollgate-gateway
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -423,7 +423,7 @@ spec:
       automountServiceAccountToken: false
       # A Service named tollgate would set variables that read as flags.
       enableServiceLinks: false
-      priorityClassName: tollgate
+      priorityClassName: "tollgate"
       terminationGracePeriodSeconds: 25
       securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
       topologySpreadConstraints:
@@ -446,7 +446,7 @@ spec:
       containers:
         - ports: [{name: https, containerPort: 8443}, {name: ops, containerPort: 9080}]
           name: gateway
-          image: tollgate:0.2.0
+          image: "tollgate:0.2.0"
           imagePullPolicy: IfNotPresent
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           resources: {"limits":{"memory":"768Mi"},"requests":{"cpu":"100m","memory":"64Mi"}}
@@ -482,7 +482,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: tollgate-redis
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -506,7 +506,7 @@ spec:
       automountServiceAccountToken: false
       # A Service named tollgate would set variables that read as flags.
       enableServiceLinks: false
-      priorityClassName: tollgate
+      priorityClassName: "tollgate"
       terminationGracePeriodSeconds: 15
       securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
       topologySpreadConstraints:
@@ -536,7 +536,7 @@ spec:
           readinessProbe: {tcpSocket: {port: redis}, periodSeconds: 2}
           livenessProbe: {tcpSocket: {port: redis}, failureThreshold: 6}
           env:
-            - {name: PASSWORD, valueFrom: {secretKeyRef: {name: tollgate-redis, key: password}}}
+            - {name: PASSWORD, valueFrom: {secretKeyRef: {name: "tollgate-redis", key: password}}}
           # Nothing is saved: after a restart, the ledger is rebuilt from the cluster.
           command: [redis-server, --requirepass, $(PASSWORD), --save, "", --maxmemory, "256mb", --maxmemory-policy, noeviction]
 ---
@@ -545,7 +545,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: tollgate-worker-default
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -571,7 +571,7 @@ spec:
       serviceAccountName: tollgate-worker
       # A Service named tollgate would set variables that read as flags.
       enableServiceLinks: false
-      priorityClassName: tollgate
+      priorityClassName: "tollgate"
       terminationGracePeriodSeconds: 50
       securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
       topologySpreadConstraints:
@@ -596,7 +596,7 @@ spec:
       containers:
         - ports: [{name: grpc, containerPort: 9443}, {name: ops, containerPort: 9080}]
           name: worker
-          image: tollgate:0.2.0
+          image: "tollgate:0.2.0"
           imagePullPolicy: IfNotPresent
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"250m","memory":"128Mi"}}
@@ -625,7 +625,7 @@ apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
   name: tollgate-worker-default
-  namespace: tollgate
+  namespace: "tollgate"
   labels:
     app.kubernetes.io/name: tollgate
     app.kubernetes.io/instance: tollgate
@@ -652,7 +652,7 @@ apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata:
   name: tollgate-tollgate
-  namespace: tollgate
+  namespace: "tollgate"
 ---
 # Source: tollgate/templates/controller.yaml
 # The controller fills this in. It is here so that it goes with the rest.

@@ -1,7 +1,7 @@
 image:
   # No image is published. Build deploy/Dockerfile, and name yours here.
   repository: tollgate
-  # The chart's appVersion by default.
+  # The chart's appVersion by default. Quote a tag such as "1.10" or "0123", which YAML would read as another number.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []

@@ -18,6 +18,7 @@ use tollgate_policy::{DEFAULT_POOL, duration};
     name = "tollgate",
     version,
     propagate_version = true,
+    args_override_self = true,
     max_term_width = 110,
     after_help = "\
 Examples:

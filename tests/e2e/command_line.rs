@@ -67,3 +67,10 @@ async fn the_request_that_serve_prints_works_on_the_example_policies() {
     assert_contains(&answer, "every pod needs an owner label");
     assert_contains(&answer, "pin a version for nginx:latest");
 }
+
+#[tokio::test]
+async fn the_last_value_of_a_flag_counts() {
+    let site = site(&[]);
+    let server = site.start("serve", &["--budget=1s", "--log-level=debug", "--budget=3s", "--log-level=info"]).await;
+    assert_eq!(server.metric("tollgate_budget_seconds", &[]).await, Some(3.0));
+}

@@ -15,7 +15,7 @@ tollgate.dev/pool: {{ quote . }}
 
 {{- define "tollgate.metadata" -}}
 name: {{ include "tollgate.name" . }}
-namespace: {{ .root.Release.Namespace }}
+namespace: {{ quote .root.Release.Namespace }}
 labels: {{- include "tollgate.selector" . | nindent 2 }}
 {{- end }}
 
@@ -49,7 +49,7 @@ template:
     {{- end }}
     # A Service named tollgate would set variables that read as flags.
     enableServiceLinks: false
-    priorityClassName: {{ $values.priorityClassName | default .root.Release.Name }}
+    priorityClassName: {{ $values.priorityClassName | default .root.Release.Name | quote }}
     terminationGracePeriodSeconds: {{ add (.delay | default 0) 15 }}
     securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
     {{- with $values.image.pullSecrets }}
@@ -78,11 +78,13 @@ template:
 securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
 {{- end }}
 
-{{/* A container of tollgate's, up to its own arguments. "settings" has its resources and extraArgs. */}}
+{{/* A container of tollgate's, up to its own arguments. "settings" has its resources. */}}
 {{- define "tollgate.container" -}}
 {{- $values := .root.Values -}}
 name: {{ .role }}
-image: {{ $values.image.repository }}:{{ $values.image.tag | default .root.Chart.AppVersion }}
+{{- /* Helm reads a number in a values file as a float, which it would print with an exponent. */}}
+{{- $tag := kindIs "string" $values.image.tag | ternary $values.image.tag ($values.image.tag | int64 | toString) }}
+image: {{ printf "%s:%s" $values.image.repository ($tag | default .root.Chart.AppVersion) | quote }}
 imagePullPolicy: {{ $values.image.pullPolicy }}
 {{ include "tollgate.restricted" . }}
 resources: {{ toJson .settings.resources }}
@@ -97,9 +99,6 @@ args:
   {{- if and $values.tracing.endpoint (ne .role "controller") }}
   - {{ printf "--otlp-endpoint=%s" $values.tracing.endpoint | quote }}
   - --trace-sample={{ $values.tracing.sample }}
-  {{- end }}
-  {{- range .settings.extraArgs }}
-  - {{ quote . }}
   {{- end }}
 {{- end }}
 
@@ -148,8 +147,12 @@ spec:
 {{- end }}
 {{- end }}
 
-{{/* The end of a container and its pod. It takes "root", "volumes" by name, and whether to add "redis" and "policies". */}}
-{{- define "tollgate.volumes" -}}
+{{/* The end of a container and its pod. It takes "root", "extraArgs", "volumes" by name, and whether to add "redis" and
+"policies". The extra arguments come last, because the last of two values for a flag counts. */}}
+{{- define "tollgate.containerEnd" -}}
+{{- range .extraArgs }}
+            - {{ quote . }}
+{{- end }}
 {{- $volumes := .volumes }}
 {{- with and .redis (include "tollgate.redis.passwordSecret" .root) }}
 {{- $_ := set $volumes "redis" (dict "secret" (dict "secretName" .)) }}

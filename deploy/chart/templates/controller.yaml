@@ -35,7 +35,7 @@ spec:
             {{- end }}
             {{- include "tollgate.policies.args" . | nindent 12 }}
             {{- include "tollgate.redis.args" . | nindent 12 }}
-          {{- include "tollgate.volumes" (dict "root" . "volumes" $volumes "redis" true "policies" true) }}
+          {{- include "tollgate.containerEnd" (dict "root" . "extraArgs" $settings.extraArgs "volumes" $volumes "redis" true "policies" true) }}
 ---
 {{ include "tollgate.disruptionBudget" $part }}
 {{- range list "Mutating" "Validating" }}

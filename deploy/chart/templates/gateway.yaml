@@ -38,13 +38,13 @@ spec:
             - {{ printf "--client-name=%s" . | quote }}
             {{- end }}
             {{- include "tollgate.redis.args" . | nindent 12 }}
-          {{- include "tollgate.volumes" (dict "root" . "volumes" $volumes "redis" true) }}
+          {{- include "tollgate.containerEnd" (dict "root" . "extraArgs" $settings.extraArgs "volumes" $volumes "redis" true) }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
   name: {{ .Release.Name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{- include "tollgate.selector" $part | nindent 4 }}
 spec:
   selector: {{- include "tollgate.selector" $part | nindent 4 }}

@@ -9,7 +9,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $.Release.Name }}-metrics-{{ . }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
   labels: {{ toJson $labels }}
 spec:
   clusterIP: None
@@ -22,7 +22,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: {{ $.Release.Name }}-{{ . }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
   labels: {{ merge (dict) ($settings.labels | default dict) $pods | toJson }}
 spec:
   selector: {matchLabels: {{ toJson $labels }}}
@@ -53,7 +53,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ $.Release.Name }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
   labels: {{ merge (dict) (.labels | default dict) $own | toJson }}
 spec: {{- toYaml $rules | nindent 2 }}
 {{- end }}

@@ -19,7 +19,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ include "tollgate.plugins.name" $ }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
   labels: {{- include "tollgate.selector" (dict "root" $ "role" "policies") | nindent 4 }}
   annotations: {helm.sh/resource-policy: keep}
 immutable: true

@@ -5,7 +5,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ include "tollgate.policies.name" $ }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
   labels: {{- include "tollgate.selector" (dict "root" $ "role" "policies") | nindent 4 }}
   annotations: {helm.sh/resource-policy: keep}
 immutable: true

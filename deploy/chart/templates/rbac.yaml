@@ -55,7 +55,7 @@ metadata:
   name: {{ $name }}-{{ $role }}
   labels: {{- include "tollgate.selector" $part | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-{{ $role }}}
-subjects: [{kind: ServiceAccount, name: {{ $name }}-{{ $role }}, namespace: {{ $.Release.Namespace }}}]
+subjects: [{kind: ServiceAccount, name: {{ $name }}-{{ $role }}, namespace: {{ quote $.Release.Namespace }}}]
 {{- end }}
 {{- $part := dict "root" . "role" "controller" }}
 ---
@@ -78,4 +78,4 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {{- include "tollgate.metadata" $part | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-controller}
-subjects: [{kind: ServiceAccount, name: {{ $name }}-controller, namespace: {{ .Release.Namespace }}}]
+subjects: [{kind: ServiceAccount, name: {{ $name }}-controller, namespace: {{ quote .Release.Namespace }}}]

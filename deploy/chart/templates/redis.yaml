@@ -25,7 +25,7 @@ spec:
           readinessProbe: {tcpSocket: {port: redis}, periodSeconds: 2}
           livenessProbe: {tcpSocket: {port: redis}, failureThreshold: 6}
           env:
-            - {name: PASSWORD, valueFrom: {secretKeyRef: {name: {{ include "tollgate.redis.passwordSecret" . }}, key: password}}}
+            - {name: PASSWORD, valueFrom: {secretKeyRef: {name: {{ include "tollgate.redis.passwordSecret" . | quote }}, key: password}}}
           # Nothing is saved: after a restart, the ledger is rebuilt from the cluster.
           command: [redis-server, --requirepass, $(PASSWORD), --save, "", --maxmemory, {{ quote .Values.redis.maxMemory }}, --maxmemory-policy, noeviction]
 ---
@@ -41,5 +41,5 @@ apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata:
   name: tollgate-{{ .Release.Name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 {{- end }}

@@ -27,7 +27,7 @@ spec:
             - --peer-name={{ include "tollgate.host" $ }}
             - --shutdown-delay={{ $settings.shutdownDelaySeconds }}s
             {{- include "tollgate.policies.args" $ | nindent 12 }}
-          {{- include "tollgate.volumes" (dict "root" $ "volumes" $volumes "policies" true) }}
+          {{- include "tollgate.containerEnd" (dict "root" $ "extraArgs" $settings.extraArgs "volumes" $volumes "policies" true) }}
 ---
 apiVersion: v1
 kind: Service

@@ -163,3 +163,56 @@ fn the_library_is_installed_whole_or_with_its_settings() {
     tools::check(&site, "", &[tools::deployment("web", 2_000_000, &pod(""))])
         .gives(0, &["must come from a&b.example.com", r#"it's \"here\""#]);
 }
+
+/// Gives the first container of the Deployment with this name.
+fn container(objects: &[Value], name: &str) -> Value {
+    let deployment = objects.iter().find(|it| it["kind"] == "Deployment" && it["metadata"]["name"] == name).unwrap();
+    deployment["spec"]["template"]["spec"]["containers"][0].clone()
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn a_tag_that_is_a_number_stays_as_it_was_written() {
+    let version = env!("CARGO_PKG_VERSION");
+    for (tag, expected) in
+        [(json!(20261229), "20261229"), (json!(0), "0"), (json!("1.10"), "1.10"), (json!(""), version)]
+    {
+        let objects = render(&json!({"image": {"tag": tag}})).unwrap();
+        assert_eq!(container(&objects, "tollgate-gateway")["image"], format!("tollgate:{expected}"));
+    }
+    for inexact in [json!(1.5), json!(20261229120000123_u64)] {
+        assert_contains(&render(&json!({"image": {"tag": inexact}})).unwrap_err(), "tag");
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn extra_arguments_come_last_and_may_repeat_the_charts_own() {
+    let (site, extra) = (site(&[]), json!({"extraArgs": ["--log-level=debug", "--tls-dir=/elsewhere"]}));
+    let objects = render(&json!({"gateway": extra, "controller": extra, "workers": extra})).unwrap();
+    for name in ["tollgate-gateway", "tollgate-controller", "tollgate-worker-default"] {
+        let arguments: Vec<String> = serde_json::from_value(container(&objects, name)["args"].take()).unwrap();
+        assert_eq!(arguments[arguments.len() - 2..], ["--log-level=debug", "--tls-dir=/elsewhere"]);
+        let output = site.command(&arguments[0], &[]).args(&arguments[1..]).arg("--help").output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs helm and redis-server"]
+async fn a_password_that_ends_in_a_newline_opens_the_charts_redis_and_one_that_lacks_the_newline() {
+    let site = site(&[rate_limit("one", 1, "24h", json!({}))]);
+    std::fs::write(site.path("password"), "secret\n").unwrap();
+    let command = container(&render(&json!({})).unwrap(), "tollgate-redis")["command"].take();
+    for variable in ["secret\n", "secret"] {
+        let words = command.as_array().unwrap()[1..].iter().map(|word| word.as_str().unwrap());
+        let flags: Vec<_> = words.map(|word| if word == "$(PASSWORD)" { variable } else { word }).collect();
+        let redis = tollgate_rig::Redis::start(&flags).await;
+        let flags =
+            [format!("--redis={}", redis.url()), format!("--redis-password-file={}", site.path("password").display())];
+        let server = site.start("serve", &[&flags[0], &flags[1]]).await;
+        server.wait_for_metric("tollgate_redis_up", &[], 1.0).await;
+        assert_eq!(denial(&server.validate(&create(&pod("first"))).await), "");
+        assert_eq!(server.validate(&create(&pod("second"))).await["status"]["code"], 429);
+    }
+}

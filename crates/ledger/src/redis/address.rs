@@ -105,6 +105,12 @@ impl Address {
         }
     }
 
+    /// Gives the password file's whole text, if it has more than the password: a line end, or a byte order mark.
+    pub fn untrimmed_password(&self) -> Option<String> {
+        let text = std::fs::read_to_string(self.password_file.as_ref()?).ok()?;
+        (Some(&text) != self.password().ok()?.as_ref()).then_some(text)
+    }
+
     /// `None` trusts the system's authorities.
     pub fn certificates(&self) -> Result<Option<TlsCertificates>, String> {
         let Some(dir) = &self.tls_dir else { return Ok(None) };

@@ -74,7 +74,15 @@ impl Address {
     pub async fn connect(&self, elected: Option<&Host>) -> Result<Connection, String> {
         let login = self.login()?.set_db(self.database);
         if self.topology != Topology::Cluster {
-            return self.open(elected.unwrap_or(&self.hosts[0]), login).await.map(Connection::Single);
+            let host = elected.unwrap_or(&self.hosts[0]);
+            let opened = match self.open(host, login.clone()).await {
+                // A server that is given the same Secret in a variable, as the chart's is, keeps the line end.
+                Err(error) if let Some(whole) = self.untrimmed_password() => {
+                    self.open(host, login.set_password(whole)).await.or(Err(error))
+                }
+                opened => opened,
+            };
+            return opened.map(Connection::Single);
         }
         let seeds = self.hosts.iter().map(|host| self.info(host, login.clone())).collect::<Result<Vec<_>, _>>()?;
         let mut builder = ClusterClientBuilder::new(seeds)
