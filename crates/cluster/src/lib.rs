@@ -20,6 +20,7 @@ mod registration;
 mod secret;
 mod status;
 mod token;
+mod version;
 mod watch;
 pub mod webhooks;
 

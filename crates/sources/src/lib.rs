@@ -5,6 +5,7 @@ mod files;
 mod images;
 mod mirror;
 mod reader;
+mod version;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

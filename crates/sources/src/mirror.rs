@@ -39,6 +39,7 @@ struct ClusterState {
     live: Arc<Live>,
     reader: Reader,
     namespaces_listed: watch::Receiver<bool>,
+    version_asked: watch::Receiver<bool>,
     params: HashMap<ParamKind, AbortHandle>,
 }
 
@@ -116,6 +117,7 @@ impl Mirror {
             ));
             ClusterState {
                 reader: crate::reader::reader(api.clone(), live.clone()),
+                version_asked: crate::version::follow(api.clone(), live.clone()),
                 live,
                 namespaces_listed,
                 params: HashMap::new(),
@@ -148,6 +150,7 @@ impl Mirror {
         let _ = self.own.wait_for(|own| own.len() == OWN_KINDS.len()).await;
         if let Some(state) = &mut self.state {
             let _ = state.namespaces_listed.wait_for(|listed| *listed).await;
+            let _ = state.version_asked.wait_for(|asked| *asked).await;
         }
     }
 

@@ -89,3 +89,72 @@ async fn modes_exemptions_workloads_and_relabelling() {
     }
     pair.finish();
 }
+
+/// A pod that meets the restricted standard, but for what a user namespace may excuse.
+fn isolated(host_users: bool, context: Value) -> Value {
+    let restricted = json!({"allowPrivilegeEscalation": false, "runAsNonRoot": true, "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"}});
+    let app = container("app", json!({"securityContext": with(restricted, context)}));
+    pod_with(json!({"hostUsers": host_users, "containers": [app]}))
+}
+
+#[tokio::test]
+async fn from_v1_35_a_user_namespace_excuses_root_and_in_the_baseline_an_unmasked_proc() {
+    let (root, unmasked) = (json!({"runAsNonRoot": false, "runAsUser": 0}), json!({"procMount": "Unmasked"}));
+    let sysctl =
+        pod_with(json!({"securityContext": {"sysctls": [{"name": "net.ipv4.tcp_notsent_lowat", "value": "1"}]}}));
+    let cases = [
+        ("restricted", "v1.35", isolated(false, root.clone()), ""),
+        ("restricted", "v1.35", isolated(true, root.clone()), "runAsNonRoot != true"),
+        ("restricted", "v1.34", isolated(false, root.clone()), "runAsUser=0"),
+        ("restricted", "latest", isolated(false, root), "runAsUser=0"),
+        ("baseline", "v1.35", isolated(false, unmasked.clone()), ""),
+        ("baseline", "v1.35", isolated(true, unmasked.clone()), "procMount"),
+        ("baseline", "v1.34", isolated(false, unmasked.clone()), "procMount"),
+        ("restricted", "v1.35", isolated(false, unmasked), "procMount"),
+        ("baseline", "v1.36", sysctl.clone(), "forbidden sysctls"),
+        ("baseline", "v1.37", sysctl, ""),
+    ];
+    let spaces = cases.iter().enumerate().map(|(i, (level, version, ..))| {
+        namespace(&format!("n{i}"), levels(&[("enforce", level), ("enforce-version", version)]))
+    });
+    let site = crate::site(&spaces.collect::<Vec<_>>());
+    let server = site.start("serve", &["--enable-admission-plugins=PodSecurity"]).await;
+    for (i, (_, _, pod, reason)) in cases.into_iter().enumerate() {
+        let response = server.validate(&create(&within(&format!("n{i}"), pod))).await;
+        assert!(
+            denial(&response).contains(reason) && denial(&response).is_empty() == reason.is_empty(),
+            "{i}: {response}"
+        );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and kubectl"]
+async fn latest_and_later_versions_are_those_of_the_attached_cluster() {
+    // The probes' hosts are restricted from v1.34 on.
+    let cluster = tollgate_rig::Cluster::start().await;
+    let emulating = tollgate_rig::Cluster::start_with(&["--unsafe-no-fsync"], EMULATING_1_33).await;
+    let probing = container("app", json!({"livenessProbe": {"tcpSocket": {"host": "example.com", "port": 80}}}));
+    let pods = [pod_with(json!({"containers": [probing]})), isolated(false, json!({"procMount": "Unmasked"}))];
+    for (cluster, expected) in [(cluster, [false, false]), (emulating, [true, false])] {
+        let site = crate::site(&[]);
+        let server =
+            site.start("serve", &[&cluster.kubeconfig("admin"), "--enable-admission-plugins=PodSecurity"]).await;
+        for (name, version) in [("latest", "latest"), ("later", "v1.35")] {
+            cluster.create(&namespace(name, levels(&[("enforce", "baseline"), ("enforce-version", version)]))).await;
+            for (pod, is_allowed) in pods.iter().map(|pod| within(name, pod.clone())).zip(expected) {
+                let native = cluster.dry_run(&pod).await;
+                assert_eq!(native.status, if is_allowed { 201 } else { 403 }, "{}", native.text());
+                assert_eq!(server.validate(&create(&pod)).await["allowed"], is_allowed, "{version}: {pod}");
+            }
+        }
+    }
+}
+
+/// The API of mutating policies, which the test cluster switches on, is not served under an earlier version.
+const EMULATING_1_33: &[&str] = &[
+    "--emulated-version=1.33",
+    "--feature-gates=MutatingAdmissionPolicy=false",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=false",
+];

@@ -33,6 +33,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
         |frame, operands| sum(frame, operands, Int(0)),
     ),
     method(
+        "includes",
+        "dyn, dyn -> bool",
+        overloads! { frame =>
+            [List(items), item] => Ok(Bool(operators::position(frame, &item, items.iter())?.is_some())),
+            [single, item] => Ok(Bool(operators::equal(frame, &single, &item)?)),
+        },
+    ),
+    method(
         "isSorted",
         "list -> bool",
         overloads! { frame =>

@@ -30,6 +30,8 @@ pub struct Live {
     /// The served versions, by `resource.group`; `None` if they could not be read.
     pub versions: RwLock<HashMap<String, Option<Arc<[String]>>>>,
     pub decisions: Mutex<Decisions>,
+    /// The `x` of the Kubernetes 1.x that kube-apiserver behaves as, once it has been read.
+    pub minor_version: RwLock<Option<u64>>,
 }
 
 pub enum Unavailable {
@@ -112,6 +114,11 @@ impl State {
             Some(live) => live.namespaces.read().cluster_scoped(name),
             None => self.table("", "Namespace")?.cluster_scoped(name),
         }
+    }
+
+    /// Gives the `x` of the attached cluster's Kubernetes 1.x, if it is known.
+    pub fn minor_version(&self) -> Option<u64> {
+        *self.live.as_ref()?.minor_version.read()
     }
 
     pub fn served_versions(&self, resource: &Resource<'_>) -> Option<&[String]> {

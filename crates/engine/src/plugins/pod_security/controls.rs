@@ -1,4 +1,4 @@
-//! The controls of the Pod Security Standards, up to v1.34.
+//! The controls of the Pod Security Standards, up to v1.37.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -40,7 +40,7 @@ const HARMLESS_VOLUMES: [&str; 9] = [
     "secret",
 ];
 /// Each with the version from which it is allowed.
-const SYSCTLS: [(&str, u64); 12] = [
+const SYSCTLS: [(&str, u64); 14] = [
     ("kernel.shm_rmid_forced", 0),
     ("net.ipv4.ip_local_port_range", 0),
     ("net.ipv4.ip_unprivileged_port_start", 0),
@@ -53,12 +53,15 @@ const SYSCTLS: [(&str, u64); 12] = [
     ("net.ipv4.tcp_keepalive_time", 29),
     ("net.ipv4.tcp_rmem", 32),
     ("net.ipv4.tcp_wmem", 32),
+    ("net.ipv4.tcp_notsent_lowat", 37),
+    ("net.ipv4.tcp_slow_start_after_idle", 37),
 ];
 const SELINUX_TYPES: [(&str, u64); 5] =
     [("", 0), ("container_t", 0), ("container_init_t", 0), ("container_kvm_t", 0), ("container_engine_t", 31)];
 
-/// `object` is a pod or a pod template. The order is kube-apiserver's.
-pub(super) fn violations(object: Value<'_>, Standard { level, minor }: Standard) -> Vec<Violation> {
+/// `object` is a pod or a pod template, and `cluster` the attached cluster's minor version. The order is kube-apiserver's.
+pub(super) fn violations(object: Value<'_>, standard: Standard, cluster: Option<u64>) -> Vec<Violation> {
+    let (level, minor) = (standard.level, standard.minor_in(cluster));
     if level == Level::Privileged {
         return Vec::new();
     }
@@ -68,7 +71,9 @@ pub(super) fn violations(object: Value<'_>, Standard { level, minor }: Standard)
     let strict_since = |first| is_strict && minor >= first;
     // Windows has no use for Linux's settings.
     let strict_on_linux = |first| strict_since(first) && (minor < 25 || spec.get("os").text("name") != "windows");
-    let controls: [(bool, Control); 19] = [
+    // In a user namespace, root is nobody on the node.
+    let is_isolated = minor >= 35 && matches!(spec.get("hostUsers"), Value::Bool(false));
+    let controls: [(bool, Control); 20] = [
         (true, app_armor),
         (!strict_since(22), added_capabilities),
         (true, host_namespaces),
@@ -76,7 +81,7 @@ pub(super) fn violations(object: Value<'_>, Standard { level, minor }: Standard)
         (true, host_ports),
         (minor >= 34, probe_hosts),
         (true, privileged),
-        (true, proc_mount),
+        (!strict_since(35) && !is_isolated, proc_mount),
         (true, se_linux),
         (minor < 19, seccomp_annotations),
         (minor >= 19 && !is_strict, unconfined_seccomp),
@@ -84,9 +89,10 @@ pub(super) fn violations(object: Value<'_>, Standard { level, minor }: Standard)
         (true, host_process),
         (strict_on_linux(8), privilege_escalation),
         (strict_on_linux(22), kept_capabilities),
+        (strict_since(35), proc_mount),
         (is_strict, volume_types),
-        (is_strict, non_root),
-        (strict_since(23), root_user),
+        (is_strict && !is_isolated, non_root),
+        (strict_since(23) && !is_isolated, root_user),
         (strict_on_linux(19), required_seccomp),
     ];
     controls.into_iter().filter(|(applies, _)| *applies).filter_map(|(_, control)| control(&pod)).collect()

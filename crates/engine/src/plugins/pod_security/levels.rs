@@ -12,6 +12,8 @@ pub(super) const LABELS: [[&str; 2]; 3] = [
     ["pod-security.kubernetes.io/warn", "pod-security.kubernetes.io/warn-version"],
 ];
 const LATEST: u64 = u64::MAX;
+/// What `latest` means without a cluster. Every later version only allows more, so a pod that passes this passes anywhere.
+const STRICTEST: u64 = 34;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) enum Level {
@@ -35,6 +37,15 @@ impl Standard {
 
     pub fn is_none(self) -> bool {
         self.level == Level::Privileged
+    }
+
+    /// Gives the version of the controls to apply. kube-apiserver takes any version after its own for its own.
+    pub fn minor_in(self, cluster: Option<u64>) -> u64 {
+        match cluster {
+            Some(cluster) => self.minor.min(cluster),
+            None if self.minor == LATEST => STRICTEST,
+            None => self.minor,
+        }
     }
 
     /// Sets the level, or at 1 the version.

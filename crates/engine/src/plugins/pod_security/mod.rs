@@ -103,9 +103,11 @@ fn changes_images(new: Value<'_>, old: Value<'_>) -> bool {
 }
 
 /// `PodSecurity "<standard>": <violations>`, if there are any.
-fn complaint(pod: Value<'_>, standard: Standard) -> Option<String> {
-    let found: Vec<_> =
-        violations(pod, standard).into_iter().map(|(reason, details)| format!("{reason} ({details})")).collect();
+fn complaint(pod: Value<'_>, standard: Standard, cluster: Option<u64>) -> Option<String> {
+    let found: Vec<_> = violations(pod, standard, cluster)
+        .into_iter()
+        .map(|(reason, details)| format!("{reason} ({details})"))
+        .collect();
     (!found.is_empty()).then(|| format!("PodSecurity \"{standard}\": {}", found.join(", ")))
 }
 
@@ -134,8 +136,10 @@ impl PodSecurity {
         aggregate(errors)
             .iter()
             .for_each(|errors| call.annotate("error", &format!("Failed to parse policy: {errors}")));
-        let enforced = if is_pod { complaint(pod, enforce) } else { None };
-        let judge = |standard| if is_pod && standard == enforce { enforced.clone() } else { complaint(pod, standard) };
+        let cluster = call.turn.review.state.minor_version();
+        let enforced = if is_pod { complaint(pod, enforce, cluster) } else { None };
+        let judge =
+            |standard| if is_pod && standard == enforce { enforced.clone() } else { complaint(pod, standard, cluster) };
         if is_pod {
             call.annotate("enforce-policy", &enforce.to_string());
         }
@@ -193,11 +197,12 @@ impl PodSecurity {
             call.warn("failed to list pods while checking new PodSecurity enforce level");
             return Ok(());
         };
+        let cluster = call.turn.review.state.minor_version();
         // By their reasons: the first pod by name, and how many others.
         let mut offenders = HashMap::<String, (&str, usize)>::new();
         for pod in pods.iter().map(|pod| pod.value()).filter(|pod| !self.has_exempt_runtime(*pod)) {
             call.check_clock()?;
-            let reasons: Vec<_> = violations(pod, standard).into_iter().map(|(reason, _)| reason).collect();
+            let reasons: Vec<_> = violations(pod, standard, cluster).into_iter().map(|(reason, _)| reason).collect();
             if !reasons.is_empty() {
                 offenders
                     .entry(reasons.join(", "))
