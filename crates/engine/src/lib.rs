@@ -11,6 +11,7 @@ mod compile;
 pub mod counting;
 mod engine;
 mod evaluation;
+mod existing;
 mod host;
 mod inspect;
 mod matching;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use elsa::FrozenMap;
-use tollgate_cel::{Arena, Document, Value, json, memory};
+use tollgate_cel::{Arena, Document, Map, Value, json, memory};
 use tollgate_policy::matching::{Attributes, Operation, Resource};
 use tollgate_policy::{ParamKind, finalizers};
 
@@ -106,6 +106,41 @@ impl<'a> Review<'a> {
                 .map_or_else(OnceCell::new, |given| Some(given).into()),
             only_removes_finalizers: OnceCell::new(),
         })
+    }
+
+    /// Gives the review that the same user would cause by creating the stored object as it is. A subresource cannot be
+    /// created, so for one this is an update that changes nothing.
+    pub fn of_stored_object<'b>(&'b self, arena: &'b Arena) -> Review<'b> {
+        let (operation, old_object) = match self.attributes.subresource {
+            "" => (Operation::Create, Value::Null),
+            _ => (Operation::Update, self.old_object),
+        };
+        let mut fields: Vec<_> = self.request.fields().map(|(name, value)| (Value::String(name), value)).collect();
+        for (name, value) in &mut fields {
+            match name.as_str() {
+                Some("operation") => *value = Value::String(operation.as_str()),
+                Some("object") => *value = self.old_object,
+                Some("oldObject") => *value = old_object,
+                _ => {}
+            }
+        }
+        Review {
+            request: Value::Map(Map::new(arena.alloc_slice_copy(&fields))),
+            object: self.old_object,
+            old_object,
+            attributes: Attributes { operation, ..self.attributes },
+            served_versions: self.served_versions,
+            state: self.state,
+            usage: OnceCell::new(),
+            for_rego: OnceCell::new(),
+            facts: self.facts,
+            notes: None,
+            lookups: FrozenMap::new(),
+            wanted: RefCell::default(),
+            bytes: self.bytes,
+            namespace: self.namespace.clone(),
+            only_removes_finalizers: false.into(),
+        }
     }
 
     /// The request's Namespace, null if it has none, or why it cannot be had.

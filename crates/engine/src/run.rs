@@ -9,6 +9,7 @@ use tollgate_policy::{Dialect, Phase, Reason, ReinvocationPolicy};
 use crate::compile::Compiled;
 use crate::engine::{Engine, FIRST_TURN, Request};
 use crate::evaluation::Turn;
+use crate::existing;
 use crate::mutate::{Draft, Rounds, fail, mutate};
 use crate::outcome::{Cause, Outcome, Report, Verdict};
 use crate::review::Review;
@@ -96,7 +97,7 @@ impl<'a> Run<'a> {
                 self.turn(position, now, pause_at(now, &self.engine.policies()[position], policies.len() - i));
             memory::begin_turn(turn.deadline, || *self.scratch = Arena::new());
             let mut report = Report::new(position);
-            if !validate(&turn, self.scratch, &mut report) {
+            if !validate(&turn, self.scratch, &mut report) || existing::is_excused(&turn, self.scratch, &report) {
                 continue;
             }
             now = Instant::now();
@@ -148,7 +149,10 @@ impl<'a> Run<'a> {
             );
             memory::begin_turn(turn.deadline, || *self.scratch = Arena::new());
             let mut report = Report::new(position);
-            let mut invocations = mutate(&turn, self.scratch, &mut draft, &mut report, only.as_deref());
+            let mut invocations = match existing::is_left_unmutated(&turn) {
+                true => None,
+                false => mutate(&turn, self.scratch, &mut draft, &mut report, only.as_deref()),
+            };
             match rounds.is_due(position, &mut draft) {
                 Ok(false) => {}
                 Ok(true) => drop(queue.splice(next..next, rounds.members.iter().map(|member| (*member, None)))),

@@ -1,6 +1,7 @@
 //! Gatekeeper's and Kyverno's policies. Those in `policies` are our own, in their formats.
 
 mod conversion;
+mod existing;
 mod gatekeeper;
 mod kyverno;
 mod mutators;
