@@ -32,6 +32,7 @@ pub(crate) struct Code {
     pub environment: Environment,
     /// Compiled apart from the body, so that a broken policy fails only the requests that it is about.
     pub conditions: Vec<Program>,
+    pub admission_condition: Option<Program>,
     pub body: Result<Body, Broken>,
     pub parameters: Option<Arc<Document>>,
     /// Empty unless the policy is a quota.
@@ -144,10 +145,18 @@ impl Code {
     fn new(spec: &Spec) -> Self {
         let has_params = spec.param_kind.is_some() || spec.parameters.is_some();
         let mut environment = Environment::new(&INPUTS[..if has_params { 5 } else { 4 }]);
-        if spec.dialect == Dialect::Kyverno {
+        if spec.dialect.is_kyverno() {
             environment.use_kyverno();
         }
         spec.reads.iter().for_each(|read| environment.add_collection(&read.name));
+        let (admission_condition, unfit) =
+            match spec.admission_condition.as_ref().map(|source| environment.compile(source, Expect::Bool)).transpose()
+            {
+                Ok(program) => (program, None),
+                Err(error) => {
+                    (None, Some(Broken { field: "spec.admissionCondition".into(), message: error.to_string() }))
+                }
+            };
         let mut conditions = Vec::new();
         let variables_come_first =
             spec.dialect == Dialect::Kyverno && spec.conditions.iter().any(|it| it.expression.contains("variables"));
@@ -166,6 +175,7 @@ impl Code {
             Broken { field: field.to_owned(), message: message.to_owned() }
         });
         let broken = invalid
+            .or(unfit)
             .or(broken)
             .or_else(|| (!variables_come_first).then(|| add_variables(spec, &mut environment).err()).flatten());
         let body = broken.map_or_else(|| Body::new(spec, &mut environment), Err);
@@ -173,6 +183,7 @@ impl Code {
         Self {
             environment,
             conditions,
+            admission_condition,
             body,
             parameters,
             definition: crate::counting::definition(spec),

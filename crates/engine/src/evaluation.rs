@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tollgate_cel::{Arena, Document, Error, Frame, Halt, Limits, Value};
 use tollgate_policy::text::truncate;
-use tollgate_policy::{Dialect, FailurePolicy, Spec};
+use tollgate_policy::{AUDIT_UID, Dialect, FailurePolicy, Spec};
 
 use crate::compile::{Body, Broken, Compiled, NAMESPACE_OBJECT};
 use crate::outcome::{Cause, Finding, Report};
@@ -85,6 +85,25 @@ impl<'a> Turn<'a> {
         Failure { message: format!("evaluation timed out after {allowed:.0?}"), cause: Cause::Timeout }
     }
 
+    /// Whether the policy's `admissionCondition` is false. If that cannot be evaluated, the policy applies.
+    pub fn is_filtered_out(&self, arena: &mut Arena) -> bool {
+        let Some(condition) = &self.compiled.code.admission_condition else { return false };
+        if self.review.request.get("uid").as_str() == Some(AUDIT_UID) {
+            return false;
+        }
+        recycle(arena);
+        let mut frame = self.frame(arena, self.review.object, &None);
+        frame.set_budget(CONDITIONS_BUDGET);
+        let is_false = matches!(frame.test(condition), Ok(false));
+        if is_false {
+            self.note(|| match self.spec().dialect.is_kyverno() {
+                true => "Kyverno's filters leave the request out, or the policy is switched off at admission".into(),
+                false => "its admissionCondition is false".into(),
+            });
+        }
+        is_false
+    }
+
     /// The policy's body, if its match conditions hold. A false condition outranks another's error.
     pub fn enter<'f>(&self, frame: &mut Frame<'f>) -> Result<Option<&'a Body>, Failure>
     where
@@ -92,10 +111,6 @@ impl<'a> Turn<'a> {
     {
         let code = &*self.compiled.code;
         let mut errors = Vec::new();
-        // Its `orValue` would hide the error of a lookup.
-        if self.spec().dialect == Dialect::Kyverno {
-            self.spec().reads.iter().try_for_each(|read| self.review.state.check(&read.as_kind(), "reads"))?;
-        }
         frame.set_budget(CONDITIONS_BUDGET);
         for (program, condition) in code.conditions.iter().zip(&self.spec().conditions) {
             if self.spec().dialect != Dialect::Kubernetes && program.reads(NAMESPACE_OBJECT) {

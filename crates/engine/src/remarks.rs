@@ -2,7 +2,7 @@
 
 use tollgate_policy::{Action, Spec, secrets};
 
-use crate::validate::prefix;
+use crate::validate::{error_prefix, prefix};
 use crate::{Compiled, Engine, Finding, Inspection, InvalidReview, Outcome, Verdict};
 
 const WITHHELD: &str = "the message is withheld, since it may quote a Secret";
@@ -22,7 +22,8 @@ pub struct Remark {
 
 /// kube-apiserver's wording names the policy and its binding first.
 fn bare(text: &str, compiled: &Compiled) -> String {
-    if let Some(rest) = prefix(&compiled.policy).and_then(|prefix| text.strip_prefix(&prefix)) {
+    let prefixes = [prefix(&compiled.policy), error_prefix(&compiled.policy)];
+    if let Some(rest) = prefixes.iter().flatten().find_map(|prefix| text.strip_prefix(prefix)) {
         return rest.to_owned();
     }
     let subject = text.strip_prefix("Validation failed for ").unwrap_or(text);

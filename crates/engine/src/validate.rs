@@ -25,9 +25,10 @@ pub(crate) fn validate(turn: &Turn<'_>, arena: &mut Arena, report: &mut Report) 
         recycle(arena);
         return plugins::run(turn, Phase::Validate, arena, review.object, report).is_some();
     }
-    let mut judge = Judge { turn, binding: None, report };
+    let mut judge = Judge { turn, binding: None, report, enforces_errors: false };
     let found = match matching::policy_applies(turn, review.object) {
         Ok(Applies::No) => return false,
+        _ if turn.is_filtered_out(arena) => return false,
         Ok(Applies::Excepted(exception)) => {
             judge.report.except(exception);
             return true;
@@ -60,6 +61,7 @@ pub(crate) fn validate(turn: &Turn<'_>, arena: &mut Arena, report: &mut Report) 
             {
                 judge.failed(0, failure);
             }
+            judge.enforces_errors = false;
         }
     }
     applied
@@ -69,6 +71,9 @@ struct Judge<'a, 'r> {
     turn: &'r Turn<'a>,
     binding: Option<&'a Binding>,
     report: &'r mut Report,
+    /// Set while an error counts as a violation whatever the `failurePolicy`. In Kyverno, that field is mostly about a
+    /// webhook that does not answer.
+    enforces_errors: bool,
 }
 
 /// The subject of a message: `ValidatingAdmissionPolicy 'p' with binding 'b'`.
@@ -87,15 +92,18 @@ impl<'a> Judge<'a, '_> {
     where
         'a: 'f,
     {
-        let turn = self.turn;
-        let Some(body) = turn.enter(frame)? else { return Ok(()) };
+        let (turn, dialect) = (self.turn, self.turn.spec().dialect);
+        let entered = turn.enter(frame).inspect_err(|_| self.enforces_errors = enforces_condition_errors(turn));
+        let Some(body) = entered? else { return Ok(()) };
         if body.validates_namespace {
             frame.set_input(NAMESPACE_OBJECT, turn.review.namespace()?);
         }
+        self.enforces_errors = dialect.is_kyverno();
         frame.set_budget(BUDGET);
+        let mut is_violated = false;
         for (i, ((test, message), validation)) in body.validations.iter().zip(&turn.spec().validations).enumerate() {
             match frame.test(test) {
-                Ok(true) => {}
+                Ok(true) => continue,
                 Ok(false) => {
                     let computed = message.as_ref().map(|program| frame.eval(program));
                     // The denial stands, and gets its message if there is time for another turn.
@@ -103,12 +111,14 @@ impl<'a> Judge<'a, '_> {
                         self.report.raise(Verdict::Timeout);
                     }
                     let computed = computed.and_then(|result| result.ok()?.as_str());
-                    self.act(i, validation.reason, &describe(validation, computed, turn.spec().dialect));
-                    if matches!(turn.spec().dialect, Dialect::Kyverno | Dialect::KyvernoClusterPolicy) {
-                        break;
-                    }
+                    self.act(i, validation.reason, &describe(i, validation, computed, dialect));
+                    is_violated = true;
                 }
                 Err(error) => self.failed(i, turn.expression_error(&validation.expression, error)?.into()),
+            }
+            // Kyverno stops at the first validation that does not pass.
+            if dialect.is_kyverno() {
+                break;
             }
         }
         for message in body.rego.as_ref().map(|rego| rego.violations(turn, param)).transpose()?.unwrap_or_default() {
@@ -118,7 +128,8 @@ impl<'a> Judge<'a, '_> {
             self.report.raise(if matches!(finding, Finding::Denial { .. }) { Verdict::Deny } else { Verdict::Allow });
             self.report.add(finding);
         }
-        self.annotate(frame, body)
+        // A ValidatingPolicy's annotations describe a violation.
+        if dialect == Dialect::Kyverno && !is_violated { Ok(()) } else { self.annotate(frame, body) }
     }
 
     fn annotate<'f>(&mut self, frame: &mut Frame<'f>, body: &'f Body) -> Result<(), Failure> {
@@ -141,7 +152,12 @@ impl<'a> Judge<'a, '_> {
                 ),
                 Err(error) => self.turn.expression_error(source, error)?,
             };
-            self.misconfigured(problem.into());
+            match self.turn.spec().dialect {
+                Dialect::Kubernetes | Dialect::Gatekeeper => self.misconfigured(problem.into()),
+                // The violation has been acted on already.
+                Dialect::Kyverno => self.report.raise(Verdict::Error),
+                Dialect::KyvernoClusterPolicy => {}
+            }
         }
         Ok(())
     }
@@ -169,7 +185,9 @@ impl<'a> Judge<'a, '_> {
 
     /// The message as another engine words it.
     fn in_dialect(&self, message: &str) -> Option<String> {
-        prefix(&self.turn.compiled.policy).map(|prefix| prefix + message)
+        let policy = &self.turn.compiled.policy;
+        let of_error = (self.report.verdict == Verdict::Error).then(|| error_prefix(policy)).flatten();
+        of_error.or_else(|| prefix(policy)).map(|prefix| prefix + message)
     }
 
     fn deny(&mut self, reason: Reason, message: &str) {
@@ -189,18 +207,37 @@ impl<'a> Judge<'a, '_> {
 
     /// An evaluation error follows the binding's actions.
     fn failed(&mut self, expression_index: usize, failure: Failure) {
-        if self.turn.fails_closed(self.report, &failure) {
+        self.report.raise(failure.cause.into());
+        if (self.enforces_errors && !failure.is_timeout()) || self.turn.fails_closed(self.report, &failure) {
             let reason = if failure.cause == Cause::Overloaded { Reason::ServiceUnavailable } else { Reason::Invalid };
             self.act(expression_index, reason, &failure.message);
         }
     }
 
-    /// A configuration error denies whatever the binding's actions, as on kube-apiserver.
+    /// A configuration error of a native policy denies whatever the binding's actions, as on kube-apiserver. That of any
+    /// other policy follows the actions, so that a policy in Audit never denies.
     fn misconfigured(&mut self, failure: Failure) {
-        if self.turn.fails_closed(self.report, &failure) {
+        let policy = &self.turn.compiled.policy;
+        if !policy.kind.is_native() {
+            self.binding = self.binding.or(policy.bindings.first());
+            self.failed(0, failure);
+        } else if self.turn.fails_closed(self.report, &failure) {
             self.deny(Reason::Invalid, &failure.message);
         }
     }
+}
+
+/// Whether a failure to enter the policy is the error of a ClusterPolicy's precondition, which Kyverno takes for a violation.
+fn enforces_condition_errors(turn: &Turn<'_>) -> bool {
+    let code = &turn.compiled.code;
+    let lacks_namespace =
+        || code.conditions.iter().any(|it| it.reads(NAMESPACE_OBJECT)) && turn.review.namespace().is_err();
+    turn.spec().dialect == Dialect::KyvernoClusterPolicy && code.body.is_ok() && !lacks_namespace()
+}
+
+/// What Kyverno puts before the message of a ValidatingPolicy that could not be evaluated.
+pub(crate) fn error_prefix(policy: &Policy) -> Option<String> {
+    (policy.spec.dialect == Dialect::Kyverno).then(|| format!("Policy {} error: ", policy.family()))
 }
 
 /// What another engine puts before a policy's message.
@@ -213,12 +250,13 @@ pub(crate) fn prefix(policy: &Policy) -> Option<String> {
     }
 }
 
-fn describe(validation: &Validation, computed: Option<&str>, dialect: Dialect) -> String {
+fn describe(index: usize, validation: &Validation, computed: Option<&str>, dialect: Dialect) -> String {
     let usable = |text: &&str| {
         !text.is_empty() && text.len() <= MAX_MESSAGE && (dialect == Dialect::Kyverno || !text.contains('\n'))
     };
     match (computed.map(str::trim).filter(usable), validation.message.trim()) {
         (Some(text), _) => text.to_owned(),
+        (None, "") if dialect == Dialect::Kyverno => format!("CEL expression validation failed at index {index}"),
         (None, "") => format!("failed expression: {}", validation.expression.trim()),
         (None, text) => text.to_owned(),
     }

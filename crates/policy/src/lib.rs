@@ -30,9 +30,9 @@ pub mod text;
 pub use document::{Document, Error, Origin};
 pub use kinds::definitions::{self, OWN_KINDS};
 pub use model::{
-    Action, AuditAnnotation, Binding, Counter, DEFAULT_POOL, Dialect, Exception, Expression, FailurePolicy, Kind,
-    Mutation, NamedExpression, NotFoundAction, ParamKind, ParamRef, PatchType, Phase, Policy, Rate, Read, Reason, Rego,
-    ReinvocationPolicy, Spec, Validation,
+    AUDIT_UID, Action, AuditAnnotation, Binding, Counter, DEFAULT_POOL, Dialect, Exception, Expression, FailurePolicy,
+    Kind, Mutation, NamedExpression, NotFoundAction, ParamKind, ParamRef, PatchType, Phase, Policy, Rate, Read, Reason,
+    Rego, ReinvocationPolicy, Spec, Validation,
 };
 pub use set::{Beside, Other, Set};
 

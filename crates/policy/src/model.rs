@@ -14,6 +14,8 @@ use crate::selector::Selector;
 use crate::{Document, Origin};
 
 pub const DEFAULT_POOL: &str = "default";
+/// The `uid` of an audit's requests. kube-apiserver gives each of its own a UUID.
+pub const AUDIT_UID: &str = "audit";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Phase {
@@ -151,6 +153,10 @@ pub struct Spec {
     pub dialect: Dialect,
     pub part_of: Option<String>,
     pub judges_finalizer_removal: bool,
+    /// CEL. The policy passes over a request for which it is false, unless the request comes from an audit.
+    pub admission_condition: Option<String>,
+    /// Whether audits of stored objects leave the policy out.
+    pub skips_audits: bool,
     /// Why an object in the cluster is no valid policy. It then fails whatever its constraints match.
     pub invalid: Option<String>,
 }
@@ -208,6 +214,12 @@ pub enum Dialect {
     Gatekeeper,
     Kyverno,
     KyvernoClusterPolicy,
+}
+
+impl Dialect {
+    pub fn is_kyverno(self) -> bool {
+        matches!(self, Self::Kyverno | Self::KyvernoClusterPolicy)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

@@ -41,6 +41,11 @@ spec:
           spec:
             description: "Validates or mutates requests: a native policy's spec and its binding's, in one object."
             properties:
+              admissionCondition:
+                description: >-
+                  A CEL condition that is asked before params are looked up. The policy passes
+                  over a request for which it is false. Audits do not ask it.
+                type: string
               auditAnnotations:
                 description: Values for the audit log.
                 items:
@@ -56,6 +61,9 @@ spec:
                   - valueExpression
                   type: object
                 type: array
+              background:
+                description: Whether audits of stored objects run the policy. True by default.
+                type: boolean
               dialect:
                 description: The engine whose wording and functions it has. Kubernetes by default.
                 enum:

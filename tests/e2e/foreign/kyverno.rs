@@ -1,5 +1,10 @@
 //! Kyverno's policies.
 
+mod audit_mode;
+mod cli;
+mod controllers;
+mod filters;
+
 use serde_json::{Value, json};
 use tollgate_rig::fixtures::*;
 
@@ -25,6 +30,12 @@ fn cluster_policy(rule: Value) -> Value {
         "it",
         json!({"validationFailureAction": "Enforce", "rules": [with(usual, rule)]}),
     )
+}
+
+fn exception(policy: &str, condition: &str) -> Value {
+    let spec = json!({"policyRefs": [{"kind": "ValidatingPolicy", "name": policy}],
+        "matchConditions": [{"name": "applies", "expression": condition}]});
+    within("default", object("policies.kyverno.io/v1", "PolicyException", "pardon", spec))
 }
 
 fn workloads(pod: &Value) -> [Value; 3] {
@@ -82,10 +93,10 @@ fn its_functions_and_lookups_give_what_kyverno_gives() {
         ),
         "isImage('a.io/bb') && !isImage('a.io/B') && !isImage('aa@sha256:1') && !isImage('')",
         "parseServiceAccount(request.userInfo.username) == {'Name': 'ci', 'Namespace': 'tools'} && parseServiceAccount('alice').Name == ''",
-        "object.spec.missing.orValue(1) == 1 && object.spec.containers.orValue([]).size() == 1",
+        "object.spec.?missing.orValue(1) == 1 && object.spec.containers.orValue([]).size() == 1",
         "time.now() > timestamp('2026-01-01T00:00:00Z')",
         "resource.Get('v1', 'configmaps', object.metadata.namespace, 'settings').data.a == 'b'",
-        "resource.Get(\"v1\",\n \"configmaps\", 'default', 'other') == null // resource.Post(",
+        "resource.Get(\"v1\",\n \"configmaps\", 'default', 'settings') != null // resource.Post(",
         "resource.List('v1', 'configmaps', '').items.size() == 1 && resource.List('v1', 'configmaps', 'default', {'kind': 'fake'}).items == []",
     ] {
         let flags = "--user system:serviceaccount:tools:ci";
@@ -98,6 +109,18 @@ fn its_functions_and_lookups_give_what_kyverno_gives() {
     }
     check(&site(&[validating("own", "isImage('a')", json!({}))]), "", &[pod("web")])
         .gives(2, &["undeclared reference to 'isImage'"]);
+}
+
+#[test]
+fn a_lookup_of_a_missing_object_is_an_error_that_denies() {
+    let lookup = requiring("resource.Get('v1', 'configmaps', 'open').?data.orValue({}).size() == 0");
+    let confined = with(lookup, json!({"kind": "NamespacedValidatingPolicy", "spec": {"failurePolicy": "Ignore"}}));
+    for (namespace, code, said) in
+        [("default", 0, "allowed"), ("shop", 1, r#"failed to get resource: "open" not found"#)]
+    {
+        let site = site(&[within(namespace, confined.clone()), config_map("open", json!({}))]);
+        check(&site, "", &[within(namespace, pod("web"))]).gives(code, &[said]);
+    }
 }
 
 #[test]
@@ -159,10 +182,10 @@ fn a_rule_matches_and_excludes_as_in_kyverno() {
 #[test]
 fn namespaced_policies_and_exceptions_reach_only_what_they_name() {
     let pods = [pod("web"), within("shop", pod("web"))];
-    let lookup = "resource.Get('v1', 'configmaps', 'open') != null";
+    let lookup = "resource.List('v1', 'configmaps').items.size() > 0";
     let confined = within("shop", with(requiring(lookup), json!({"kind": "NamespacedValidatingPolicy"})));
     assert_eq!(findings(&[confined, config_map("open", json!({}))], "", &pods), ["", "deny no"]);
-    let is_closed = "resource.Get('v1', 'configmaps', request.namespace, 'open') == null";
+    let is_closed = "resource.List('v1', 'configmaps', request.namespace).items == []";
     for (end, expected) in [("2999-01-01T00:00:00Z", ""), ("2001-01-01T00:00:00Z", "deny no")] {
         let newer = json!({"policyRefs": [{"kind": "ValidatingPolicy", "name": "it"}], "expiresAt": end,
             "matchConditions": [{"name": "a", "expression": is_closed}]});
@@ -184,6 +207,20 @@ fn rules_whose_names_differ_only_in_case_and_punctuation_both_run() {
     let rules = ["Check_A", "check-a"].map(|name| cluster_policy(json!({"name": name}))["spec"]["rules"][0].take());
     let policy = with(cluster_policy(json!({})), json!({"spec": {"rules": rules}}));
     assert_eq!(findings(&[policy], "", &[pod("web")]), ["deny no; deny no"]);
+}
+
+#[test]
+fn a_suite_sees_past_the_filters_and_skips_a_policy_whose_condition_is_ignored() {
+    let condition = json!([{"name": "host", "expression": "object.spec.hostname == 'a'"}]);
+    let site =
+        site(&[with(requiring("false"), json!({"spec": {"failurePolicy": "Ignore", "matchConditions": condition}}))]);
+    let pods = [with(within("kube-system", pod("named")), json!({"spec": {"hostname": "a"}})), pod("plain")];
+    save(&site, "pods.yaml", crate::tools::stream(&pods));
+    let results = [("named", "fail"), ("plain", "skip")]
+        .map(|(pod, result)| json!({"policy": "it", "resources": [pod], "result": result}));
+    let suite = json!({"apiVersion": "cli.kyverno.io/v1alpha1", "kind": "Test", "policies": ["policies"], "resources": ["pods.yaml"], "results": results});
+    save(&site, "suite.yaml", suite.to_string());
+    run(&site, "test suite.yaml").gives(0, &["2 passed"]);
 }
 
 #[test]

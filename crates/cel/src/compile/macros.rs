@@ -112,6 +112,9 @@ impl<'a> Compiler<'a> {
             ("optMap" | "optFlatMap", 2) => return self.opt_map(id, target, args, name == "optMap").map(Some),
             ("or" | "orValue", 1) => return self.or(id, name, target, &args[0]).map(Some),
             ("bind", 3) if self.free_name(target).as_deref() == Some("cel") => return self.bind(id, args).map(Some),
+            ("holds", 1) if self.environment.is_kyverno && self.free_name(target).as_deref() == Some("tollgate") => {
+                return self.holds(id, &args[0]).map(Some);
+            }
             _ => return Ok(None),
         };
         let range = self.expression(target)?;
@@ -219,18 +222,23 @@ impl<'a> Compiler<'a> {
         })
     }
 
+    /// `tollgate.holds(condition)` is false where the condition errs. Converted exceptions use it, so that an exception
+    /// which cannot be evaluated lets nothing past.
+    fn holds(&mut self, id: u64, condition: &'a IdedExpr) -> Compiled {
+        let node = Node::predicate(self.operand(condition, &BOOL)?, |condition, frame| match condition.test(frame) {
+            Err(error) if error.halt().is_none() => Ok(false),
+            result => result,
+        });
+        Ok(self.typed(id, BOOL, node))
+    }
+
     fn or(&mut self, id: u64, name: &str, target: &'a IdedExpr, fallback: &'a IdedExpr) -> Compiled {
         let (operands, unwrap) = ((self.expression(target)?, self.expression(fallback)?), name == "orValue");
-        if unwrap && self.environment.is_kyverno {
-            return Ok(Node::value(operands, |(target, fallback), frame| match target.eval(frame) {
-                Ok(Value::Optional(Some(value))) => Ok(*value),
-                Ok(Value::Optional(None)) => fallback.eval(frame),
-                Err(error) if error.halt().is_none() => fallback.eval(frame),
-                other => other,
-            }));
-        }
         let signature = if unwrap { "optional(T), T -> T" } else { "optional(T), optional(T) -> optional(T)" };
-        self.check_call(id, name, types::overloads(signature), &[target, fallback], 1)?;
+        // Kyverno's checker knows the types of fewer values than ours, and so accepts `orValue` on more of them.
+        if !(unwrap && self.environment.is_kyverno) {
+            self.check_call(id, name, types::overloads(signature), &[target, fallback], 1)?;
+        }
         Ok(Node::value(operands, move |(target, fallback), frame| match target.eval(frame)? {
             Value::Optional(Some(value)) if unwrap => Ok(*value),
             Value::Optional(None) => fallback.eval(frame),

@@ -103,7 +103,7 @@ impl Environment {
         }
     }
 
-    /// Adds Kyverno's functions, and its `orValue`, which takes any value and passes over an error.
+    /// Adds Kyverno's functions, and those under `tollgate.` that its converted policies use.
     pub fn use_kyverno(&mut self) {
         self.is_kyverno = true;
     }

@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::collection::objects;
 use super::{Function, Native, global, method, overloads};
-use crate::error::Eval;
+use crate::error::{Eval, fixed};
 use crate::value::Value::{self, *};
 use crate::{Frame, Opaque as Kind};
 
@@ -47,6 +47,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "Image -> string",
         overloads! { _ => [Opaque(Kind::Image, [.., name, String("")] | [.., name])] => Ok(*name) },
     ),
+    global("tollgate.pod", "dyn -> dyn", overloads! { frame => [workload] => pod(frame, workload) }),
     global("parseServiceAccount", "string -> dyn", SERVICE_ACCOUNT),
     global("user.parseServiceAccount", "string -> dyn", SERVICE_ACCOUNT),
     global(
@@ -64,7 +65,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "Collection, string, string -> dyn",
         overloads! { frame =>
             [of, String(namespace), String(name)] => {
-                objects(frame, of, Some(namespace), Some(name)).map(|found| found.items().first().copied().unwrap_or(Null))
+                objects(frame, of, Some(namespace), Some(name)).and_then(|found| {
+                    let missing = || frame.error(format_args!("failed to get resource: \"{name:.253}\" not found"));
+                    found.items().first().copied().ok_or_else(missing)
+                })
             },
         },
     ),
@@ -82,8 +86,58 @@ fn map<'a, const N: usize>(frame: &Frame<'a>, fields: [(&'a str, Value<'a>); N])
     Map(crate::Map::new(frame.arena.alloc(fields.map(|(name, value)| (String(name), value)))))
 }
 
+/// The entries of `base` under the `own` ones. An own entry that is null is left out.
+fn overlaid<'a>(frame: &mut Frame<'a>, base: Value<'a>, own: &[(&'a str, Value<'a>)]) -> Eval<'a> {
+    let kept = base.fields().filter(|(name, _)| own.iter().all(|(other, _)| other != name));
+    let mut entries = frame.buffer(base.fields().count() + own.len())?;
+    let all = kept.chain(own.iter().copied().filter(|(_, value)| !value.is_null()));
+    entries.extend(all.map(|(name, value)| (String(name), value)));
+    frame.charge(entries.len(), 0)?;
+    Ok(Map(crate::Map::new(entries.into_bump_slice_mut())))
+}
+
+/// A workload as a policy on pods is to see it: with its template's spec, labels and annotations, and with an owner. It
+/// keeps its kind, name and templates, so that a policy which tells workloads from pods itself still can.
+fn pod<'a>(frame: &mut Frame<'a>, workload: Value<'a>) -> Eval<'a> {
+    let (own, spec) = (workload.get("metadata"), workload.get("spec"));
+    let (job, kind) = (spec.get("jobTemplate"), workload.get("kind"));
+    let template = if job.is_null() { spec } else { job.get("spec") }.get("template");
+    if template.is_null() {
+        return Ok(workload);
+    }
+    let owner_kind = match kind.as_str() {
+        Some("Deployment") => String("ReplicaSet"),
+        Some("CronJob") => String("Job"),
+        _ => kind,
+    };
+    let name = own.get("name").as_str().unwrap_or_default();
+    let owner = [
+        ("apiVersion", workload.get("apiVersion")),
+        ("kind", owner_kind),
+        ("name", String(name)),
+        ("uid", own.get("uid")),
+        ("controller", Bool(true)),
+        ("blockOwnerDeletion", Bool(true)),
+    ];
+    let owner = overlaid(frame, Null, &owner)?;
+    let from_template = |field| (field, template.get("metadata").get(field));
+    let metadata = [
+        from_template("labels"),
+        from_template("annotations"),
+        from_template("finalizers"),
+        ("generateName", String(frame.print(format_args!("{name:.253}-")))),
+        ("ownerReferences", frame.list([owner])?),
+    ];
+    let metadata = overlaid(frame, own, &metadata)?;
+    let spec = overlaid(frame, template.get("spec"), &[("template", spec.get("template")), ("jobTemplate", job)])?;
+    overlaid(frame, workload, &[("metadata", metadata), ("spec", spec)])
+}
+
 /// No namespace stands for all.
 fn list<'a>(frame: &mut Frame<'a>, of: Value<'a>, namespace: &str, labels: Value<'a>) -> Eval<'a> {
+    if labels.fields().any(|(_, value)| value.as_str().is_none()) {
+        return Err(fixed!("failed to list resource: the value of a label must be a string"));
+    }
     let all = objects(frame, of, Some(namespace).filter(|it| !it.is_empty()), None)?;
     let has_labels = |object: &Value<'_>| {
         labels.fields().all(|(key, value)| object.get("metadata").get("labels").get(key).as_str() == value.as_str())
@@ -104,6 +158,7 @@ fn image(text: &str) -> Option<[&str; 4]> {
     let is_valid = (2..=255).contains(&repository.len())
         && has_only(repository, char::is_ascii_lowercase, "_-./")
         && has_only(registry, char::is_ascii_alphabetic, "_-.:[]")
+        && registry.rsplit_once(':').is_none_or(|(_, port)| port.ends_with(']') || has_only(port, |_| false, ""))
         && (1..=128).contains(&tag.len())
         && has_only(tag, char::is_ascii_alphabetic, "_-.")
         && digest.is_none_or(|it| {

@@ -10,8 +10,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::json;
 use tollgate_engine::{Engine, Inspection, Remark, Verdict};
-use tollgate_policy::Phase;
 use tollgate_policy::matching::Operation;
+use tollgate_policy::{AUDIT_UID, Phase};
 
 use self::pages::Pages;
 use self::plan::Target;
@@ -158,7 +158,7 @@ impl Audit<'_> {
             let as_kind = json!({"group": resource.group, "version": resource.version, "kind": kind});
             let as_resource =
                 json!({"group": resource.group, "version": resource.version, "resource": resource.resource});
-            let mut request = json!({"uid": "audit", "operation": operation.as_str(), "name": name, "dryRun": false,
+            let mut request = json!({"uid": AUDIT_UID, "operation": operation.as_str(), "name": name, "dryRun": false,
                 "kind": as_kind, "requestKind": as_kind, "resource": as_resource, "requestResource": as_resource,
                 "userInfo": {"username": USER, "groups": ["system:authenticated"]}});
             if !scope.is_empty() {

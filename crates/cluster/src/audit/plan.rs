@@ -62,6 +62,7 @@ fn wants(policy: &Policy, served: &Served, operation: Operation) -> bool {
 impl Audit<'_> {
     fn runs(&self, policy: &Policy) -> bool {
         !policy.counts()
+            && !policy.spec.skips_audits
             && policy.plugin().is_none_or(|entry| PLUGINS.contains(&entry.name))
             && policy.bindings_in(Phase::Validate).next().is_some()
             && (self.policies.is_empty() || self.policies.contains(&policy.name))

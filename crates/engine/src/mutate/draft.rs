@@ -54,6 +54,13 @@ impl Edit {
     }
 }
 
+/// A checkpoint holds a draft's object and budget, so that later changes can be taken back.
+pub(super) struct Checkpoint {
+    /// `None` if no policy had given a patch yet.
+    object: Option<Json>,
+    budget: usize,
+}
+
 pub(crate) struct Draft<'a> {
     pub sent: Value<'a>,
     /// The object as it was sent and as it is now. Neither is built until a policy gives a patch.
@@ -108,6 +115,16 @@ impl<'a> Draft<'a> {
         let changed = edits.into_iter().try_fold(false, |changed, edit| Some(edit.apply(&mut next)? || changed));
         Ok(changed.ok_or_else(|| "the object does not have the shape of its kind".to_owned())?
             && self.replace(next, self.budget))
+    }
+
+    pub(super) fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { object: self.trees.as_ref().map(|(_, current)| current.clone()), budget: self.budget }
+    }
+
+    pub(super) fn restore(&mut self, Checkpoint { object, budget }: Checkpoint) {
+        if let Some((sent, current)) = &mut self.trees {
+            (*current, self.budget) = (object.unwrap_or_else(|| sent.clone()), budget);
+        }
     }
 
     pub fn is_changed(&self) -> bool {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 use tollgate_cel::{Arena, Document, Quoted};
 use tollgate_policy::matching::Match;
-use tollgate_policy::{Binding, Kind, PatchType, Phase, Reason};
+use tollgate_policy::{Binding, Dialect, FailurePolicy, Kind, PatchType, Phase, Reason, Spec};
 
 use self::apply::Merger;
 use self::draft::COPIES;
@@ -57,6 +57,9 @@ pub(crate) fn mutate(
         }
         return Some(vec![(0, None)]);
     }
+    if turn.is_filtered_out(arena) {
+        return None;
+    }
     // kube-apiserver applies native policies' selectors before it runs any of them.
     let selected = if policy.kind == Kind::AdmissionPolicy || only.is_some() { draft.view(arena) } else { draft.sent };
     let found = match matching::policy_applies(turn, selected) {
@@ -87,14 +90,25 @@ pub(crate) fn mutate(
             }
             let invocations = invocations.get_or_insert_with(Vec::new);
             let named = matching::in_named_version(found.min(bound), turn.review).map_err(Failure::from);
+            let checkpoint =
+                (is_dropped_on_failure(&policy.spec) && policy.spec.mutations.len() > 1).then(|| draft.checkpoint());
             match named.and_then(|()| contain(|| invoke(turn, binding, &param, arena, draft, report))) {
                 Ok(true) => invocations.push((position, param)),
                 Ok(false) => {}
                 Err(failure) => fail(turn, Some(binding), report, Reason::Invalid, failure),
             }
+            if let Some(checkpoint) = checkpoint.filter(|_| report.verdict >= Verdict::Error) {
+                draft.restore(checkpoint);
+            }
         }
     }
     invocations
+}
+
+/// Whether a failure admits the object without any of the policy's changes, as in Kyverno. kube-apiserver keeps the
+/// mutations that worked.
+fn is_dropped_on_failure(spec: &Spec) -> bool {
+    spec.dialect == Dialect::Kyverno && spec.failure_policy == FailurePolicy::Ignore
 }
 
 /// Returns whether the match conditions held.
@@ -143,12 +157,14 @@ fn invoke(
             (Err(error), _) => Err(turn.expression_error(mutation.expression(), error)?),
         };
         let is_native = turn.compiled.policy.kind.is_native();
+        // Kyverno's patch fails on a missing map of labels. That is copied only where the failure refuses nothing.
+        let creates_maps = !is_native && !is_dropped_on_failure(turn.spec());
         let next = change.map_err(Failure::from).and_then(|change| match change {
             Change::Patch(operations) if operations.is_empty() => Ok(None),
             Change::Patch(operations) => {
                 let added = draft.budget - budget + 2 * patch::most_copied(draft.current()?, &operations, budget);
                 weight::reserve(arena.allocated_bytes() + added)?;
-                patch::apply(draft.current()?.clone(), operations, !is_native, &mut budget)
+                patch::apply(draft.current()?.clone(), operations, creates_maps, &mut budget)
                     .map_err(|problem| format!("JSON Patch: {}", turn.discreet(problem)).into())
             }
             Change::Configuration(configuration) => Ok(Some(configure(turn, draft.current()?, configuration)?)),
@@ -165,6 +181,7 @@ fn invoke(
                 weight::reserve(COPIES * (draft.budget - budget))?;
                 report.raise(if draft.replace(next, budget) { Verdict::Mutate } else { Verdict::Allow });
             }
+            Err(failure) if turn.spec().dialect == Dialect::Kyverno => return Err(failure),
             Err(failure) => fail(turn, Some(binding), report, Reason::Invalid, failure),
         }
     }

@@ -59,6 +59,10 @@ pub(super) struct AdmissionPolicySpec {
     part_of: Option<String>,
     /// Whether an update that only removes finalizers is judged, as by a native policy. It passes by default.
     judges_finalizer_removal: bool,
+    /// A CEL condition that is asked before params are looked up. The policy passes over a request for which it is false. Audits do not ask it.
+    admission_condition: Option<String>,
+    /// Whether audits of stored objects run the policy. True by default.
+    background: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -86,10 +90,19 @@ fn with_plugin(document: &Document, written: PluginSpec, mut spec: Spec, binding
         Named::Idle(why) => return Err(document.error("spec.plugin.name", format!("it would do nothing: {why}"))),
     };
     let is_given = |field: &&str| !document.json["spec"][field].is_null();
-    if let Some(field) =
-        ["validations", "mutations", "auditAnnotations", "variables", "paramKind", "reads", "rego", "parameters"]
-            .into_iter()
-            .find(is_given)
+    if let Some(field) = [
+        "validations",
+        "mutations",
+        "auditAnnotations",
+        "variables",
+        "paramKind",
+        "reads",
+        "rego",
+        "parameters",
+        "admissionCondition",
+    ]
+    .into_iter()
+    .find(is_given)
     {
         return Err(document.error(&format!("spec.{field}"), "cannot be used with spec.plugin"));
     }
@@ -146,6 +159,8 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
         dialect: written.dialect,
         part_of: written.part_of,
         judges_finalizer_removal: written.judges_finalizer_removal,
+        admission_condition: written.admission_condition,
+        skips_audits: written.background == Some(false),
         ..Spec::default()
     };
     let kind = Kind::AdmissionPolicy;

@@ -94,6 +94,8 @@ pub(crate) fn salvage(document: &Document, error: &Error) -> Option<Policy> {
         pool: check::pool(document, field(document, "pool")).unwrap_or_else(|_| DEFAULT_POOL.to_owned()),
         dialect: field(document, "dialect").unwrap_or_default(),
         part_of: field(document, "partOf"),
+        admission_condition: field(document, "admissionCondition"),
+        skips_audits: field(document, "background") == Some(false),
         judges_finalizer_removal: field(document, "judgesFinalizerRemoval").unwrap_or_default(),
         invalid: Some(error.message.trim_start_matches(&format!("{kind} {:?}: ", document.name())).to_owned()),
         ..Spec::default()

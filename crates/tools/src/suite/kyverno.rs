@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value as Json, json};
-use tollgate_engine::{Compiled, Engine, Inspected, Verdict};
+use tollgate_engine::{Cause, Compiled, Engine, Finding, Inspected, Verdict};
 use tollgate_policy::{Dialect, Document, Error, Phase, Set, built_in, diff, foreign};
 
 use super::{compile, outcome, verbatim};
@@ -150,7 +150,10 @@ pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row
     json_patch::merge(&mut info, &one("userinfo", &suite.userinfo)?.unwrap_or(json!({})));
     let resources: Vec<_> = verbatim::read(document, "resources", &suite.resources)?.into_iter().map(placed).collect();
     let paths = [suite.policies, suite.exceptions, suite.param_resources].concat();
-    let mut engine = compile(Set::from_documents(verbatim::read(document, "policies", &paths)?)?)?;
+    let mut set = Set::from_documents(verbatim::read(document, "policies", &paths)?)?;
+    // Kyverno's CLI has none of its server's filters, and also runs the policies that are switched off at admission.
+    set.policies.iter_mut().for_each(|policy| policy.spec.admission_condition = None);
+    let mut engine = compile(set)?;
 
     let namespace = |name: &Json, labels: &Json| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}});
     let implied = resources.iter().map(|it| namespace(&json!(it.namespace()), &json!({})));
@@ -238,8 +241,15 @@ impl Run<'_> {
         let has_run = |it: &&tollgate_engine::Report| {
             it.verdict != Verdict::Allow || passes.iter().all(|(policy, _)| *policy != it.policy)
         };
+        // Under `Ignore`, Kyverno skips a ValidatingPolicy whose match conditions err.
+        let is_skipped = |it: &&tollgate_engine::Report| {
+            let spec = &self.engine.policies()[it.policy].policy.spec;
+            spec.dialect == Dialect::Kyverno
+                && spec.mutations.is_empty()
+                && it.findings == [Finding::FailedOpen(Cause::Error)]
+        };
         let reports = outcome.reports.iter().filter(|it| is_meant(&self.engine.policies()[it.policy])).filter(has_run);
-        match reports.map(|report| report.verdict).max() {
+        match reports.filter(|it| !is_skipped(it)).map(|report| report.verdict).max() {
             None | Some(Verdict::Excepted) => "skip",
             Some(Verdict::Allow | Verdict::Mutate) => "pass",
             Some(Verdict::Audit | Verdict::Warn | Verdict::Deny) => "fail",

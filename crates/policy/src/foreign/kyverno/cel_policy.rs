@@ -6,7 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::controllers::{FAMILIES, retarget};
 use super::exception::Exception;
-use super::{calls, confine, home};
+use super::{calls, confine, home, schedule, selections};
 use crate::foreign::draft::Draft;
 use crate::foreign::resources::Resources;
 use crate::foreign::unsupported;
@@ -45,8 +45,7 @@ struct Evaluation {
     admission: Switch,
     mutate_existing: Switch,
     use_server_side_apply: bool,
-    #[serde(rename = "background")]
-    _background: IgnoredAny,
+    background: Switch,
     #[serde(rename = "skipBackgroundRequests")]
     _skips: IgnoredAny,
 }
@@ -128,7 +127,11 @@ pub(super) fn translate(
     let mut own = Draft::new(document, spec)?;
     calls::resolve(document, &mut own, home, resources)?;
     home.into_iter().for_each(|namespace| confine(&mut own, namespace));
-    let mut drafts = vec![own.clone()];
+    schedule(&mut own, written.evaluation.admission.enabled, written.evaluation.background.enabled);
+    for (_, expression) in own.expressions() {
+        *expression = selections::with_absent_objects_as_empty(expression);
+    }
+    let mut drafts = vec![(own.clone(), None)];
     for (suffix, template, kinds) in FAMILIES.into_iter().filter(|_| is_on_pods(&written.match_constraints)) {
         let chosen = written.autogen.pod_controllers.controllers.as_ref();
         let all =
@@ -148,11 +151,11 @@ pub(super) fn translate(
         if phase == Phase::Mutate {
             draft.spec["failurePolicy"] = json!("Ignore");
         }
-        drafts.push(draft);
+        drafts.push((draft, Some(template)));
     }
-    for draft in &mut drafts {
-        exceptions.iter().for_each(|exception| exception.apply(document, "", draft));
-        calls::resolve(document, draft, home, resources)?;
-    }
-    Ok(drafts)
+    let finish = |(mut draft, template)| {
+        exceptions.iter().for_each(|exception| exception.apply_to_policy(document, template, &mut draft));
+        calls::resolve(document, &mut draft, home, resources).map(|()| draft)
+    };
+    drafts.into_iter().map(finish).collect()
 }

@@ -7,15 +7,17 @@ use serde_json::{Value as Json, json};
 use super::controllers::{FAMILIES, retarget};
 use super::exception::Exception;
 use super::filters::Filters;
-use super::{confine, home};
-use crate::foreign::cel::{self, all, any, fits_one, not, selects};
+use super::{confine, holds, home, ignores_failures, schedule};
+use crate::foreign::cel::{self, IS_NAMESPACE, SUBJECT, all, any, fits_one, not, selects};
 use crate::foreign::draft::{Draft, rule_name};
 use crate::foreign::resources::Resources;
 use crate::foreign::unsupported;
 use crate::kinds::decode;
 use crate::selector::Selector;
-use crate::{Document, Error, Phase};
+use crate::{Document, Error, NamedExpression, Phase};
 
+/// Kyverno cuts the name of a rule that it generates to this length.
+const MAX_GENERATED_NAME: usize = 63;
 const JMESPATH: &str = "rules in JMESPath or patterns; only validate.cel carries over";
 const REFUSED: [(&str, &str); 13] = [
     ("generate", "the generation of resources"),
@@ -45,8 +47,7 @@ struct Written {
     emit_warning: bool,
     webhook_timeout_seconds: Option<u32>,
     webhook_configuration: Webhook,
-    #[serde(rename = "background")]
-    _background: IgnoredAny,
+    background: Option<bool>,
     #[serde(rename = "schemaValidation")]
     _schema_validation: IgnoredAny,
     #[serde(rename = "useServerSideApply")]
@@ -58,7 +59,7 @@ struct Written {
 struct Webhook {
     failure_policy: Option<String>,
     timeout_seconds: Option<u32>,
-    match_conditions: Vec<Json>,
+    match_conditions: Vec<NamedExpression>,
 }
 
 #[derive(Deserialize)]
@@ -85,6 +86,7 @@ struct Validate {
     failure_action: Option<Action>,
     #[serde(default)]
     failure_action_overrides: Vec<Override>,
+    /// Kyverno reads it for patterns, `deny`, assertions and Pod Security, and never for `validate.cel`.
     #[serde(default, rename = "allowExistingViolations")]
     _allows: IgnoredAny,
 }
@@ -115,7 +117,21 @@ enum Action {
 struct Override {
     action: Action,
     namespaces: Vec<String>,
-    namespace_selector: Selector,
+    namespace_selector: Option<Selector>,
+}
+
+impl Override {
+    /// It never applies to an object outside namespaces. If it has both names and a selector, Kyverno enforces only where
+    /// both match, and audits where either does.
+    fn condition(&self) -> String {
+        let namespace = cel::namespace_name(false);
+        let by_name = (!self.namespaces.is_empty()).then(|| fits_one(&namespace, &self.namespaces));
+        let labelled = format!("({IS_NAMESPACE} ? {SUBJECT} : dyn(namespaceObject))");
+        let tests: Vec<_> =
+            by_name.into_iter().chain(self.namespace_selector.iter().map(|it| selects(&labelled, it))).collect();
+        let matches = if self.action == Action::Enforce && !tests.is_empty() { all(tests) } else { any(tests) };
+        all([format!("{namespace} != ''"), matches])
+    }
 }
 
 fn check(document: &Document) -> Result<(), Error> {
@@ -137,10 +153,7 @@ fn enforced(written: &Written, validate: &Validate) -> String {
     let own = &validate.failure_action_overrides;
     let overrides = if own.is_empty() { &written.validation_failure_action_overrides } else { own };
     overrides.iter().rev().fold(usual.to_string(), |otherwise, it| {
-        let applies = all([
-            fits_one(&cel::namespace_name(false), &it.namespaces),
-            selects("namespaceObject", &it.namespace_selector),
-        ]);
+        let applies = it.condition();
         if it.action == Action::Enforce { any([applies, otherwise]) } else { all([not(&applies), otherwise]) }
     })
 }
@@ -159,8 +172,21 @@ fn draft(document: &Document, written: &Written, rule: &Rule) -> Result<Draft, E
     });
     let mut draft = Draft::new(document, spec)?;
     draft.name = rule_name(document.name(), &rule.name);
+    // Kyverno lets a selector find nothing unless it is told otherwise.
+    if code.param_ref["selector"].is_object() && code.param_ref["parameterNotFoundAction"].is_null() {
+        draft.spec["paramRef"]["parameterNotFoundAction"] = json!("Allow");
+    }
+    schedule(&mut draft, written.admission, written.background);
     home(document)?.into_iter().for_each(|namespace| confine(&mut draft, namespace));
     Ok(draft)
+}
+
+/// Kyverno decides this for all rules together. Some filter must name a pod or a controller by its kind alone.
+fn generates_for_controllers(rules: &[Rule]) -> bool {
+    let filters = || rules.iter().flat_map(|rule| [&rule.r#match, &rule.exclude]);
+    let is_controller = |kind| FAMILIES.iter().flat_map(|(.., kinds)| *kinds).any(|(_, own)| *own == kind);
+    filters().all(Filters::suits_controllers)
+        && filters().flat_map(Filters::kinds).any(|kind| kind == "Pod" || is_controller(kind))
 }
 
 pub(super) fn translate(
@@ -179,14 +205,14 @@ pub(super) fn translate(
     let chosen = document.json["metadata"]["annotations"]["pod-policies.kyverno.io/autogen-controllers"].as_str();
     let is_chosen =
         |kind: &str| chosen.is_none_or(|names| names == "all" || names.split(',').any(|name| name.trim() == kind));
-    let has_controllers =
-        written.rules.iter().all(|rule| rule.r#match.suits_controllers() && rule.exclude.suits_controllers());
+    let has_controllers = generates_for_controllers(&written.rules);
     let mut drafts = Vec::new();
     for (i, rule) in written.rules.iter().enumerate() {
         let mut own = draft(document, &written, rule)?;
         own.origin = document.origin.under(&format!("spec.rules[{i}]"));
         let mut variants = vec![(own.clone(), "", rule.r#match.clone(), rule.exclude.clone())];
-        for (suffix, template, kinds) in FAMILIES.into_iter().filter(|_| has_controllers && rule.r#match.names_pods()) {
+        let is_on_pods = rule.r#match.names_pods() && (rule.exclude.names_pods() || rule.exclude.kinds().count() == 0);
+        for (suffix, template, kinds) in FAMILIES.into_iter().filter(|_| has_controllers && is_on_pods) {
             let kinds: Vec<_> = kinds
                 .iter()
                 .filter(|(_, kind)| is_chosen(kind))
@@ -196,10 +222,9 @@ pub(super) fn translate(
             draft.name = format!("{}.{suffix}", own.name);
             retarget(&mut draft, template, Phase::Validate);
             let prefix = if suffix == "cronjobs" { "autogen-cronjob-" } else { "autogen-" };
-            variants.extend(
-                (!kinds.is_empty())
-                    .then(|| (draft, prefix, rule.r#match.with_pods_as(&kinds), rule.exclude.with_pods_as(&kinds))),
-            );
+            variants.extend((!kinds.is_empty()).then(|| {
+                (draft, prefix, rule.r#match.only_on_pods().with_pods_as(&kinds), rule.exclude.with_pods_as(&kinds))
+            }));
         }
         let enforced =
             if written.admission == Some(false) { "false".into() } else { enforced(&written, &rule.validate) };
@@ -207,12 +232,16 @@ pub(super) fn translate(
             wanted
                 .apply(&excluded, &mut draft, resources)
                 .map_err(|problem| document.error(&format!("spec.rules[{i}].match"), problem))?;
-            written
-                .webhook_configuration
-                .match_conditions
-                .iter()
-                .for_each(|it| draft.push("matchConditions", it.clone()));
-            exceptions.iter().for_each(|it| it.apply(document, &format!("{prefix}{}", rule.name), &mut draft));
+            for NamedExpression { name, expression } in &written.webhook_configuration.match_conditions {
+                // Unlike a precondition, it follows the `failurePolicy`. It is not rewritten for controllers, so there one
+                // that reads a pod's fields would err on every workload.
+                let may_err = ignores_failures(&draft) || !prefix.is_empty();
+                let expression = if may_err { holds(expression) } else { expression.clone() };
+                draft.push("matchConditions", json!({"name": name, "expression": expression}));
+            }
+            let length = if prefix.is_empty() { usize::MAX } else { MAX_GENERATED_NAME };
+            let name: String = prefix.chars().chain(rule.name.chars()).take(length).collect();
+            exceptions.iter().for_each(|it| it.apply_to_rule(document, &name, &mut draft));
             let audited = if written.emit_warning { json!(["Audit", "Warn"]) } else { json!(["Audit"]) };
             for (condition, actions, suffix) in
                 [(enforced.clone(), json!(["Deny"]), ""), (not(&enforced), audited, ".audited")]

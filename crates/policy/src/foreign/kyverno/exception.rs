@@ -3,13 +3,16 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::controllers::on_template;
 use super::filters::Filters;
-use crate::foreign::cel::{all, not, quote};
+use super::selections::with_absent_objects_as_empty;
+use super::{holds, ignores_failures};
+use crate::foreign::cel::{all, any, not, quote};
 use crate::foreign::draft::Draft;
 use crate::foreign::resources::Resources;
 use crate::foreign::unsupported;
 use crate::kinds::decode;
-use crate::{Document, Error, NamedExpression};
+use crate::{AUDIT_UID, Document, Error, NamedExpression};
 
 pub(super) struct Exception<'a> {
     document: &'a Document,
@@ -27,8 +30,7 @@ struct Written {
     evaluation_mode: Option<String>,
     #[serde(rename = "properties")]
     _properties: IgnoredAny,
-    #[serde(rename = "background")]
-    _background: IgnoredAny,
+    background: Option<bool>,
     #[serde(rename = "reportResult")]
     _result: IgnoredAny,
 }
@@ -71,25 +73,46 @@ impl<'a> Exception<'a> {
         }
     }
 
-    /// `rule` is that of a ClusterPolicy.
-    pub fn apply(&self, policy: &Document, rule: &str, draft: &mut Draft) {
-        let Written { policy_refs, match_conditions, exceptions, r#match, expires_at, .. } = &self.written;
+    /// Applies the newer kind to a ValidatingPolicy or a MutatingPolicy. `template` is where the pod template is, if the
+    /// draft was generated for controllers.
+    pub fn apply_to_policy(&self, policy: &Document, template: Option<&str>, draft: &mut Draft) {
+        let Written { policy_refs, match_conditions, expires_at, .. } = &self.written;
+        if !policy_refs.iter().any(|it| (&*it.kind, &*it.name) == (policy.kind(), policy.name())) {
+            return;
+        }
+        let lasts = expires_at.iter().map(|end| format!("time.now() < timestamp({})", quote(end)));
+        let conditions =
+            match_conditions.iter().map(|it| format!("({}\n)", with_absent_objects_as_empty(&it.expression)));
+        let written = all(lasts.chain(conditions));
+        let condition = match template.map(|template| on_template(&written, template)) {
+            // It may be written for the workload or for its pods, and then errs on the other.
+            Some(for_pods) if for_pods != written => any([holds(&written), holds(&for_pods)]),
+            Some(_) => holds(&written),
+            // Under `Ignore`, the error of a match condition would switch the whole policy off.
+            None if ignores_failures(draft) && !policy.kind().contains("Mutating") => holds(&written),
+            None => written,
+        };
+        self.exempt(draft, &condition);
+    }
+
+    /// Applies the older kind to a rule of a ClusterPolicy or a Policy.
+    pub fn apply_to_rule(&self, policy: &Document, rule: &str, draft: &mut Draft) {
+        let Written { exceptions, r#match, background, .. } = &self.written;
         let whole_name = if policy.kind() == "Policy" {
             format!("{}/{}", policy.namespace(), policy.name())
         } else {
             policy.name().to_owned()
         };
-        let holds = if policy_refs.iter().any(|it| (&*it.kind, &*it.name) == (policy.kind(), policy.name())) {
-            let lasts = expires_at.iter().map(|end| format!("time.now() < timestamp({})", quote(end)));
-            all(lasts.chain(match_conditions.iter().map(|it| format!("({}\n)", it.expression))))
-        } else if !rule.is_empty()
-            && exceptions.iter().any(|it| it.policy_name == whole_name && it.rule_names.iter().any(|it| fits(rule, it)))
-        {
-            r#match.condition(draft, Resources(&[]))
-        } else {
-            return;
-        };
-        draft.require(&format!("exception.{}.{}", self.document.namespace(), self.document.name()), not(&holds));
+        if exceptions.iter().any(|it| it.policy_name == whole_name && it.rule_names.iter().any(|it| fits(rule, it))) {
+            let is_no_audit =
+                (*background == Some(false)).then(|| format!("request.?uid.orValue('') != {}", quote(AUDIT_UID)));
+            let condition = all(is_no_audit.into_iter().chain([r#match.condition(draft, Resources(&[]))]));
+            self.exempt(draft, &condition);
+        }
+    }
+
+    fn exempt(&self, draft: &mut Draft, condition: &str) {
+        draft.require(&format!("exception.{}.{}", self.document.namespace(), self.document.name()), not(condition));
     }
 }
 

@@ -49,7 +49,7 @@ struct Subject {
 }
 
 /// The group, version, kind and subresource of a text such as `Pod`, `v1/Pod`, `apps/*/Deployment` or `Pod/exec`.
-fn parse(text: &str) -> [&str; 4] {
+pub(super) fn parse(text: &str) -> [&str; 4] {
     let mut parts: Vec<_> = text.split('/').collect();
     parts.pop().into_iter().for_each(|last| parts.extend(last.split('.')));
     let is_version = |part: &str| {
@@ -102,12 +102,29 @@ impl Subject {
 }
 
 impl Filters {
+    /// Matches a user who has any of these names, groups or roles.
+    pub fn of_users(names: Vec<String>, groups: Vec<String>, roles: Vec<String>, cluster_roles: Vec<String>) -> Self {
+        let named = names.into_iter().map(|name| ("User", name)).chain(groups.into_iter().map(|name| ("Group", name)));
+        let subjects =
+            named.map(|(kind, name)| Subject { kind: kind.into(), name, namespace: String::new(), api_group: None });
+        let any = vec![
+            Self { subjects: subjects.collect(), ..Self::default() },
+            Self { roles, ..Self::default() },
+            Self { cluster_roles, ..Self::default() },
+        ];
+        Self { any, ..Self::default() }
+    }
+
     fn leaves(&self) -> &[Self] {
         [&self.any[..], &self.all].into_iter().find(|it| !it.is_empty()).unwrap_or(std::slice::from_ref(self))
     }
 
+    pub fn kinds(&self) -> impl Iterator<Item = &str> {
+        self.leaves().iter().flat_map(|it| &it.resources.kinds).map(String::as_str)
+    }
+
     pub fn names_pods(&self) -> bool {
-        self.leaves().iter().flat_map(|it| &it.resources.kinds).any(|kind| matches!(parse(kind), [.., "Pod", ""]))
+        self.kinds().any(|kind| matches!(parse(kind), [.., "Pod", ""]))
     }
 
     /// Whether it has nothing that would mean something else for a pod's controller.
@@ -122,10 +139,15 @@ impl Filters {
         })
     }
 
-    /// Filters on other kinds stay with the policy on pods.
-    pub fn with_pods_as(&self, kinds: &[String]) -> Self {
+    /// Without the alternatives that are about other kinds than pods.
+    pub fn only_on_pods(&self) -> Self {
         let mut result = self.clone();
         result.any.retain(|it| it.names_pods() || it.resources.kinds.is_empty());
+        result
+    }
+
+    pub fn with_pods_as(&self, kinds: &[String]) -> Self {
+        let mut result = self.clone();
         result.any.iter_mut().chain(&mut result.all).for_each(|leaf| *leaf = leaf.with_pods_as(kinds));
         if self.leaves().len() == 1 && self.leaves()[0] == *self && self.names_pods() {
             result.resources.kinds = kinds.to_vec();

@@ -1,15 +1,18 @@
 //! Kyverno's kinds. A `cel_policy` is one policy, and so is each rule of a `cluster_policy`; either may have more for pod
-//! `controllers`.
+//! `controllers`. The filters of Kyverno's `configuration` apply to all of them.
 
 mod calls;
 mod cel_policy;
 mod cluster_policy;
+mod configuration;
 mod controllers;
 mod exception;
 mod filters;
+mod selections;
 
 use serde_json::json;
 
+use self::configuration::Configuration;
 use self::exception::Exception;
 use super::resources::Resources;
 use super::{Draft, Output, unsupported};
@@ -21,6 +24,10 @@ pub(super) fn translate(documents: &[&Document], resources: Resources<'_>, outpu
         documents.iter().partition(|it| it.kind() == "PolicyException");
     let exceptions: Vec<_> =
         exceptions.into_iter().filter_map(|document| output.keep(Exception::new(document))).collect();
+    if policies.is_empty() {
+        return;
+    }
+    let Some(configuration) = output.keep(Configuration::among(resources.0)) else { return };
     for document in policies {
         let refuse = |what| Err(unsupported(document, "kind", what));
         let drafts = match (document.group(), document.kind().trim_start_matches("Namespaced")) {
@@ -33,8 +40,10 @@ pub(super) fn translate(documents: &[&Document], resources: Resources<'_>, outpu
             (_, "DeletingPolicy" | "CleanupPolicy" | "ClusterCleanupPolicy") => refuse("the deletion of resources"),
             _ => refuse("this kind"),
         };
-        let drafts = output.keep(drafts);
-        output.drafts.extend(drafts.into_iter().flatten());
+        let Some(mut drafts) = output.keep(drafts) else { continue };
+        output.warnings.extend(configuration.warning(document, &drafts));
+        drafts.iter_mut().for_each(|draft| configuration.apply(draft));
+        output.drafts.extend(drafts);
     }
 }
 
@@ -44,6 +53,25 @@ fn home(document: &Document) -> Result<Option<&str>, Error> {
         (true, "") => Err(document.error("metadata.namespace", "is missing")),
         (is_namespaced, name) => Ok(is_namespaced.then_some(name)),
     }
+}
+
+/// Carries over the switches that say whether a policy runs at admission, and on stored objects. Both are on by default.
+fn schedule(draft: &mut Draft, admission: Option<bool>, background: Option<bool>) {
+    if admission == Some(false) {
+        draft.spec["admissionCondition"] = json!("false");
+    }
+    if background == Some(false) {
+        draft.spec["background"] = json!(false);
+    }
+}
+
+/// The condition, but false where it errs.
+fn holds(condition: &str) -> String {
+    format!("tollgate.holds({condition}\n)")
+}
+
+fn ignores_failures(draft: &Draft) -> bool {
+    draft.spec["failurePolicy"] == "Ignore"
 }
 
 /// Keeps a namespaced policy to its namespace.
