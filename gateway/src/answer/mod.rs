@@ -151,7 +151,11 @@ impl Answer {
         let rank = |denial: &Denial| {
             (denial.code == 429, denial.code >= 500, denial.policy.starts_with("ClusterQuota/"), !denial.whole)
         };
-        self.denials.sort_by(|a, b| (rank(a), &a.policy).cmp(&(rank(b), &b.policy)));
+        // Gatekeeper orders violations by their messages.
+        self.denials.sort_by(|a, b| {
+            let [a, b] = [a, b].map(|it| (rank(it), violation(it).is_none(), violation(it), &it.policy));
+            a.cmp(&b)
+        });
         self.denials.dedup();
         let response = Response {
             uid: &envelope.request.uid,
@@ -196,6 +200,21 @@ fn is_failure(result: &PolicyResult) -> bool {
     matches!(&*result.result, "error" | "timeout" | "overloaded")
 }
 
+/// The message of a denial that is worded as Gatekeeper's are, `[constraint] message`.
+fn violation(denial: &Denial) -> Option<&str> {
+    let (_, message) = denial.message.strip_prefix('[').filter(|_| denial.whole)?.split_once("] ")?;
+    Some(message)
+}
+
+/// What goes before the denial at a position. Each of Gatekeeper's violations has a line to itself.
+fn separator(denials: &[Denial], position: usize) -> &'static str {
+    match position.checked_sub(1) {
+        None => "",
+        Some(previous) if denials[previous..=position].iter().any(|it| violation(it).is_some()) => "\n",
+        Some(_) => "; ",
+    }
+}
+
 fn code(denial: &Denial) -> u32 {
     if (400..600).contains(&denial.code) { denial.code } else { 403 }
 }
@@ -217,14 +236,14 @@ fn status<'a>(
     let mut causes = Vec::new();
     for (i, denial) in denials.iter().take(MAX_DENIALS).enumerate() {
         let cut = |text| truncate(text, MAX_MESSAGE_BYTES);
-        message.extend([if i == 0 { "" } else { "; " }, cut(&denial.message)]);
+        message.extend([separator(denials, i), cut(&denial.message)]);
         causes.push(match &denial.cause {
             Some(own) => Cause { reason: cut(&own.reason), message: cut(&own.message), field: cut(&own.field) },
             None => Cause { reason: "", message: cut(&denial.message), field: "" },
         });
     }
     if denials.len() > MAX_DENIALS {
-        message += &format!("; and {} more", denials.len() - MAX_DENIALS);
+        message += &format!("{}and {} more", separator(denials, MAX_DENIALS), denials.len() - MAX_DENIALS);
     }
     let seconds = retry_after.as_secs() + u64::from(retry_after.subsec_nanos() > 0);
     let retry_after_seconds =
