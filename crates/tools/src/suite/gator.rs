@@ -1,4 +1,7 @@
 //! The `Suite` of Gatekeeper's `gator verify`.
+//!
+//! gator has no webhook rules. It applies a constraint's `match` to the objects alone, and then runs the template on the
+//! review as it is written, whatever its resource and operation. So each test is loaded twice: once to match, and once to run.
 
 use std::time::Duration;
 
@@ -8,10 +11,12 @@ use serde_json::{Value as Json, json};
 use tollgate_cel::GoRegex;
 use tollgate_engine::{Engine, Finding, MAX_FINDINGS, Report, Verdict};
 use tollgate_policy::foreign::UNSUPPORTED;
+use tollgate_policy::matching::{Attributes, Operation, Resource, Rule};
 use tollgate_policy::{Document, Error, Phase, Set};
 
 use super::{compile, outcome, verbatim};
-use crate::report::Row;
+use crate::manifest::Write;
+use crate::report::{Note, Row};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -80,122 +85,238 @@ impl Assertion {
     }
 }
 
-/// gator counts violations whatever their action and the operation, unless a constraint is scoped to leave it out.
-fn for_gator(document: &mut Document) {
-    if document.kind() == "ConstraintTemplate" {
-        document
-            .json
-            .pointer_mut("/spec/targets/0")
-            .filter(|it| it.is_object())
-            .into_iter()
-            .for_each(|it| it["operations"] = json!(["*"]));
-    } else if let Some(spec) = document.json.get_mut("spec").filter(|it| it.is_object()) {
-        let points = spec["scopedEnforcementActions"].to_string();
-        match spec["enforcementAction"].as_str() {
-            Some("scoped") if !points.contains("gator.gatekeeper.sh") && !points.contains("\"*\"") => {
-                spec["enforcementAction"] = json!("dryrun")
-            }
-            Some("scoped" | "warn" | "dryrun") => spec["enforcementAction"] = json!("deny"),
-            _ => {}
+/// This is a policy that is sent every request, ready to be given the inventory of each case.
+struct Loaded {
+    set: Set,
+    compiled: Engine,
+}
+
+/// This is what a policy made of one request.
+#[derive(Default)]
+struct Violations {
+    messages: Vec<String>,
+    /// The policy gave no verdict.
+    has_failed: bool,
+    notes: Vec<Note>,
+}
+
+impl Loaded {
+    fn new(documents: Vec<Document>) -> Result<Self, Error> {
+        let mut set = Set::from_documents(documents)?;
+        for policy in &mut set.policies {
+            let (rules, any) = (&mut policy.spec.constraints.resource_rules, || vec!["*".to_owned()]);
+            *rules = vec![Rule {
+                api_groups: any(),
+                api_versions: any(),
+                operations: vec![Operation::Create],
+                resources: vec!["*/*".into()],
+                resource_names: Vec::new(),
+                scope: rules.first().map(|rule| rule.scope).unwrap_or_default(),
+            }];
+            policy.spec.judges_finalizer_removal = true;
         }
+        Ok(Self { compiled: compile(set.clone())?, set })
+    }
+
+    async fn judge(&self, mut write: Write, inventory: &[Document], budget: Duration) -> Result<Violations, Error> {
+        // A policy that also takes creations would excuse an update that winds a violating object down. gator does not.
+        let (mut set, operation) = (self.set.clone(), Operation::from_name(write.field("operation")));
+        let rules = set.policies.iter_mut().flat_map(|policy| &mut policy.spec.constraints.resource_rules);
+        rules.for_each(|rule| rule.operations = Vec::from_iter(operation));
+        let mut engine = Engine::new(set, Some(&self.compiled));
+        inventory.iter().for_each(|it| engine.store(it.json.clone()));
+        // Policies pass over some resources, such as token reviews, and gator does not.
+        if is_exempt(&write.request["resource"]) {
+            write.request["resource"]["resource"] = json!(write.kind.kind);
+        }
+        let ids: Vec<_> = engine.policies().iter().map(|it| it.id).collect();
+        let (inspected, notes) = verbatim::judge(&engine, &write, Phase::Validate, &ids, budget).await?;
+        let denials = inspected
+            .outcome
+            .findings()
+            .filter_map(|it| if let Finding::Denial { message, .. } = it { message.split_once("] ") } else { None });
+        let messages = denials.map(|(_, message)| message.to_owned()).collect();
+        // In Gatekeeper an error of CEL is a violation too. One of Rego, or a lack of time or state, is no verdict at all.
+        let has_failed = |it: &Report| match it.verdict {
+            Verdict::Error => engine.policies()[it.policy].policy.spec.rego.is_some(),
+            verdict => verdict == Verdict::Timeout,
+        };
+        let has_failed = !inspected.outcome.wanted.is_empty() || inspected.outcome.reports.iter().any(has_failed);
+        Ok(Violations { messages, has_failed, notes })
     }
 }
 
+fn is_exempt(resource: &Json) -> bool {
+    let [group, resource] = ["group", "resource"].map(|field| resource[field].as_str().unwrap_or_default());
+    let resource = Resource { group, version: "", resource };
+    let operation = Operation::Create;
+    Attributes { operation, resource, requested: resource, subresource: "", name: "", namespace: "" }.is_exempt()
+}
+
+/// This is the constraint of one test, with its template.
+struct Constraint {
+    /// It has one violation for each object that the constraint's `match` selects.
+    matcher: Loaded,
+    /// It has the template's code, and no `match`.
+    code: Loaded,
+    /// The constraint's scoped actions leave gator out, so it is never run.
+    is_left_out: bool,
+}
+
+fn is_template(document: &Document) -> bool {
+    document.kind() == "ConstraintTemplate"
+}
+
+fn is_constraint(document: &Document) -> bool {
+    document.group() == "constraints.gatekeeper.sh"
+}
+
+impl Constraint {
+    fn new(mut documents: Vec<Document>) -> Result<Self, Error> {
+        Set::from_documents(documents.clone())?;
+        let mut is_left_out = false;
+        for document in documents.iter_mut().filter(|it| is_constraint(it)) {
+            let Some(spec) = document.json["spec"].as_object_mut() else { continue };
+            // gator counts violations whatever their action.
+            let [action, scoped] = ["enforcementAction", "scopedEnforcementActions"].map(|field| spec.remove(field));
+            let actions = scoped.iter().filter_map(Json::as_array).flatten();
+            let mut points = actions.filter_map(|it| it["enforcementPoints"].as_array()).flatten();
+            is_left_out = action.is_some_and(|it| it == "scoped")
+                && !points.any(|point| point["name"] == "gator.gatekeeper.sh" || point["name"] == "*");
+        }
+        let mut matcher = documents.clone();
+        for template in matcher.iter_mut().filter(|it| is_template(it)) {
+            let rego = "package matcher\nviolation[{\"msg\": \"matched\"}] { true }";
+            template.json["spec"]["targets"] = json!([{"target": "admission.k8s.gatekeeper.sh", "rego": rego}]);
+        }
+        let specs =
+            documents.iter_mut().filter(|it| is_constraint(it)).filter_map(|it| it.json["spec"].as_object_mut());
+        specs.for_each(|spec| drop(spec.remove("match")));
+        Ok(Self { code: Loaded::new(documents)?, matcher: Loaded::new(matcher)?, is_left_out })
+    }
+
+    /// It is `None` if the constraint matches neither the object nor the old one.
+    async fn judge(&self, write: Write, inventory: &[Document], budget: Duration) -> Result<Option<Violations>, Error> {
+        let new = Some(&write.object).filter(|_| write.field("operation") != "DELETE");
+        let objects: Vec<_> = new.into_iter().chain([&write.old_object]).filter(|it| !it.is_null()).cloned().collect();
+        if objects.is_empty() || objects.iter().any(|it| !it["kind"].is_string()) {
+            let problem = "the review needs an object or an oldObject, each with a kind; a DELETE needs the oldObject";
+            return Err(Error::new(&write.origin, problem));
+        }
+        for object in objects {
+            let json = json!({"request": {"operation": "CREATE", "object": object}});
+            let alone = Write::from_review(Document { json, origin: write.origin.clone() })?;
+            match self.matcher.judge(alone, inventory, budget).await? {
+                found if found.has_failed => return Ok(Some(found)),
+                found if found.messages.is_empty() => {}
+                _ => return self.code.judge(write, inventory, budget).await.map(Some),
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// This is where a test or a case is in its suite.
+struct Place<'a> {
+    suite: &'a Document,
+    field: String,
+    subject: String,
+}
+
+impl Place<'_> {
+    fn row(&self, differences: Vec<String>, notes: Vec<Note>) -> Row {
+        outcome(self.suite.origin.locate(&self.field), self.subject.clone(), differences, notes)
+    }
+
+    fn skipped(&self) -> Row {
+        Row { verdict: "skipped", ..self.row(Vec::new(), Vec::new()) }
+    }
+
+    fn broken(&self, error: Error) -> Row {
+        Row { subject: self.subject.clone(), ..Row::broken(error) }
+    }
+
+    fn error(&self, inner: &str, problem: impl std::fmt::Display) -> Error {
+        self.suite.error(&format!("{}{inner}", self.field), problem)
+    }
+}
+
+/// A test that cannot be run is reported, and the others still run.
 pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row>, Error> {
     let (suite, mut rows) = (document.decode::<Suite>()?, Vec::new());
     for (i, test) in suite.tests.iter().enumerate() {
-        let place = |field: &str, name: &str| {
-            (document.origin.locate(field), format!("{}: {}{name}", document.name(), test.name))
-        };
-        let (field, skipped) = (format!("tests[{i}]"), |(location, subject)| Row {
-            location,
-            subject,
-            verdict: "skipped",
-            ..Row::default()
-        });
+        let subject = format!("{}: {}", document.name(), test.name);
+        let place = Place { suite: document, field: format!("tests[{i}]"), subject };
         if suite.skip || test.skip {
-            rows.push(skipped(place(&field, "")));
-            continue;
-        }
-        if test.template.is_empty() || test.constraint.is_empty() || (test.cases.is_empty() && !test.invalid) {
-            return Err(document.error(&field, "needs a template, a constraint and cases"));
-        }
-        let mut policies = verbatim::read(
-            document,
-            &field,
-            &[&test.template, &test.constraint].into_iter().chain(&test.expansion).collect::<Vec<_>>(),
-        )?;
-        policies.iter_mut().for_each(for_gator);
-        if test.invalid {
-            compile(Set::from_documents(
-                policies.iter().filter(|it| it.kind() == "ConstraintTemplate").cloned().collect(),
-            )?)?;
-            let ((location, subject), is_valid) = match Set::from_documents(policies) {
-                Err(error) if error.message.contains(UNSUPPORTED) => return Err(error),
-                loaded => (place(&field, ""), loaded.is_ok()),
-            };
-            rows.push(outcome(
-                location,
-                subject,
-                Vec::from_iter(is_valid.then(|| "the constraint is valid".into())),
-                [],
-            ));
-            continue;
-        }
-        let set = Set::from_documents(policies)?;
-        if set.policies.is_empty() {
-            return Err(document.error(&format!("{field}.constraint"), "the file has no constraint"));
-        }
-        let compiled = compile(set.clone())?;
-        for (j, case) in test.cases.iter().enumerate() {
-            let field = format!("{field}.cases[{j}]");
-            let place = place(&field, &format!(": {}", case.name));
-            let engine = Engine::new(set.clone(), Some(&compiled));
-            rows.push(if case.skip {
-                skipped(place)
-            } else {
-                judge(document, &field, case, engine, budget, place).await.unwrap_or_else(Row::broken)
-            });
+            rows.push(place.skipped());
+        } else {
+            rows.extend(run_test(&place, test, budget).await.unwrap_or_else(|error| vec![place.broken(error)]));
         }
     }
     Ok(rows)
 }
 
-async fn judge(
-    suite: &Document,
-    field: &str,
-    case: &Case,
-    mut engine: Engine,
-    budget: Duration,
-    (location, subject): (String, String),
-) -> Result<Row, Error> {
-    if case.object.is_empty() || case.assertions.is_empty() {
-        return Err(suite.error(field, "needs an object and assertions"));
+async fn run_test(place: &Place<'_>, test: &Test, budget: Duration) -> Result<Vec<Row>, Error> {
+    if test.template.is_empty() || test.constraint.is_empty() || (test.cases.is_empty() && !test.invalid) {
+        return Err(place.error("", "needs a template, a constraint and cases"));
     }
-    let [object] = &verbatim::read(suite, field, &[&case.object])?[..] else {
-        return Err(suite.error(&format!("{field}.object"), "the file must have one object"));
+    let mut paths = vec![&test.template, &test.constraint];
+    paths.dedup();
+    paths.extend(test.expansion.iter().filter(|path| !path.is_empty()));
+    let documents = verbatim::read(place.suite, &place.field, &paths)?;
+    let templates: Vec<_> = documents.iter().filter(|it| is_template(it)).cloned().collect();
+    let has_template = |kind: &str| templates.iter().any(|it| it.json["spec"]["crd"]["spec"]["names"]["kind"] == kind);
+    if !documents.iter().any(|it| is_constraint(it) && has_template(it.kind())) {
+        return Err(place.error(".constraint", "the file has no constraint of the template's kind"));
+    }
+    if test.invalid {
+        compile(Set::from_documents(templates)?)?;
+        return match Set::from_documents(documents) {
+            Err(error) if error.message.contains(UNSUPPORTED) => Err(error),
+            loaded => {
+                Ok(vec![place.row(Vec::from_iter(loaded.ok().map(|_| "the constraint is valid".into())), Vec::new())])
+            }
+        };
+    }
+    let (constraint, mut rows) = (Constraint::new(documents)?, Vec::new());
+    for (j, case) in test.cases.iter().enumerate() {
+        let (field, subject) = (format!("{}.cases[{j}]", place.field), format!("{}: {}", place.subject, case.name));
+        let place = Place { suite: place.suite, field, subject };
+        rows.push(if case.skip {
+            place.skipped()
+        } else {
+            run_case(&place, case, &constraint, budget).await.unwrap_or_else(|error| place.broken(error))
+        });
+    }
+    Ok(rows)
+}
+
+async fn run_case(place: &Place<'_>, case: &Case, constraint: &Constraint, budget: Duration) -> Result<Row, Error> {
+    if case.object.is_empty() || case.assertions.is_empty() {
+        return Err(place.error("", "needs an object and assertions"));
+    }
+    let [object] = &verbatim::read(place.suite, &place.field, &[&case.object])?[..] else {
+        return Err(place.error(".object", "the file must have one object"));
     };
-    verbatim::read(suite, field, &case.inventory)?.into_iter().for_each(|it| engine.store(it.json));
-    let (write, ids) = (
-        verbatim::request(object, "CREATE", &json!({}))?,
-        engine.policies().iter().map(|it| it.id).collect::<Vec<_>>(),
-    );
-    let (inspected, notes) = verbatim::judge(&engine, &write, Phase::Validate, &ids, budget).await?;
-    let denials = inspected
-        .outcome
-        .findings()
-        .filter_map(|it| if let Finding::Denial { message, .. } = it { message.split_once("] ") } else { None });
-    let messages: Vec<_> = denials.map(|(_, message)| message).collect();
+    let inventory = verbatim::read(place.suite, &place.field, &case.inventory)?;
+    let write = verbatim::request(object, "CREATE", &json!({}))?;
+    let found = if constraint.is_left_out { None } else { constraint.judge(write, &inventory, budget).await? };
+    let why_not_run = match found {
+        Some(_) => None,
+        None if constraint.is_left_out => {
+            Some("the constraint's scopedEnforcementActions leave out gator.gatekeeper.sh")
+        }
+        None => Some("the constraint does not match the object"),
+    };
+    let Violations { messages, has_failed, mut notes } = found.unwrap_or_default();
+    notes.extend(why_not_run.map(|reason| Note::new("warning", "expect", reason.into())));
+    let messages: Vec<_> = messages.iter().map(String::as_str).collect();
     let differences =
         case.assertions.iter().filter_map(|it| it.difference(&messages).transpose()).collect::<Result<Vec<_>, _>>();
-    let mut differences = differences.map_err(|problem| suite.error(&format!("{field}.assertions"), problem))?;
-    // In Gatekeeper an error of CEL is a violation too. One of Rego, or a lack of time or state, is no verdict at all.
-    let has_failed = |it: &Report| match it.verdict {
-        Verdict::Error => engine.policies()[it.policy].policy.spec.rego.is_some(),
-        verdict => verdict == Verdict::Timeout,
-    };
-    if !inspected.outcome.wanted.is_empty() || inspected.outcome.reports.iter().any(has_failed) {
-        differences.push("the constraint could not judge".into());
+    let mut differences = differences.map_err(|problem| place.error(".assertions", problem))?;
+    differences.extend(has_failed.then(|| "the constraint could not judge".into()));
+    if constraint.is_left_out && differences.is_empty() {
+        return Ok(Row { notes, ..place.skipped() });
     }
-    Ok(outcome(location, subject, differences, notes))
+    Ok(place.row(differences, notes))
 }
