@@ -2,8 +2,8 @@
 
 use parking_lot::Mutex;
 use tollgate_cel::{Document, memory};
-use tollgate_policy::Spec;
 use tollgate_policy::matching::Operation;
+use tollgate_policy::{Dialect, Spec};
 use tollgate_rego::{Error, Program, Value, convert, converted_size, object, with_field};
 
 use crate::compile::Broken;
@@ -45,7 +45,11 @@ impl Rego {
             field: error.module.checked_sub(1).map_or("spec.rego.source".into(), |i| format!("spec.rego.libs[{i}]")),
             message: error.to_string(),
         })?;
-        Ok(Some(Self { program, parameters, inventory: Mutex::default() }))
+        Ok(Some(Self {
+            program,
+            parameters,
+            inventory: Mutex::new(Inventory::new(rego.inventory_excluded_namespaces.clone())),
+        }))
     }
 
     pub fn reads_inventory(&self) -> bool {
@@ -55,12 +59,16 @@ impl Rego {
     /// The messages of the violations. `param` is one of the policy's `paramKind`.
     pub fn violations(&self, turn: &Turn<'_>, param: Option<&Document>) -> Result<Vec<String>, Failure> {
         let mut request = review(turn.review)?;
+        // kube-apiserver gives a Namespace's name as the request's `namespace`, and Gatekeeper removes it.
+        if turn.spec().dialect == Dialect::Gatekeeper && turn.review.attributes.is_namespace() {
+            request = with_field(&request, "namespace", Value::Undefined);
+        }
         if self.program.reads_namespace() {
             request = with_field(&request, "namespaceObject", convert(turn.review.namespace()?));
         }
         let parameters = param.map_or_else(|| self.parameters.clone(), |param| convert(param.value()));
         let inventory = match self.program.reads_inventory() {
-            true => self.inventory.lock().current(turn.review.state, &turn.spec().reads)?,
+            true => self.inventory.lock().current(turn.review.state, &turn.spec().reads, || self.program.forget())?,
             false => Value::Undefined,
         };
         let input = object([("parameters", parameters), ("review", request)]);

@@ -165,6 +165,17 @@ fn lists(names: &[String], name: &str) -> bool {
     names.iter().any(|listed| is_same(listed, name) || listed == "*")
 }
 
+/// Whether a name fits a pattern in Gatekeeper's manner, where a `*` at the start or the end stands for any text.
+pub fn fits_wildcard(pattern: &str, name: &str) -> bool {
+    let inner = pattern.trim_matches('*');
+    match (pattern.starts_with('*'), pattern.ends_with('*')) {
+        (true, true) => name.contains(inner),
+        (true, false) => name.ends_with(inner),
+        (false, true) => name.starts_with(inner),
+        (false, false) => name == inner,
+    }
+}
+
 impl Rule {
     /// The resources that this rule names, without their subresources. `*` stands for all.
     pub fn parent_resources(&self) -> impl Iterator<Item = &str> {

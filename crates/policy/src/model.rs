@@ -223,13 +223,16 @@ impl Dialect {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rego {
     /// A module of Rego v0 or v1 with the set `violation`, as in a ConstraintTemplate.
     pub source: String,
     /// The modules that it imports.
     #[serde(default)]
     pub libs: Vec<String>,
+    /// Namespaces that `data.inventory` leaves out. A name may start or end with `*`.
+    #[serde(default)]
+    pub inventory_excluded_namespaces: Vec<String>,
 }
 
 /// What happens when a policy cannot be evaluated.

@@ -1,4 +1,6 @@
-//! Bounding and comparing text that comes from users.
+//! Bounding, comparing and parsing text that comes from users.
+
+pub mod syntax;
 
 /// The longest prefix of `text` that has at most `max` bytes and ends on a character.
 pub fn truncate(text: &str, max: usize) -> &str {

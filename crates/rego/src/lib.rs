@@ -1,12 +1,11 @@
 //! Rego, as Gatekeeper runs it. No I/O.
 //!
-//! regorus parses and evaluates. Where it would differ from OPA, it never sees the construct: `layout` mends the text
-//! before it is parsed, `normal` writes each module anew in a small part of the language, and `builtins` replaces some
+//! regorus parses and evaluates. Where it would differ from OPA, it never sees the construct: `syntax` in the policy
+//! crate mends the text before it is parsed, `normal` writes each module anew in a small part of the language, and `builtins` replaces some
 //! functions. `meter` bounds the memory of an evaluation. The tests hold the results to OPA's.
 
 mod arithmetic;
 mod builtins;
-mod layout;
 mod machine;
 mod meter;
 mod normal;
@@ -18,10 +17,11 @@ use std::time::Instant;
 
 pub use regorus::Value;
 use tollgate_cel::memory::EVALUATION_LIMIT;
+pub use tollgate_policy::text::syntax::RegoError as CompileError;
 use tollgate_policy::text::truncate;
 
 use self::machine::Machine;
-pub use self::value::{convert, converted_size, object, union, with_field};
+pub use self::value::{convert, converted_size, object, with_field};
 
 /// Violations can share one huge message, so only so many are copied out, and so much of each.
 const MAX_MESSAGES: usize = 256;
@@ -31,15 +31,6 @@ const MAX_MESSAGE_BYTES: usize = 8 << 10;
 pub struct Program {
     machine: Machine,
     uses: normal::Uses,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("line {line}: {message}")]
-pub struct CompileError {
-    /// A position among the sources.
-    pub module: usize,
-    pub line: usize,
-    pub message: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -107,14 +98,4 @@ impl Program {
         };
         distinct.into_iter().filter_map(message).take(MAX_MESSAGES).collect()
     }
-}
-
-/// regorus quotes the line, under `--> file:line:column`, and gives the cause last. The files are named by position.
-fn locate(error: impl std::fmt::Display) -> CompileError {
-    let text = error.to_string();
-    let place = text.split_once("--> ").and_then(|(_, rest)| rest.lines().next()).unwrap_or_default();
-    let mut numbers = place.split(':').map(|it| it.parse().ok());
-    let (module, line) = (numbers.next().flatten().unwrap_or(0), numbers.next().flatten().unwrap_or(1));
-    let cause = text.rsplit_once("\nerror: ").map_or(&*text, |(_, cause)| cause);
-    CompileError { module, line, message: cause.lines().find(|it| !it.is_empty()).unwrap_or_default().to_owned() }
 }

@@ -14,7 +14,7 @@ use regorus::{Engine, LimitError, PolicyLengthConfig, Source, Value};
 
 use crate::builtins::{REPLACED, results};
 use crate::normal::Normal;
-use crate::{CompileError, Error, arithmetic, locate, meter};
+use crate::{CompileError, Error, arithmetic, meter};
 
 const MAX_INSTRUCTIONS: usize = 20_000_000;
 /// Steps between two looks at the clock.
@@ -56,7 +56,7 @@ fn extend(engine: &mut Engine) -> anyhow::Result<()> {
 impl Machine {
     /// `None` if the modules are for the interpreter.
     pub fn compile(normal: &Normal) -> Result<Option<Self>, CompileError> {
-        let failed = |error: &dyn std::fmt::Display| normal.trace(locate(error));
+        let failed = |error: &dyn std::fmt::Display| normal.trace(CompileError::locate(error));
         let checked = load(normal).and_then(|mut engine| engine.compile_with_entrypoint(&normal.entry.as_str().into()));
         match Compiler::compile_from_policy(&checked.map_err(|error| failed(&error))?, &[&normal.entry]) {
             Ok(program) if !normal.uses.interpreter => {
@@ -77,7 +77,10 @@ impl Machine {
             extend(&mut engine)?;
             engine.compile_with_entrypoint(&normal.entry.as_str().into()).map(|_| engine)
         });
-        Ok(Self::Interpreted(engine.map_err(|error| normal.trace(locate(error)))?.into(), normal.entry.clone()))
+        Ok(Self::Interpreted(
+            engine.map_err(|error| normal.trace(CompileError::locate(error)))?.into(),
+            normal.entry.clone(),
+        ))
     }
 
     pub fn forget(&self) {
@@ -108,14 +111,14 @@ impl Machine {
                     VmError::MemoryLimitExceeded { limit: 0, .. } => {
                         Error::Failed("a rule or a function has two different values".into())
                     }
-                    other => Error::Failed(locate(other).message),
+                    other => Error::Failed(CompileError::locate(other).message),
                 })
             }
             Self::Interpreted(engine, entry) => {
                 let mut engine = engine.clone();
                 engine.set_execution_timer_config(timer);
                 engine.set_input(input);
-                engine.eval_rule(entry.clone()).map_err(|error| Error::Failed(locate(error).message))
+                engine.eval_rule(entry.clone()).map_err(|error| Error::Failed(CompileError::locate(error).message))
             }
         };
         let reading = meter::take();

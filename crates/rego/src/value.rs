@@ -38,15 +38,12 @@ pub fn object<'a>(fields: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
     defined.map(|(name, value)| (name.into(), value)).collect::<Object>().into_value()
 }
 
-/// A shallow copy of an object, with one field set.
+/// A shallow copy of an object, with one field set. An undefined value removes the field.
 pub fn with_field(of: &Value, name: &str, value: Value) -> Value {
     let mut fields = of.as_object().cloned().unwrap_or_default();
-    fields.insert(name.into(), value);
+    match value {
+        Value::Undefined => fields.remove(&name.into()),
+        value => fields.insert(name.into(), value),
+    };
     fields.into_value()
-}
-
-/// The fields of two objects, without looking into them. The second's win.
-pub fn union(first: &Value, second: &Value) -> Value {
-    let fields = [first, second].into_iter().filter_map(|it| it.as_object().ok()).flat_map(Object::iter);
-    fields.map(|(name, value)| (name.clone(), value.clone())).collect::<Object>().into_value()
 }

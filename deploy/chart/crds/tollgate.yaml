@@ -632,6 +632,11 @@ spec:
               rego:
                 description: Rego, each of whose violations is a failed validation.
                 properties:
+                  inventoryExcludedNamespaces:
+                    description: Namespaces that `data.inventory` leaves out. A name may start or end with `*`.
+                    items:
+                      type: string
+                    type: array
                   libs:
                     description: The modules that it imports.
                     items:

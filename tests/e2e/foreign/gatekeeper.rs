@@ -1,5 +1,10 @@
 //! Templates and constraints.
 
+mod gator;
+mod operations;
+mod sync;
+mod webhooks;
+
 use serde_json::{Value, json};
 use tollgate_rig::fixtures::*;
 
@@ -14,6 +19,15 @@ fn template(target: Value) -> Value {
 
 fn rego(body: &str) -> Value {
     template(json!({"rego": format!("package probe\nviolation[{{\"msg\": msg}}] {{ {body} }}")}))
+}
+
+fn cel(source: Value) -> Value {
+    template(json!({"code": [{"engine": "K8sNativeValidation", "source": source}]}))
+}
+
+fn config(process: &str, excluded: &[&str]) -> Value {
+    let spec = json!({"match": [{"processes": [process], "excludedNamespaces": excluded}]});
+    object("config.gatekeeper.sh/v1alpha1", "Config", "config", spec)
 }
 
 fn constraint(spec: Value) -> Value {
@@ -39,6 +53,8 @@ fn every_part_of_match_selects_what_gatekeeper_would() {
         (json!({"kinds": [{"apiGroups": ["apps", "example.com"], "kinds": ["*"]}]}), "0000110"),
         (json!({"kinds": [{"kinds": ["Mouse", "Namespace"]}]}), "1100010"),
         (json!({"kinds": [{"apiGroups": [""], "kinds": ["Deployment"]}]}), "0000000"),
+        (json!({"kinds": [{"kinds": ["P*"]}]}), "0000000"),
+        (json!({"scope": "", "source": "", "name": ""}), "1111111"),
         (json!({"scope": "Cluster"}), "1100001"),
         (json!({"scope": "Namespaced"}), "0011110"),
         (json!({"namespaces": ["shop-*"]}), "1010111"),
@@ -61,16 +77,12 @@ fn every_part_of_match_selects_what_gatekeeper_would() {
             "{matching}"
         );
     }
-    let config = object(
-        "config.gatekeeper.sh/v1alpha1",
-        "Config",
-        "config",
-        json!({"match": [{"processes": ["*"], "excludedNamespaces": ["blog"]}]}),
-    );
-    assert_eq!(
-        findings(&[rego("msg := \"no\""), constraint(json!({"match": {"kinds": pods}})), config], "", &objects[2..4]),
-        ["deny no", ""]
-    );
+    let under = |config| findings(&[rego("msg := \"no\""), constraint(json!({})), config], "", &objects);
+    assert_eq!(under(config("*", &["blog"])), ["deny no", "", "deny no", "", "deny no", "deny no", "deny no"]);
+    assert_eq!(under(config("webhook", &["*"])), [""; 7]);
+    for process in ["audit", "sync", "mutation-webhook"] {
+        assert_eq!(under(config(process, &["blog"])), ["deny no"; 7], "{process}");
+    }
 }
 
 #[test]
@@ -78,6 +90,7 @@ fn each_enforcement_action_has_its_own() {
     let scoped = |action, point| json!({"enforcementAction": "scoped", "scopedEnforcementActions": [{"action": action, "enforcementPoints": [{"name": point}]}]});
     for (spec, expected) in [
         (Value::Null, "deny no"),
+        (json!({"enforcementAction": ""}), "deny no"),
         (json!({"enforcementAction": "warn"}), "warn no"),
         (json!({"enforcementAction": "dryrun"}), "audit no"),
         (scoped("warn", "validation.gatekeeper.sh"), "warn no"),
@@ -121,6 +134,7 @@ fn the_inventory_has_the_objects_of_the_files_and_those_that_were_admitted() {
     for (reference, is_spelt) in [
         (r#"data.inventory.namespace[input.review["namespace"]]["v1"]["Service"][_]"#, true),
         (r#"data.inventory["cluster"].v1.Node[_]"#, true),
+        ("data[`inventory`].cluster.v1.Node[_] # and nothing else of the inventory\n", true),
         ("[data.inventory.cluster.v1.Node, data.inventory.namespace[_][_].Certificate]", false),
     ] {
         let documents = [rego(&format!("msg := {reference}")), constraint(json!({}))];
@@ -144,6 +158,34 @@ async fn a_server_answers_as_gatekeeper_does_and_a_failure_never_admits() {
     assert_eq!((denial(&response), &response["status"]["code"]), ("[it] web", &json!(403)));
     assert_contains(denial(&gateway.validate(&create(&pod("odd"))).await), "two different values");
     assert_contains(denial(&gateway.validate(&create(&pod("slow"))).await), "timed out");
+}
+
+#[tokio::test]
+async fn each_violation_has_a_line_of_its_own_in_the_order_of_the_messages() {
+    let saying = |name, messages| {
+        with(constraint(json!({"parameters": {"all": messages}})), json!({"metadata": {"name": name}}))
+    };
+    let (code, native) = (rego("msg := input.parameters.all[_]"), validating("own", "false", json!({})));
+    let site = site(&[code, saying("first", ["c", "a"]), saying("second", ["b", "d"]), native]);
+    let response = site.start("serve", &[]).await.validate(&create(&pod("web"))).await;
+    let own = "AdmissionPolicy 'own' denied request: own says no";
+    assert_eq!(Vec::from_iter(denial(&response).lines()), ["[first] a", "[second] b", "[first] c", "[second] d", own]);
+}
+
+#[test]
+fn a_comment_or_a_message_asks_for_neither_the_namespace_nor_the_inventory() {
+    let code = rego("msg := \"see review.namespaceObject and data.inventory\" # namespaceObject, inventory\n");
+    let documents = [code, constraint(json!({}))];
+    assert_eq!(
+        findings(&documents, "", &[within("unknown", pod("web"))]),
+        ["deny see review.namespaceObject and data.inventory"]
+    );
+    crate::tools::run(&site(&documents), "convert policies").gives(0, &[]).lacks("does not spell out");
+    for reference in ["input.review.namespaceObject", r#"object.get(input.review, "namespaceObject", {})"#] {
+        let documents =
+            [rego(&format!("msg := {reference}.metadata.name")), constraint(json!({})), namespace("shop", json!({}))];
+        assert_eq!(findings(&documents, "", &[within("shop", pod("web"))]), ["deny shop"]);
+    }
 }
 
 #[test]

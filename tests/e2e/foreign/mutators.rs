@@ -136,3 +136,13 @@ fn a_mutator_that_gatekeeper_would_refuse_is_refused() {
         assert_refused(&[document], &["\"it\"", cause]);
     }
 }
+
+#[tokio::test]
+async fn a_mutator_leaves_gatekeepers_own_objects_alone() {
+    let site = site(&[mutator("AssignMetadata", "it", "metadata.labels.team", json!({"assign": {"value": "shop"}}))]);
+    let server = site.start("serve", &[]).await;
+    for (api_version, is_changed) in [("example.com/v1", true), ("config.gatekeeper.sh/v1alpha1", false)] {
+        let response = server.mutate(&create(&object(api_version, "Config", "config", json!({})))).await;
+        assert_eq!(!patch(&response).is_null(), is_changed, "{api_version}");
+    }
+}

@@ -1,6 +1,6 @@
 //! The objects of one kind, and which of them a `paramRef` selects.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Included, Unbounded};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -10,15 +10,23 @@ use tollgate_policy::ParamRef;
 
 use super::label;
 
+/// How many of its latest changes a table remembers.
+const MAX_CHANGES: usize = 256;
+
 /// By namespace and name. Cluster-scoped objects are under the empty namespace.
 #[derive(Default)]
 pub struct Table {
-    objects: BTreeMap<String, BTreeMap<String, Arc<Document>>>,
-    /// For each namespace, once Rego has asked: its objects by `apiVersion` and name.
-    converted: BTreeMap<String, OnceLock<Vec<(String, tollgate_rego::Value)>>>,
-    stamp: u64,
+    objects: BTreeMap<String, BTreeMap<String, Stored>>,
+    /// The latest changes, oldest first: the stamp that each left, and the namespace and name of its object.
+    changes: VecDeque<(u64, [String; 2])>,
     /// The scope, if it is known.
     pub namespaced: Option<bool>,
+}
+
+struct Stored {
+    document: Arc<Document>,
+    /// It is made when Rego first asks for it.
+    converted: OnceLock<tollgate_rego::Value>,
 }
 
 fn place(object: &Document) -> [&str; 2] {
@@ -27,48 +35,64 @@ fn place(object: &Document) -> [&str; 2] {
 
 impl Table {
     pub fn insert(&mut self, object: Document) {
+        self.record(place(&object));
         let [namespace, name] = place(&object).map(str::to_owned);
-        self.touch(&namespace);
-        self.objects.entry(namespace).or_default().insert(name, Arc::new(object));
-    }
-
-    fn touch(&mut self, namespace: &str) {
-        static CHANGES: AtomicU64 = AtomicU64::new(1);
-        self.stamp = CHANGES.fetch_add(1, Ordering::Relaxed);
-        self.converted.insert(namespace.to_owned(), OnceLock::new());
-    }
-
-    /// Two tables with one stamp have the same objects.
-    pub(super) fn stamp(&self) -> u64 {
-        self.stamp
-    }
-
-    /// Each namespace and `apiVersion`, with its objects by name.
-    pub(super) fn for_rego(&self) -> impl Iterator<Item = (&str, &str, &tollgate_rego::Value)> {
-        self.objects.iter().flat_map(|(namespace, objects)| {
-            let versions = self.converted[namespace].get_or_init(|| {
-                let mut versions = BTreeMap::<_, Vec<_>>::new();
-                for (name, object) in objects {
-                    let version = object.value().get("apiVersion").as_str().unwrap_or_default();
-                    versions.entry(version).or_default().push((&**name, tollgate_rego::convert(object.value())));
-                }
-                versions.into_iter().map(|(version, all)| (version.to_owned(), tollgate_rego::object(all))).collect()
-            });
-            versions.iter().map(move |(version, objects)| (&**namespace, &**version, objects))
-        })
+        let stored = Stored { document: Arc::new(object), converted: OnceLock::new() };
+        self.objects.entry(namespace).or_default().insert(name, stored);
     }
 
     pub fn remove(&mut self, object: &Document) {
         let [namespace, name] = place(object);
-        self.touch(namespace);
-        if self.objects.get_mut(namespace).is_none_or(|objects| objects.remove(name).is_some() && objects.is_empty()) {
+        self.record([namespace, name]);
+        if self.objects.get_mut(namespace).is_some_and(|objects| objects.remove(name).is_some() && objects.is_empty()) {
             self.objects.remove(namespace);
-            self.converted.remove(namespace);
         }
     }
 
+    fn record(&mut self, place: [&str; 2]) {
+        static CHANGES: AtomicU64 = AtomicU64::new(1);
+        if self.changes.len() == MAX_CHANGES {
+            self.changes.pop_front();
+        }
+        self.changes.push_back((CHANGES.fetch_add(1, Ordering::Relaxed), place.map(str::to_owned)));
+    }
+
+    /// Two tables with one stamp have the same objects.
+    pub(super) fn stamp(&self) -> u64 {
+        self.changes.back().map_or(0, |(stamp, _)| *stamp)
+    }
+
+    /// The namespace and name of each object that has changed since the table had this stamp. It is `None` if that was
+    /// too long ago, or if the stamp is another table's.
+    pub(super) fn changes_since(&self, stamp: u64) -> Option<impl Iterator<Item = [&str; 2]> + use<'_>> {
+        let first = match self.changes.binary_search_by_key(&stamp, |(own, _)| *own) {
+            Ok(position) => position + 1,
+            Err(_) if stamp == 0 && self.changes.len() < MAX_CHANGES => 0,
+            Err(_) => return None,
+        };
+        Some(self.changes.range(first..).map(|(_, place)| place.each_ref().map(String::as_str)))
+    }
+
+    /// The namespace and name of every object.
+    pub(super) fn places(&self) -> impl Iterator<Item = [&str; 2]> {
+        self.objects.iter().flat_map(|(namespace, objects)| objects.keys().map(move |name| [&**namespace, &**name]))
+    }
+
+    fn get(&self, [namespace, name]: [&str; 2]) -> Option<&Stored> {
+        self.objects.get(namespace)?.get(name)
+    }
+
+    pub(super) fn api_version(&self, place: [&str; 2]) -> Option<&str> {
+        Some(self.get(place)?.document.value().get("apiVersion").as_str().unwrap_or_default())
+    }
+
+    pub(super) fn for_rego(&self, place: [&str; 2]) -> Option<tollgate_rego::Value> {
+        let Stored { document, converted } = self.get(place)?;
+        Some(converted.get_or_init(|| tollgate_rego::convert(document.value())).clone())
+    }
+
     pub(super) fn cluster_scoped(&self, name: &str) -> Option<Arc<Document>> {
-        self.objects.get("")?.get(name).cloned()
+        self.get(["", name]).map(|stored| stored.document.clone())
     }
 
     /// `None` stands for any. Only what is found is visited.
@@ -79,12 +103,11 @@ impl Table {
     ) -> impl Iterator<Item = &'a Arc<Document>> {
         let bounds = |key: Option<_>| key.map_or((Unbounded, Unbounded), |key| (Included(key), Included(key)));
         let places = self.objects.range::<str, _>(bounds(namespace));
-        places.flat_map(move |(_, objects)| objects.range::<str, _>(bounds(name))).map(|(_, object)| object)
+        places.flat_map(move |(_, objects)| objects.range::<str, _>(bounds(name))).map(|(_, stored)| &stored.document)
     }
 
     pub(super) fn has(&self, object: &Document) -> bool {
-        let [namespace, name] = place(object);
-        self.objects.get(namespace).is_some_and(|objects| objects.contains_key(name))
+        self.get(place(object)).is_some()
     }
 
     /// The params that `reference` selects for a request in `namespace`, by name.
@@ -110,10 +133,11 @@ impl Table {
         Ok(match &reference.selector {
             Some(selector) => places
                 .flat_map(BTreeMap::values)
+                .map(|stored| &stored.document)
                 .filter(|param| selector.matches(label(param.value())))
                 .cloned()
                 .collect(),
-            None => places.filter_map(|objects| objects.get(&reference.name)).cloned().collect(),
+            None => places.filter_map(|objects| objects.get(&reference.name)).map(|it| it.document.clone()).collect(),
         })
     }
 }

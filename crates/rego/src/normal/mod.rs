@@ -16,15 +16,14 @@ mod rules;
 mod statements;
 mod terms;
 
-use std::num::NonZeroU32;
-
 use foldhash::{HashMap, HashSet};
-use regorus::unstable::{Module, Parser, Span};
-use regorus::{Source, Value};
+use regorus::Value;
+use regorus::unstable::Span;
+use tollgate_policy::text::syntax::parse_rego;
 
 use self::names::Names;
 use self::pruning::Demands;
-use crate::{CompileError, layout, locate};
+use crate::CompileError;
 
 pub(crate) const INPUT: &str = "i";
 pub(crate) const INVENTORY: &str = "d";
@@ -75,30 +74,9 @@ fn problem(span: &Span, message: impl Into<String>) -> CompileError {
     CompileError { module: span.source.file().parse().unwrap_or(0), line: span.line as usize, message: message.into() }
 }
 
-/// A module that is valid in both versions means the same in both.
-fn parse(position: usize, text: &str) -> Written<Module> {
-    let parse_as = |is_v1| {
-        let parsed = Source::from_contents(position.to_string(), layout::mend(text)).and_then(|source| {
-            let mut parser = Parser::new(&source)?;
-            parser.set_max_col(NonZeroU32::MAX);
-            if is_v1 {
-                parser.enable_rego_v1()?;
-            }
-            parser.parse()
-        });
-        parsed.map_err(|error| CompileError { module: position, ..locate(error) })
-    };
-    parse_as(true).or_else(|as_v1| match parse_as(false) {
-        // Without its import, `if` would start a rule of that name.
-        Ok(module) if module.policy.iter().all(|rule| names::path(names::head(rule).0) != ["if"]) => Ok(module),
-        Err(as_v0) if as_v0.line >= as_v1.line => Err(as_v0),
-        _ => Err(as_v1),
-    })
-}
-
 /// `parameters` are those of every input, if they are known.
 pub(crate) fn rewrite(sources: &[&str], parameters: Option<&Value>, is_for_interpreter: bool) -> Written<Normal> {
-    let all = sources.iter().chain([&PRELUDE]).enumerate().map(|(position, text)| parse(position, text));
+    let all = sources.iter().chain([&PRELUDE]).enumerate().map(|(position, text)| parse_rego(position, text));
     let modules = all.collect::<Written<Vec<_>>>()?;
     let arities = names::arities(&modules);
     let entry = Names::new(&modules[0], &modules)?.rule("violation");
@@ -130,9 +108,8 @@ pub(crate) fn rewrite(sources: &[&str], parameters: Option<&Value>, is_for_inter
         .filter(|_| !uses.with && !uses.hides_input)
         .map(|it| pruning::idle_functions(&modules, it))
         .transpose()?;
-    let (written, mut uses, _) = write(&idle.unwrap_or_default(), &demands, uses.with)?;
+    let (written, uses, _) = write(&idle.unwrap_or_default(), &demands, uses.with)?;
     let entry = entry.ok_or_else(|| problem(&modules[0].package.span, "there is no rule `violation`"))?;
-    uses.namespace = sources.iter().any(|text| text.contains("namespaceObject"));
     Ok(Normal { modules: written, entry, uses })
 }
 

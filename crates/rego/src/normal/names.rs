@@ -1,7 +1,8 @@
 //! What a name stands for: a declared variable, a rule, an import, or a variable that is simply used.
 
 use foldhash::HashMap;
-use regorus::unstable::{Expr, Module, Rule, RuleHead};
+use regorus::unstable::{Expr, Module};
+pub(super) use tollgate_policy::text::syntax::{Step, head, path, steps, string, variable};
 
 use super::{Written, problem};
 
@@ -11,11 +12,6 @@ pub(super) const MARK: &str = "v__";
 const NEWER_KEYWORDS: [&str; 4] = ["contains", "every", "if", "in"];
 const KEYWORDS: [&str; 11] =
     ["as", "default", "else", "false", "import", "not", "null", "package", "some", "true", "with"];
-
-pub(super) enum Step<'a> {
-    Field(&'a str),
-    Index(&'a Expr),
-}
 
 pub(super) enum Meaning {
     Local(String),
@@ -35,41 +31,6 @@ pub(super) struct Names {
     /// Some variable is named `input`.
     pub hides_input: bool,
     count: usize,
-}
-
-/// Splits `root.a[b]`.
-pub(super) fn steps(mut tree: &Expr) -> (&Expr, Vec<Step<'_>>) {
-    let mut found = Vec::new();
-    loop {
-        match tree {
-            Expr::RefDot { refr, field, .. } => {
-                found.push(Step::Field(field.0.text()));
-                tree = refr;
-            }
-            Expr::RefBrack { refr, index, .. } => {
-                found.push(string(index).map_or(Step::Index(index), Step::Field));
-                tree = refr;
-            }
-            root => return (root, found.into_iter().rev().collect()),
-        }
-    }
-}
-
-pub(super) fn string(tree: &Expr) -> Option<&str> {
-    let (Expr::String { value, .. } | Expr::RawString { value, .. }) = tree else { return None };
-    value.as_string().ok().map(|text| &**text)
-}
-
-pub(super) fn variable(tree: &Expr) -> Option<&str> {
-    let Expr::Var { value, .. } = tree else { return None };
-    value.as_string().ok().map(|text| &**text)
-}
-
-/// A reference up to its first step that is not constant.
-pub(super) fn path(tree: &Expr) -> Vec<String> {
-    let (root, steps) = steps(tree);
-    let fields = steps.into_iter().map_while(|step| if let Step::Field(name) = step { Some(name) } else { None });
-    variable(root).into_iter().chain(fields).map(str::to_owned).collect()
 }
 
 pub(super) fn field(name: &str) -> String {
@@ -96,15 +57,6 @@ pub(super) fn in_data(path: &[String]) -> String {
 pub(super) fn restore(message: &str) -> String {
     let mut parts = message.split(MARK);
     parts.next().into_iter().chain(parts.map(|rest| rest.split_once('_').map_or(rest, |(_, name)| name))).collect()
-}
-
-pub(super) fn head(rule: &Rule) -> (&Expr, usize) {
-    match rule {
-        Rule::Default { refr, args, .. } | Rule::Spec { head: RuleHead::Func { refr, args, .. }, .. } => {
-            (refr, args.len())
-        }
-        Rule::Spec { head: RuleHead::Compr { refr, .. } | RuleHead::Set { refr, .. }, .. } => (refr, 0),
-    }
 }
 
 pub(super) fn arities(modules: &[Module]) -> HashMap<String, usize> {

@@ -10,6 +10,8 @@ use crate::builtins;
 use crate::builtins::results::COLLECT;
 
 const PRELUDE: &str = "data.tollgate_prelude";
+/// The field of the review that has its Namespace.
+const NAMESPACE: &str = "namespaceObject";
 /// A field that the input never has.
 const UNSET: &str = "u";
 /// The operators that take only some types, with their functions in the prelude.
@@ -92,7 +94,10 @@ impl Writer<'_> {
                     None => collected(format!("{lhs} {sign} {rhs}"), may_be_sets),
                 }
             }
-            Expr::String { value, .. } | Expr::RawString { value, .. } => serde_json::json!(value).to_string(),
+            Expr::String { value, .. } | Expr::RawString { value, .. } => {
+                self.uses.namespace |= *value == NAMESPACE.into();
+                serde_json::json!(value).to_string()
+            }
             Expr::Number { span, .. } | Expr::Bool { span, .. } | Expr::Null { span, .. } => span.text().to_owned(),
             Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } => self.reference(tree, before)?,
             Expr::Array { items, .. } => format!("[{}]", self.terms(items, before)?),
@@ -149,10 +154,12 @@ impl Writer<'_> {
 
     fn reference(&mut self, tree: &Expr, before: &mut Before<'_>) -> Written {
         let (root, steps) = steps(tree);
+        self.uses.namespace |= steps.iter().any(|step| matches!(step, Step::Field(NAMESPACE)));
         let mut steps = steps.into_iter().peekable();
         let mut text = match variable(root).map(|name| self.names.meaning(name)) {
             Some(Meaning::Local(name)) => name,
             Some(Meaning::Path(mut path)) => {
+                self.uses.namespace |= path.iter().any(|name| name == NAMESPACE);
                 while let Some(Step::Field(name)) = steps.next_if(|step| matches!(step, Step::Field(_))) {
                     path.push(name.to_owned());
                 }

@@ -64,7 +64,7 @@ impl Config {
         Ok(())
     }
 
-    /// `process` is `webhook` or `mutation-webhook`.
+    /// The patterns of the namespaces that `webhook`, `mutation-webhook`, `audit` or `sync` leaves out.
     pub fn excluded(&self, process: &str) -> impl Iterator<Item = String> {
         let applying =
             self.exclusions.iter().filter(move |it| it.processes.iter().any(|own| own == process || own == "*"));

@@ -1,12 +1,15 @@
 //! A constraint: its parameters, and what its violations lead to.
 
+use std::convert::Infallible;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value as Json, json};
 
 use super::config::Config;
-use super::matching::Match;
+use super::matching::{Match, empty_as_default};
 use super::template::Template;
+use crate::foreign::cel::{self, IS_NAMESPACE};
 use crate::foreign::draft::Draft;
 use crate::foreign::resources::{Resources, read};
 use crate::kinds::decode;
@@ -18,6 +21,7 @@ struct Written {
     r#match: Match,
     #[serde(rename = "parameters")]
     _parameters: IgnoredAny,
+    #[serde(deserialize_with = "empty_as_default")]
     enforcement_action: Action,
     scoped_enforcement_actions: Vec<Scoped>,
 }
@@ -72,6 +76,20 @@ fn action(document: &Document, written: &Written) -> Result<&'static str, Error>
         .map_or("Audit", |it| it.1))
 }
 
+/// kube-apiserver gives a Namespace's name as the request's `namespace`, and Gatekeeper removes it. This makes an
+/// expression that reads the field find none there.
+fn without_own_namespace(expression: &str) -> String {
+    let Ok(rewritten) = cel::rewrite::<Infallible>(expression, |source| {
+        let reads_it = |rest: &&str| {
+            let field = rest.trim_start_matches(|c: char| c.is_whitespace() || ".?['\"".contains(c));
+            field.len() < rest.len() && field.starts_with("namespace")
+        };
+        let rest = source.strip_prefix("request").filter(reads_it);
+        Ok(rest.map(|rest| (format!("({IS_NAMESPACE} ? dyn({{}}) : dyn(request))"), rest)))
+    });
+    rewritten
+}
+
 pub(super) fn translate(
     document: &Document,
     template: &Template<'_>,
@@ -90,9 +108,13 @@ pub(super) fn translate(
     draft.origin = template.origin.clone();
     (draft.spec["dialect"], draft.spec["validationActions"]) =
         (json!("Gatekeeper"), json!([action(document, &written)?]));
+    if written.r#match.has_namespace_kind() {
+        draft.expressions().into_iter().for_each(|(_, expression)| *expression = without_own_namespace(expression));
+    }
     let own_conditions = draft.spec["matchConditions"].take();
     written.r#match.exclude(config.excluded("webhook"));
-    written.r#match.apply(document, &mut draft, &template.operations, resources)?;
+    written.r#match.exclude_from_audits(config.excluded("audit"));
+    written.r#match.apply(document, &mut draft, &template.operations(&spec["parameters"]), resources)?;
     own_conditions
         .as_array()
         .into_iter()
@@ -100,6 +122,10 @@ pub(super) fn translate(
         .for_each(|condition| draft.push("matchConditions", condition.clone()));
     if draft.spec.get("rego").is_some() {
         template.inventory(config)?.iter().for_each(|(api_version, kind)| draft.push("reads", read(api_version, kind)));
+        let unsynced: Vec<_> = config.excluded("sync").collect();
+        if template.reads_inventory() && !unsynced.is_empty() {
+            draft.spec["rego"]["inventoryExcludedNamespaces"] = json!(unsynced);
+        }
         draft.spec["parameters"] = spec["parameters"].take();
         return Ok(draft);
     }

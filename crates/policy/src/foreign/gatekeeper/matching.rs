@@ -1,10 +1,11 @@
 //! The `match` of a constraint or a mutator. As much as can be goes into rules and selectors, by which gateways route and
 //! webhooks are registered; the rest into conditions.
 
-use serde::Deserialize;
-use serde_json::json;
+use serde::de::value::StringDeserializer;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value as Json, json};
 
-use crate::foreign::cel::{self, IS_NAMESPACE, SUBJECT, all, any, fits, fits_one, not, selects};
+use crate::foreign::cel::{self, IS_NAMESPACE, SUBJECT, all, any, fits, fits_one, list, not, quote, selects};
 use crate::foreign::draft::Draft;
 use crate::foreign::resources::{Resources, Rules};
 use crate::foreign::unsupported;
@@ -12,24 +13,41 @@ use crate::matching::Scope;
 use crate::selector::{NAMESPACE_NAME_LABEL, Operator, Requirement, Selector};
 use crate::{Document, Error};
 
-/// The subresources that Gatekeeper's webhooks are registered for and that are sent their resource's own kind.
+/// The subresources that Gatekeeper's chart registers its validating webhook for, and that are sent their resource's
+/// own kind. The mutating webhook has the same but for [`RESIZE`].
 const SUBRESOURCES: [(&str, &str); 3] =
-    [("Pod", "pods/ephemeralcontainers"), ("Pod", "pods/resize"), ("Service", "services/status")];
+    [("Pod", "pods/ephemeralcontainers"), ("Pod", RESIZE), ("Service", "services/status")];
+const RESIZE: &str = "pods/resize";
+
+/// These are the operations that reach a constraint or a mutator.
+pub(super) struct Operations {
+    pub names: Vec<&'static str>,
+    /// Otherwise a kind that is only sent with another operation, such as PodExecOptions, asks for that one too.
+    pub is_exhaustive: bool,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Match {
     kinds: Vec<Kinds>,
+    #[serde(deserialize_with = "empty_as_default")]
     scope: Scope,
     namespaces: Vec<String>,
     excluded_namespaces: Vec<String>,
     label_selector: Selector,
     namespace_selector: Selector,
     name: String,
+    #[serde(deserialize_with = "empty_as_default")]
     source: Source,
     /// A mutator's `applyTo`, which must hold too.
     #[serde(skip)]
     pub applies_to: Vec<Kinds>,
+    /// Whether a Config leaves out every namespace, which in Gatekeeper leaves out cluster-scoped objects too.
+    #[serde(skip)]
+    excludes_everything: bool,
+    /// The namespaces that a Config leaves out of audits alone.
+    #[serde(skip)]
+    unaudited: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -47,6 +65,16 @@ enum Source {
     Generated,
 }
 
+/// Gatekeeper reads an empty string as a field that is not set, and charts often render one.
+pub(super) fn empty_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+    from: D,
+) -> Result<T, D::Error> {
+    match String::deserialize(from)? {
+        text if text.is_empty() => Ok(T::default()),
+        text => T::deserialize(StringDeserializer::new(text)),
+    }
+}
+
 fn or_any(names: &[String]) -> Vec<&str> {
     if names.is_empty() || names.iter().any(|name| name == "*") {
         vec!["*"]
@@ -56,17 +84,50 @@ fn or_any(names: &[String]) -> Vec<&str> {
 }
 
 impl Kinds {
+    /// Only a whole `*` is a wildcard.
     pub fn condition(&self) -> String {
-        all([fits_one("request.kind.kind", &self.kinds), fits_one("request.kind.group", &self.api_groups)])
+        all([("request.kind.kind", &self.kinds), ("request.kind.group", &self.api_groups)].map(|(field, names)| {
+            match or_any(names)[..] {
+                ["*"] => "true".into(),
+                [only] => format!("{field} == {}", quote(only)),
+                _ => format!("{field} in {}", list(names)),
+            }
+        }))
+    }
+
+    fn has_group(&self, group: &str) -> bool {
+        or_any(&self.api_groups).iter().any(|it| [group, "*"].contains(it))
+    }
+
+    fn has_namespace(&self) -> bool {
+        self.has_group("") && or_any(&self.kinds).iter().any(|it| ["Namespace", "*"].contains(it))
     }
 }
 
 impl Match {
+    /// Leaves out the namespaces that a Config excludes from a webhook.
     pub fn exclude(&mut self, namespaces: impl Iterator<Item = String>) {
-        self.excluded_namespaces.extend(namespaces);
+        for pattern in namespaces {
+            self.excludes_everything |= pattern == "*";
+            self.excluded_namespaces.push(pattern);
+        }
     }
 
-    fn rules(&self, operations: &[&str], resources: Resources<'_>) -> Rules {
+    /// Leaves out, in audits, the namespaces that a Config excludes from them.
+    pub fn exclude_from_audits(&mut self, namespaces: impl Iterator<Item = String>) {
+        self.unaudited = namespaces.filter(|pattern| !self.excluded_namespaces.contains(pattern)).collect();
+    }
+
+    pub fn may_have_group(&self, group: &str) -> bool {
+        [&self.applies_to, &self.kinds].iter().all(|all| all.is_empty() || all.iter().any(|it| it.has_group(group)))
+    }
+
+    pub fn has_namespace_kind(&self) -> bool {
+        self.kinds.is_empty() || self.kinds.iter().any(Kinds::has_namespace)
+    }
+
+    fn rules(&self, wanted: &Operations, is_mutator: bool, resources: Resources<'_>) -> Rules {
+        let operations = &wanted.names[..];
         let (mut rules, everything) = (Rules::default(), [Kinds::default()]);
         let entries = [&self.applies_to[..], &self.kinds].into_iter().find(|it| !it.is_empty()).unwrap_or(&everything);
         for (entry, kind) in
@@ -77,9 +138,12 @@ impl Match {
                 rules.add(&[group], operations, &resources.of_kind(group, kind));
                 let own =
                     SUBRESOURCES.iter().filter(|(own, _)| [own, "*"].contains(&kind) && ["", "*"].contains(&group));
-                own.filter(|_| operations.contains(&"UPDATE"))
+                own.filter(|(_, name)| operations.contains(&"UPDATE") && !(is_mutator && *name == RESIZE))
                     .for_each(|(_, name)| rules.add(&[""], &["UPDATE"], name));
             }
+        }
+        if wanted.is_exhaustive {
+            rules.0.retain(|rule| operations.iter().any(|operation| rule["operations"][0] == *operation));
         }
         rules
             .0
@@ -93,7 +157,7 @@ impl Match {
         mut self,
         document: &Document,
         draft: &mut Draft,
-        operations: &[&str],
+        operations: &Operations,
         resources: Resources<'_>,
     ) -> Result<(), Error> {
         if self.source == Source::Generated {
@@ -106,25 +170,30 @@ impl Match {
                 .check()
                 .map_err(|(field, problem)| document.error(&format!("spec.match.{name}.{field}"), problem))?;
         }
-        let rules = self.rules(operations, resources).0;
-        let may_be_namespace = rules.iter().any(|rule| {
-            let lists = |field: &str, name: &str| {
-                rule[field].as_array().into_iter().flatten().any(|it| it == name || it == "*")
-            };
-            lists("apiGroups", "") && lists("resources", "namespaces")
-        });
-        draft.spec["matchConstraints"] = json!({"resourceRules": rules});
+        let is_mutator = draft.spec.get("mutations").is_some();
+        let rules = self.rules(operations, is_mutator, resources).0;
+        let lists = |rule: &Json, field: &str, name: &str| {
+            rule[field].as_array().into_iter().flatten().any(|it| it == name || it == "*")
+        };
+        let may_be_namespace =
+            rules.iter().any(|rule| lists(rule, "apiGroups", "") && lists(rule, "resources", "namespaces"));
+        // The options of a connection have no metadata, which Gatekeeper takes for no labels and an objectSelector never selects.
+        let may_lack_metadata = rules.iter().any(|rule| lists(rule, "operations", "CONNECT"));
+        // As in Gatekeeper's webhooks, an Event is matched only in the API group that the client used.
+        draft.spec["matchConstraints"] = json!({"resourceRules": rules, "matchPolicy": "Exact"});
+        if self.excludes_everything {
+            draft.require("config", "false".into());
+        }
         draft.require(
             "kinds",
             if self.kinds.is_empty() { "true".into() } else { any(self.kinds.iter().map(Kinds::condition)) },
         );
         // A constraint matches the old object too, and a mutator does not.
-        let is_mutator = draft.spec.get("mutations").is_some();
         let either = |selector| match is_mutator {
             true => selects("object", selector),
             false => format!("[object, oldObject].exists(o, o != null && {})", selects("o", selector)),
         };
-        if is_mutator {
+        if is_mutator || (may_lack_metadata && !self.label_selector.is_empty()) {
             draft.require("labelSelector", either(&self.label_selector));
         } else if !self.label_selector.is_empty() {
             draft.spec["matchConstraints"]["objectSelector"] = json!(self.label_selector);
@@ -135,6 +204,11 @@ impl Match {
             draft.require("namespaceSelector", format!("{IS_NAMESPACE} ? {own} : namespaceObject == null || {around}"));
         }
         let name = cel::namespace_name(may_be_namespace);
+        if !self.unaudited.is_empty() {
+            // kube-apiserver chooses the uid of a real request, so no client can pass for an audit.
+            let is_audit = "request.?uid.orValue('') == 'audit'".to_owned();
+            draft.require("audit", not(&all([is_audit, fits_one(&name, &self.unaudited)])));
+        }
         for (field, patterns, operator) in [
             ("namespaces", self.namespaces, Operator::In),
             ("excludedNamespaces", self.excluded_namespaces, Operator::NotIn),

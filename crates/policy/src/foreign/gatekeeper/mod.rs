@@ -1,5 +1,6 @@
 //! Gatekeeper's kinds. A constraint with its `template` is one policy, and so is each of the `mutators`.
 
+mod code;
 mod config;
 mod constraint;
 mod matching;

@@ -4,14 +4,25 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::config::Config;
-use super::matching::{Kinds, Match};
+use super::matching::{Kinds, Match, Operations};
 use crate::assign::{Assign, Step, steps};
-use crate::foreign::cel::{all, any, fits_one};
+use crate::foreign::cel::{all, any, fits_one, list, not};
 use crate::foreign::draft::Draft;
 use crate::foreign::resources::Resources;
 use crate::foreign::unsupported;
 use crate::kinds::decode;
 use crate::{Document, Error};
+
+/// The API groups of Gatekeeper's own objects, which it never mutates.
+const OWN_GROUPS: [&str; 7] = [
+    "config.gatekeeper.sh",
+    "constraints.gatekeeper.sh",
+    "expansion.gatekeeper.sh",
+    "externaldata.gatekeeper.sh",
+    "mutations.gatekeeper.sh",
+    "status.gatekeeper.sh",
+    "templates.gatekeeper.sh",
+];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -148,7 +159,11 @@ pub(super) fn translate(document: &Document, config: &Config, resources: Resourc
     if !conditions.is_empty() {
         draft.require("applyTo", any(conditions));
     }
+    if OWN_GROUPS.iter().any(|group| r#match.may_have_group(group)) {
+        draft.require("notGatekeeper", not(&format!("request.kind.group in {}", list(&OWN_GROUPS))));
+    }
     r#match.exclude(config.excluded("mutation-webhook"));
-    r#match.apply(document, &mut draft, &["CREATE", "UPDATE"], resources)?;
+    let operations = Operations { names: vec!["CREATE", "UPDATE"], is_exhaustive: true };
+    r#match.apply(document, &mut draft, &operations, resources)?;
     Ok(draft)
 }

@@ -4,14 +4,14 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value as Json, json};
 
+use super::code::Reading;
 use super::config::{Config, api_version};
-use crate::foreign::cel::literal;
+use super::matching::Operations;
 use crate::foreign::unsupported;
 use crate::kinds::decode;
 use crate::matching::Operation;
 use crate::{Document, Error, Origin, built_in};
 
-const INVENTORY: &str = "inventory";
 const SYNC_DATA: &str = "metadata.gatekeeper.sh/requires-sync-data";
 
 pub(super) struct Template<'a> {
@@ -23,7 +23,9 @@ pub(super) struct Template<'a> {
     /// The fields of an AdmissionPolicy's spec that hold the code.
     pub code: Json,
     pub origin: Origin,
-    pub operations: Vec<&'static str>,
+    /// The target's `operations`.
+    listed: Vec<Operation>,
+    reading: Reading,
 }
 
 #[derive(Deserialize)]
@@ -108,43 +110,47 @@ impl<'a> Template<'a> {
             _ if target.rego.is_empty() => return Err(document.error("spec.targets[0]", "has neither rego nor code")),
             _ => ("rego".into(), json!({"rego": {"source": target.rego, "libs": target.libs}})),
         };
-        // Gatekeeper is sent the other two only if it is set up for them, as it must be where a template names one.
-        let text = code.to_string();
-        let is_wanted = |it: &Operation| match &target.operations[..] {
-            [] => matches!(it, Operation::Create | Operation::Update) || text.contains(it.as_str()),
-            listed => listed.contains(it) || listed.contains(&Operation::All),
-        };
-        let operations =
-            [Operation::Create, Operation::Update, Operation::Delete, Operation::Connect].into_iter().filter(is_wanted);
         Ok(Self {
             document,
             kind: kind.to_owned(),
             schema: &crd["validation"]["openAPIV3Schema"],
             is_legacy: crd["validation"]["legacySchema"].as_bool().unwrap_or(!document.api_version().ends_with("/v1")),
-            operations: operations.map(Operation::as_str).collect(),
+            listed: target.operations,
+            reading: Reading::of(&code),
             code,
             origin: document.origin.under(&format!("spec.targets[0].{field}")),
         })
     }
 
-    fn rego(&self) -> String {
-        let rego = &self.code["rego"];
-        let modules = rego["libs"].as_array().into_iter().flatten().chain([&rego["source"]]).filter_map(Json::as_str);
-        modules.flat_map(str::lines).filter(|line| !line.trim_start().starts_with('#')).collect::<Vec<_>>().join("\n")
+    /// The operations that reach a constraint with these parameters.
+    ///
+    /// Gatekeeper's webhook takes only CREATE and UPDATE by default. A template that lists another operation, or whose
+    /// code reports a violation for it, was written for a Gatekeeper that is set up to take it.
+    pub fn operations(&self, parameters: &Json) -> Operations {
+        let is_wanted = |it: &Operation| match &self.listed[..] {
+            [] => matches!(it, Operation::Create | Operation::Update) || self.reading.is_about(*it, parameters),
+            listed => listed.contains(it) || listed.contains(&Operation::All),
+        };
+        let all = [Operation::Create, Operation::Update, Operation::Delete, Operation::Connect];
+        let names = all.into_iter().filter(is_wanted).map(Operation::as_str).collect();
+        Operations { names, is_exhaustive: !self.listed.is_empty() }
+    }
+
+    pub fn reads_inventory(&self) -> bool {
+        !self.reading.inventory.is_empty()
     }
 
     /// Whether its Rego looks into `data.inventory` for a kind that nothing names.
     pub fn may_miss_kinds(&self, config: &Config) -> bool {
         config.synced.is_empty()
             && self.document.json["metadata"]["annotations"][SYNC_DATA].is_null()
-            && self.rego().split(INVENTORY).skip(1).any(|reference| spelt_kind(reference).is_none())
+            && self.reading.inventory.iter().any(|steps| spelt_kind(steps).is_none())
     }
 
     /// The `apiVersion`s and kinds that its Rego may find in `data.inventory`: those that are synced, that an annotation
     /// names, or that the code spells out.
     pub fn inventory(&self, config: &Config) -> Result<Vec<(String, String)>, Error> {
-        let text = self.rego();
-        if !text.contains(INVENTORY) {
+        if !self.reads_inventory() {
             return Ok(Vec::new());
         }
         let mut found = config.synced.clone();
@@ -158,36 +164,20 @@ impl<'a> Template<'a> {
                     .extend(versions.flat_map(|version| kinds.iter().map(move |kind| (version.clone(), kind.clone()))));
             }
         }
-        found.extend(text.split(INVENTORY).skip(1).filter_map(spelt_kind));
+        found.extend(self.reading.inventory.iter().filter_map(|steps| spelt_kind(steps)));
         Ok(found)
     }
 }
 
-/// From a reference such as `.namespace[_]["apps/v1"].Deployment`. For any version, a built-in kind is taken in v1.
-fn spelt_kind(reference: &str) -> Option<(String, String)> {
-    let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
-    let (mut rest, mut steps) = (reference, Vec::new());
-    while steps.len() < if steps.first() == Some(&"cluster") { 3 } else { 4 } {
-        let (step, after) = match rest.split_at_checked(1)? {
-            (".", after) => after.split_at(after.find(|c| !is_word(c)).unwrap_or(after.len())),
-            ("[", after) => {
-                let mut depth = 1;
-                let end = after.find(|c| {
-                    depth += i32::from(c == '[') - i32::from(c == ']');
-                    depth == 0
-                })?;
-                (literal(after).map_or("", |(text, _)| text), &after[end + 1..])
-            }
-            _ => return None,
-        };
-        steps.push(step);
-        rest = after;
-    }
-    match steps[..] {
-        [.., ""] | [] | [_] => None,
-        [.., "", kind] => built_in::kinds()
+/// The `apiVersion` and kind in the steps of a reference such as `data.inventory.namespace[_]["apps/v1"].Deployment`. For
+/// any version, a built-in kind is taken in v1.
+fn spelt_kind(steps: &[String]) -> Option<(String, String)> {
+    let start = if steps.first()? == "cluster" { 1 } else { 2 };
+    match [steps.get(start)?, steps.get(start + 1)?].map(String::as_str) {
+        [_, ""] => None,
+        ["", kind] => built_in::kinds()
             .find(|(_, own)| *own == kind)
             .map(|(group, _)| (api_version(group, "v1"), kind.to_owned())),
-        [.., version, kind] => Some((version.to_owned(), kind.to_owned())),
+        [version, kind] => Some((version.to_owned(), kind.to_owned())),
     }
 }
