@@ -9,21 +9,16 @@ use tollgate_rig::{Cluster, Process, eventually};
 use super::{ROOT, check, on, run};
 use crate::{join, site};
 
-/// Without what is random, allocated, or hashed from a template.
+/// Without what is random or hashed from a template. Of what is allocated, only its presence is kept.
 fn settled(object: &Value) -> Value {
-    const UNSETTLED: [&str; 14] = [
+    const ALLOCATED: [&str; 4] = ["clusterIP", "clusterIPs", "healthCheckNodePort", "nodePort"];
+    const UNSETTLED: [&str; 8] = [
         "batch.kubernetes.io/controller-uid",
-        "clusterIP",
-        "clusterIPs",
         "controller-revision-hash",
         "controller-uid",
         "creationTimestamp",
-        "deprecated.daemonset.template.generation",
-        "ipFamilies",
-        "ipFamilyPolicy",
         "lastPhaseTransitionTime",
         "managedFields",
-        "nodePort",
         "pod-template-hash",
         "uid",
     ];
@@ -31,7 +26,9 @@ fn settled(object: &Value) -> Value {
         Value::Array(items) => items.iter().map(settled).collect(),
         Value::Object(fields) => {
             let kept = fields.iter().filter(|(name, _)| !UNSETTLED.contains(&name.as_str()));
-            let all = kept.map(|(name, value)| (name.clone(), settled(value)));
+            let all = kept.map(|(name, value)| {
+                (name.clone(), if ALLOCATED.contains(&&**name) { json!("allocated") } else { settled(value) })
+            });
             all.filter(|(name, value)| name != "annotations" || *value != json!({})).collect()
         }
         other => other.clone(),
@@ -63,7 +60,7 @@ async fn objects_and_their_pods_look_as_they_do_in_a_cluster() {
     let _controllers = Process::start(Command::new("kube-controller-manager").args(flags));
 
     let (report, mut differences) =
-        (check(&site, "--explain -o json", &manifests).gives(0, &[]).lacks("no such field").json(), Vec::new());
+        (check(&site, "--explain -o json", &manifests).gives(0, &[]).lacks("no such field\"").json(), Vec::new());
     // No CronJob is due, and a Secret is withheld from both.
     let is_comparable = |row: &&Value| {
         !row["subject"].as_str().unwrap().contains("of CronJob")
@@ -95,4 +92,28 @@ async fn objects_and_their_pods_look_as_they_do_in_a_cluster() {
         }
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+#[test]
+fn an_updated_service_keeps_its_address_and_gets_the_node_ports_that_it_lacks() {
+    let holds = "object.spec.clusterIP == '10.0.0.7' && object.spec.ports[0].nodePort == 31000 && object.spec.ports[1].nodePort >= 30000";
+    let site = site(&[validating("kept", holds, on("", &["UPDATE"], &["services"]))]);
+    let service = |spec| {
+        with(
+            json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"type": "NodePort"}}),
+            json!({"spec": spec}),
+        )
+    };
+    let old = service(json!({"clusterIP": "10.0.0.7", "ports": [{"name": "a", "port": 80, "nodePort": 31000}]}));
+    super::save(&site, "old.json", old.to_string());
+    let new = service(json!({"ports": [{"name": "a", "port": 80}, {"name": "b", "port": 81}]}));
+    check(&site, "--old old.json --explain", &[new]).gives(0, &["kept"]).lacks("skipped");
+}
+
+#[test]
+fn a_misplaced_field_is_dropped_and_one_that_a_later_kubernetes_may_have_stays() {
+    let holds = "!has(object.spec.securityContext.privileged) && object.spec.somethingNew";
+    let pod = with(pod("web"), json!({"spec": {"securityContext": {"privileged": false}, "somethingNew": true}}));
+    check(&site(&[validating("fields", holds, json!({}))]), "", &[pod])
+        .gives(0, &["privileged: Kubernetes 1.34 has no such field, so it is dropped", "spec.somethingNew"]);
 }

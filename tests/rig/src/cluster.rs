@@ -286,6 +286,7 @@ impl Cluster {
         let (version, kind) = (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap().to_lowercase());
         let plural = match kind.strip_suffix('y') {
             Some(stem) => format!("{stem}ies"),
+            None if kind == "endpoints" => kind,
             None if kind.ends_with('s') => format!("{kind}es"),
             None => format!("{kind}s"),
         };

@@ -1,5 +1,7 @@
 //! Walking down a schema, field by field.
 
+use std::sync::LazyLock;
+
 use super::{BUILT_IN, Map, Scalar, Schemas, Shape};
 
 /// A kind, or one of its fields at any depth.
@@ -33,6 +35,16 @@ impl Schemas {
 impl Place<'static> {
     pub fn built_in(api_version: &str, kind: &str) -> Option<Self> {
         BUILT_IN.place(api_version, kind)
+    }
+
+    /// Whether any built-in type has a field of this name.
+    pub fn is_built_in_field(name: &str) -> bool {
+        static NAMES: LazyLock<foldhash::HashSet<&str>> = LazyLock::new(|| {
+            let maps =
+                BUILT_IN.shapes.values().filter_map(|shape| if let Shape::Map(map) = shape { Some(map) } else { None });
+            maps.flat_map(|map| map.fields.keys()).map(String::as_str).collect()
+        });
+        NAMES.contains(name)
     }
 
     /// The `apiVersion` and kind of everything that [`Place::built_in`] knows.

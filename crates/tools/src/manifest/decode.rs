@@ -4,16 +4,18 @@
 use base64::Engine;
 use serde_json::Value as Json;
 use tollgate_engine::{Holds, Place};
-use tollgate_policy::{quantity, schema, secrets};
+use tollgate_policy::{quantity, secrets};
 
+use super::custom::Pruner;
 use super::{Kind, defaults};
 use crate::suggestion;
 
 const MAX_UNKNOWN: usize = 10;
 /// The fields that are left out when they are false or 0. Most others of their types tell that from being absent.
-const PLAIN: [&str; 17] = [
+const PLAIN: [&str; 19] = [
     "failureThreshold",
     "globalDefault",
+    "healthCheckNodePort",
     "hostIPC",
     "hostNetwork",
     "hostPID",
@@ -29,6 +31,7 @@ const PLAIN: [&str; 17] = [
     "stdinOnce",
     "successThreshold",
     "tty",
+    "unschedulable",
 ];
 /// The fields that stay when they are empty strings.
 const KEPT_EMPTY: [&str; 4] = ["ingressClassName", "runtimeClassName", "storageClassName", "volumeAttributesClassName"];
@@ -36,7 +39,8 @@ const KEPT_EMPTY: [&str; 4] = ["ingressClassName", "runtimeClassName", "storageC
 /// A field, and what is wrong with it. It never quotes a value.
 pub(crate) type Problem = (String, String);
 
-/// Gives the fields that the kind does not have. They stay, since a later Kubernetes may have them.
+/// Gives the fields that the kind does not have. kube-apiserver drops them, and so does this, apart from those that a
+/// later Kubernetes may have.
 pub(super) fn decode(object: &mut Json, kind: &Kind) -> Result<Vec<Problem>, Problem> {
     let mut decoder = Decoder { path: String::new(), unknown: Vec::new(), is_secret: secrets::is_kind(&kind.kind) };
     if let Some(place) = Place::built_in(&kind.api_version(), &kind.kind) {
@@ -48,7 +52,21 @@ pub(super) fn decode(object: &mut Json, kind: &Kind) -> Result<Vec<Problem>, Pro
         decoder.path.push_str(".metadata");
         decoder.value(value, place)?;
     }
-    kind.schema.iter().for_each(|schema| schema::apply_defaults(object, schema));
+    if let Some(schema) = kind.schema.as_deref().filter(|schema| schema.is_object()) {
+        let mut on_dropped = |path: &[String], parent: &Json| {
+            if decoder.unknown.len() < MAX_UNKNOWN {
+                let known = parent["properties"].as_object().into_iter().flat_map(|it| it.keys()).map(String::as_str);
+                let hint = suggestion(path.last().map_or("", String::as_str), known);
+                // The object may have a Secret inside, whose value a typing mistake has made a part of a key.
+                let is_plain = |step: &&String| secrets::is_plain_key(step.trim_matches(['[', ']']));
+                let steps: Vec<_> =
+                    path.iter().map(|step| Some(step).filter(is_plain).map_or("*", String::as_str)).collect();
+                let problem = format!("the CustomResourceDefinition has no such field, so it is dropped{hint}");
+                decoder.unknown.push((steps.join(".").replace(".[", "["), problem));
+            }
+        };
+        Pruner { on_dropped: &mut on_dropped, path: Vec::new() }.object(object, schema);
+    }
     Ok(decoder.unknown)
 }
 
@@ -105,6 +123,18 @@ impl Decoder {
         Err(self.problem(format!("must be {expected}")))
     }
 
+    /// Notes a field that `place` lacks, and tells whether it stays. One that is misspelt or in the wrong place does not.
+    fn unknown_field(&mut self, name: &str, place: Place<'_>) -> bool {
+        let hint = suggestion(name, place.field_names());
+        let stays = hint.is_empty() && !Place::is_built_in_field(name) && place.name() != "meta.v1.ObjectMeta";
+        if self.unknown.len() < MAX_UNKNOWN {
+            let field = format!("{}.{}", self.path, self.shown(name)).trim_start_matches('.').to_owned();
+            let fate = if stays { "" } else { ", so it is dropped" };
+            self.unknown.push((field, format!("Kubernetes 1.34 has no such field{fate}{hint}")));
+        }
+        stays
+    }
+
     fn quantity(&self, value: &mut Json) -> Result<(), Problem> {
         let canonical = match &*value {
             Json::String(text) => quantity::canonical(text.trim()).ok(),
@@ -124,16 +154,9 @@ impl Decoder {
             if result.is_err() || (is_struct && value.is_null()) {
                 return result.is_err();
             }
-            result = self.under([".", self.shown(name)], |this| match inner {
-                Some(inner) => this.value(value, inner),
-                None if this.unknown.len() == MAX_UNKNOWN => Ok(()),
-                None => {
-                    let hint = suggestion(name, place.field_names());
-                    this.unknown.push(this.problem(format!("Kubernetes 1.34 has no such field{hint}")));
-                    Ok(())
-                }
-            });
-            !(is_struct && inner.is_some_and(|inner| is_left_out(name, value, inner, place)))
+            let Some(inner) = inner else { return self.unknown_field(name, place) };
+            result = self.under([".", self.shown(name)], |this| this.value(value, inner));
+            !(is_struct && is_left_out(name, value, inner, place))
         });
         result?;
         if place.name() == "core.v1.Secret" {
@@ -153,8 +176,11 @@ impl Decoder {
 fn is_left_out(name: &str, value: &Json, place: Place<'_>, parent: Place<'_>) -> bool {
     match (place.holds(), value) {
         (Holds::String, Json::String(text)) => text.is_empty() && !KEPT_EMPTY.contains(&name),
-        (Holds::List(_), Json::Array(items)) => items.is_empty(),
-        (Holds::Entries, Json::Object(entries)) => entries.is_empty(),
+        (Holds::List(_), Json::Array(items)) => {
+            items.is_empty() && !(name == "rules" && parent.name().ends_with("Role"))
+        }
+        // A definition's empty `subresources.status` switches the subresource on.
+        (Holds::Entries, Json::Object(entries)) => entries.is_empty() && name != "status",
         (Holds::Boolean, Json::Bool(false)) => PLAIN.contains(&name) && parent.name() != "core.v1.CSIVolumeSource",
         (Holds::Number, _) => {
             *value == 0 && (PLAIN.contains(&name) || parent.name() == "core.v1.Probe" && name == "timeoutSeconds")

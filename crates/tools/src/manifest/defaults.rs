@@ -6,9 +6,11 @@ use std::sync::LazyLock;
 use base64::Engine;
 use foldhash::HashMap;
 use serde_json::{Value as Json, json};
+use tollgate_engine::Place;
+use tollgate_policy::quantity::Quantity;
 use tollgate_policy::selector::NAMESPACE_NAME_LABEL;
 
-use super::{fill, items, items_mut, text};
+use super::{Kind, fill, items, items_mut, text};
 
 static CONSTANT: LazyLock<HashMap<String, Json>> =
     LazyLock::new(|| serde_json::from_str(include_str!("defaults.json")).expect("the table is valid"));
@@ -28,6 +30,22 @@ pub(super) fn of_built_in(type_name: &str, value: &mut Json) {
         }
         "core.v1.PodSpec" => return service_account(value),
         "core.v1.Pod" => return pod(&mut value["spec"]),
+        "core.v1.LimitRangeItem" if value["type"] == "Container" => return container_limits(value),
+        "autoscaling.v2.HorizontalPodAutoscalerBehavior" => {
+            let policy = |kind, value| json!({"periodSeconds": 15, "type": kind, "value": value});
+            json!({"scaleDown": {"policies": [policy("Percent", 100)], "selectPolicy": "Max"},
+                "scaleUp": {"policies": [policy("Pods", 4), policy("Percent", 100)], "selectPolicy": "Max", "stabilizationWindowSeconds": 0}})
+        }
+        "resource.v1.ExactDeviceRequest" | "resource.v1.DeviceSubRequest"
+            if value["allocationMode"] == "ExactCount" =>
+        {
+            json!({"count": 1})
+        }
+        name if name.ends_with(".CustomResourceDefinitionSpec") => {
+            let kind = text(&value["names"]["kind"]);
+            json!({"conversion": {"strategy": "None"}, "names": {"listKind": format!("{kind}List"), "singular": kind.to_lowercase()}})
+        }
+        name if name.ends_with(".ServiceReference") => json!({"port": 443}),
         "core.v1.Secret" => return secret(value),
         "core.v1.Service" => return service(&mut value["spec"]),
         "core.v1.Namespace" if value["metadata"]["name"].is_string() => {
@@ -49,6 +67,55 @@ pub(super) fn of_built_in(type_name: &str, value: &mut Json) {
         _ => return,
     };
     fill(value, &more);
+}
+
+/// Gives an object whose status was taken out the status that a new one has.
+pub(super) fn restore_status(object: &mut Json, kind: &Kind) {
+    let defaults = Place::built_in(&kind.api_version(), &kind.kind).and_then(|place| CONSTANT.get(place.name()));
+    if let Some(status) = defaults.and_then(|defaults| defaults.get("status")) {
+        object["status"] = status.clone();
+    }
+}
+
+/// In a LimitRange, the maximum is the default limit, and that or else the minimum is the default request.
+fn container_limits(item: &mut Json) {
+    for (field, source) in [("default", "max"), ("defaultRequest", "default"), ("defaultRequest", "min")] {
+        item.get(source).cloned().into_iter().for_each(|amounts| fill(&mut item[field], &amounts));
+    }
+}
+
+/// A pod with limits of its own requests what its containers do, or else those limits.
+fn pod_requests(spec: &mut Json) {
+    let Some(limits) = spec["resources"].get("limits").cloned() else { return };
+    for name in ["cpu", "memory"] {
+        if let Some(total) = requested(spec, name) {
+            fill(&mut spec["resources"]["requests"][name], &total.into());
+        }
+    }
+    fill(&mut spec["resources"]["requests"], &limits);
+}
+
+/// The most of a resource that the containers ask for at one time. Sidecars run beside all that start after them.
+fn requested(spec: &Json, name: &str) -> Option<String> {
+    let millis =
+        |container: &Json| text(&container["resources"]["requests"][name]).parse::<Quantity>().ok()?.as_millis();
+    let add = |a: Option<u128>, b: Option<u128>| a.zip(b).map(|(a, b)| a.saturating_add(b)).or(a).or(b);
+    let (mut lasting, mut peak) = (None, None);
+    for container in items(&spec["initContainers"]) {
+        let together = add(lasting, millis(container));
+        peak = peak.max(together);
+        if container["restartPolicy"] == "Always" {
+            lasting = together;
+        }
+    }
+    let total = items(&spec["containers"]).iter().map(millis).fold(lasting, add).max(peak)?;
+    let is_binary = name == "memory" && total.is_multiple_of(1_024_000);
+    tollgate_policy::quantity::canonical(&if is_binary {
+        format!("{}Ki", total / 1_024_000)
+    } else {
+        format!("{total}m")
+    })
+    .ok()
 }
 
 fn pull_policy(image: &str) -> &'static str {
@@ -82,6 +149,7 @@ fn pod(spec: &mut Json) {
             }
         }
     }
+    pod_requests(spec);
 }
 
 fn secret(secret: &mut Json) {
@@ -98,6 +166,9 @@ fn service(spec: &mut Json) {
         if [Json::Null, json!(0), json!("")].contains(&port["targetPort"]) {
             port["targetPort"] = port["port"].clone();
         }
+    }
+    if spec["sessionAffinity"] == "None" {
+        spec.as_object_mut().map(|fields| fields.remove("sessionAffinityConfig"));
     }
     let kind = text(&spec["type"]).to_owned();
     let is_external =

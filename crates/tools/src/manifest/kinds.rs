@@ -21,6 +21,8 @@ pub(crate) struct Kind {
     pub is_namespaced: bool,
     /// The `openAPIV3Schema` of a custom kind, if its definition is among the files.
     pub schema: Option<Arc<Json>>,
+    /// Whether `status` is written only through its subresource.
+    pub has_status: bool,
 }
 
 /// By `apiVersion` and kind.
@@ -33,7 +35,7 @@ impl Kind {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let is_namespaced = built_in::is_namespaced(group, kind).unwrap_or(group != "tollgate.dev");
         let [group, version, kind] = [group, version, kind].map(str::to_owned);
-        Self { resource: built_in::plural(&kind), group, version, kind, is_namespaced, schema: None }
+        Self { resource: built_in::plural(&kind), group, version, kind, is_namespaced, schema: None, has_status: true }
     }
 
     pub fn api_version(&self) -> String {
@@ -56,6 +58,7 @@ impl Kinds {
                 resource: text(&spec["names"]["plural"]).into(),
                 is_namespaced: spec["scope"] == "Namespaced",
                 schema: Some(version["schema"]["openAPIV3Schema"].clone().into()),
+                has_status: version["subresources"]["status"].is_object(),
                 ..Kind::usual(&key[0], &key[1])
             };
             self.0.insert(key, kind);

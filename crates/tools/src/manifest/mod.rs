@@ -1,9 +1,13 @@
 //! From an object in a file to the requests that admission would see. `kinds` finds its resource, `decode` and `defaults`
-//! read it as kube-apiserver does, `write` makes the request, and `workloads` the pod that a controller would create.
+//! read it as kube-apiserver does, or `custom` if it has a definition. `write` makes the request, `creation` and `services`
+//! add what the registries do, and `workloads` makes the pod that a controller would create.
 
+mod creation;
+mod custom;
 mod decode;
 mod defaults;
 mod kinds;
+mod services;
 mod workloads;
 mod write;
 
@@ -13,6 +17,9 @@ pub(crate) use self::kinds::{Kind, Kinds};
 pub(crate) use self::workloads::child;
 pub use self::write::User;
 pub(crate) use self::write::{Intent, Write};
+
+/// Stands for the random end of a generated name.
+const SUFFIX: &str = "xxxxx";
 
 fn text(value: &Json) -> &str {
     value.as_str().unwrap_or_default()

@@ -3,8 +3,7 @@
 use serde_json::{Value as Json, json};
 use tollgate_policy::{Document, Error};
 
-use super::write::SUFFIX;
-use super::{Intent, Kind, User, Write, fill, items, text};
+use super::{Intent, Kind, SUFFIX, User, Write, fill, items, text};
 
 /// Stands for the hash of a template.
 const HASH: &str = "0000000000";

@@ -2,18 +2,13 @@
 
 use serde_json::{Value as Json, json};
 use tollgate_policy::matching::Operation;
-use tollgate_policy::quantity::Quantity;
 use tollgate_policy::{Document, Error, Origin, scope, secrets};
-use twox_hash::XxHash3_128;
 
+use super::creation::{reset, store};
 use super::decode::{Problem, decode};
-use super::{Kind, fill, items, text};
+use super::{Kind, fill, services, text};
 
-/// Stands for the random end of a generated name.
-pub(super) const SUFFIX: &str = "xxxxx";
 const SUBRESOURCES: &str = "scale, status, ephemeralcontainers, resize, exec, attach, portforward or eviction";
-const HAVE_GENERATIONS: [&str; 6] =
-    ["apps", "batch", "policy", "networking.k8s.io", "scheduling.k8s.io", "apiextensions.k8s.io"];
 
 #[derive(Clone)]
 pub struct User {
@@ -122,7 +117,7 @@ impl Write {
         let (name, namespace) = (document.name().to_owned(), document.namespace().to_owned());
         let Document { json: mut object, origin } = document;
         if operation == Operation::Update {
-            carry_over(&mut object, &stored, subresource);
+            carry_over(&mut object, &stored, kind.has_status && subresource != "status");
         }
         let (object, old_object) = match (operation, subresource) {
             (Operation::Delete, _) => (Json::Null, stored),
@@ -254,9 +249,13 @@ impl Write {
         if self.is_verbatim || !self.stores() {
             return;
         }
-        if self.field("operation") == "CREATE" {
-            self.object.as_object_mut().filter(|_| self.kind.is("", "Pod")).map(|fields| fields.remove("status"));
-            store(&mut self.object, &self.kind);
+        let is_new = self.field("operation") == "CREATE";
+        if is_new {
+            reset(&mut self.object, &self.kind);
+        }
+        // An update keeps what was added to the stored object.
+        store(&mut self.object, &self.kind);
+        if is_new {
             self.request["name"] = self.object["metadata"]["name"].clone();
         } else if let Some(generation) = self.old_object["metadata"]["generation"].as_i64() {
             let step = i64::from(self.object["spec"] != self.old_object["spec"]);
@@ -265,38 +264,8 @@ impl Write {
     }
 }
 
-/// Adds what kube-apiserver does when it first stores an object.
-fn store(object: &mut Json, kind: &Kind) {
-    let name = json!(format!("{}{SUFFIX}", text(&object["metadata"]["generateName"])));
-    fill(&mut object["metadata"]["name"], &name);
-    let metadata = &object["metadata"];
-    let hash =
-        XxHash3_128::oneshot([&kind.kind, text(&metadata["namespace"]), text(&metadata["name"])].join("/").as_bytes());
-    let hex = format!("{hash:032x}");
-    let uid = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-");
-    fill(&mut object["metadata"], &json!({"uid": uid, "creationTimestamp": format!("{:.0}", jiff::Timestamp::now())}));
-    if HAVE_GENERATIONS.contains(&&*kind.group)
-        || kind.schema.is_some()
-        || matches!(&*kind.kind, "Pod" | "ReplicationController")
-    {
-        fill(&mut object["metadata"]["generation"], &1.into());
-    }
-    let more = match (&*kind.group, &*kind.kind) {
-        ("", "Pod") => json!({"status": {"phase": "Pending", "qosClass": qos_class(&object["spec"])}}),
-        ("", "Namespace") => json!({"spec": {"finalizers": ["kubernetes"]}}),
-        ("batch", "Job") if object["spec"]["manualSelector"] != true => {
-            let (name, uid) = (&object["metadata"]["name"], &object["metadata"]["uid"]);
-            let labels = json!({"batch.kubernetes.io/controller-uid": uid, "controller-uid": uid, "batch.kubernetes.io/job-name": name, "job-name": name});
-            let selector = json!({"matchLabels": {"batch.kubernetes.io/controller-uid": uid}});
-            json!({"spec": {"selector": selector, "template": {"metadata": {"labels": labels}}}})
-        }
-        _ => return,
-    };
-    fill(object, &more);
-}
-
-/// An update keeps the stored object's identity and, unless that is what it writes, its status.
-fn carry_over(object: &mut Json, stored: &Json, subresource: &str) {
+/// An update keeps the stored object's identity and, with `keeps_status`, its status.
+fn carry_over(object: &mut Json, stored: &Json, keeps_status: bool) {
     for field in
         ["uid", "creationTimestamp", "resourceVersion", "generation", "deletionTimestamp", "deletionGracePeriodSeconds"]
     {
@@ -304,31 +273,16 @@ fn carry_over(object: &mut Json, stored: &Json, subresource: &str) {
             object["metadata"][field] = value.clone();
         }
     }
-    if let Some(status) = stored.get("status").filter(|_| subresource != "status") {
+    if let Some(status) = stored.get("status").filter(|_| keeps_status) {
         object["status"] = status.clone();
+    }
+    if object["apiVersion"] == "v1" && object["kind"] == "Service" {
+        services::keep_allocated(&mut object["spec"], &stored["spec"]);
     }
     if object["apiVersion"] == "batch/v1" && object["kind"] == "Job" {
         let labels = &stored["spec"]["template"]["metadata"]["labels"];
         let generated = json!({"selector": stored["spec"]["selector"], "template": {"metadata": {"labels": labels}}});
         fill(&mut object["spec"], &generated);
-    }
-}
-
-fn qos_class(spec: &Json) -> &'static str {
-    let containers = items(&spec["containers"]).iter().chain(items(&spec["initContainers"]));
-    let holders: Vec<_> =
-        if spec["resources"].as_object().is_some_and(|it| !it.is_empty()) { vec![spec] } else { containers.collect() };
-    let amounts = holders.iter().flat_map(|holder| {
-        ["cpu", "memory"].map(|name| {
-            ["requests", "limits"].map(|side| {
-                text(&holder["resources"][side][name]).parse::<Quantity>().ok().filter(|it| it.signum() > 0)
-            })
-        })
-    });
-    match amounts.collect::<Vec<_>>() {
-        amounts if amounts.iter().flatten().all(Option::is_none) => "BestEffort",
-        amounts if amounts.iter().all(|[request, limit]| limit.is_some() && request == limit) => "Guaranteed",
-        _ => "Burstable",
     }
 }
 
