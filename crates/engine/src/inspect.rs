@@ -1,18 +1,21 @@
 //! Evaluating for a tool: all pools at once, with time to read what is missing, and without side effects.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tollgate_cel::Document;
-use tollgate_policy::Phase;
+use tollgate_policy::{DEFAULT_POOL, Phase};
 
 use crate::matching::RULES_MISS;
 use crate::remarks::{CAUSE_WITHHELD, FAILED_OPEN};
-use crate::{Engine, Fact, Facts, InvalidReview, Outcome, Request, Want};
+use crate::review::Notes;
+use crate::{Compiled, Engine, Fact, Facts, InvalidReview, Outcome, Request, Want};
 
 /// Each answer may lead to another question.
 const MAX_ROUNDS: usize = 16;
+/// A list of this many ids is searched in no time.
+const FEW_POLICIES: usize = 128;
 
 #[derive(Clone, Copy)]
 pub struct Inspection<'a> {
@@ -48,14 +51,15 @@ impl Engine {
         let Inspection { phase, review, policies, namespace, budget, explains } = inspection;
         let (mut facts, mut asked) = (Facts::default(), HashSet::new());
         facts.namespace = namespace.cloned();
+        let (pool, also, skip) = self.select(phase, policies);
         let mut rounds = 0..MAX_ROUNDS;
         loop {
             let request = Request {
                 phase,
                 review,
-                pool: "",
-                also: policies,
-                skip: &[],
+                pool,
+                also: &also,
+                skip: &skip,
                 reinvocation: false,
                 deadline: Instant::now() + budget,
                 cancelled: None,
@@ -73,25 +77,51 @@ impl Engine {
             if has_learnt && rounds.next().is_some() {
                 continue;
             }
-            let mut passes = Vec::new();
-            for (position, compiled) in self.policies().iter().enumerate().filter(|_| explains) {
-                let known = passes.len();
-                let own = notes.iter().filter(|(id, _)| *id == compiled.id);
-                passes.extend(own.map(|(_, reason)| (position, reason.clone())));
-                let is_silent = known == passes.len() && outcome.reports.iter().all(|it| it.policy != position);
-                if is_silent && compiled.policy.spec.acts_in(phase) && policies.contains(&compiled.id) {
-                    let reason = match compiled.policy.bindings.is_empty() {
-                        true => "it has no binding".into(),
-                        false if compiled.policy.plugin().is_some() && !outcome.allowed() => {
-                            format!("its {RULES_MISS}, or an earlier plugin denied it")
-                        }
-                        false => format!("its {RULES_MISS}"),
-                    };
-                    passes.push((position, reason));
-                }
-            }
+            let passes = if explains { self.passes(&inspection, &outcome, &notes) } else { Vec::new() };
             return Ok(Inspected { outcome, passes });
         }
+    }
+
+    /// A request's `pool`, `also` and `skip` for running just these policies. Each candidate is looked for in the two
+    /// lists, so most of a large set is asked for by its pool.
+    fn select(&self, phase: Phase, ids: &[u64]) -> (&'static str, Vec<u64>, Vec<u64>) {
+        if ids.len() <= FEW_POLICIES {
+            return ("", ids.to_vec(), Vec::new());
+        }
+        let ids: foldhash::HashSet<_> = ids.iter().collect();
+        let (mut also, mut skip) = (Vec::new(), Vec::new());
+        for Compiled { id, policy, .. } in self.policies().iter().filter(|it| it.policy.spec.acts_in(phase)) {
+            match (ids.contains(id), policy.spec.pool == DEFAULT_POOL) {
+                (true, false) => also.push(*id),
+                (false, true) => skip.push(*id),
+                _ => {}
+            }
+        }
+        (DEFAULT_POOL, also, skip)
+    }
+
+    /// Why each policy or binding that passed the request over did so.
+    fn passes(&self, inspection: &Inspection<'_>, outcome: &Outcome, notes: &Notes) -> Vec<(usize, String)> {
+        let mut reasons = HashMap::<_, Vec<_>>::new();
+        notes.iter().for_each(|(id, reason)| reasons.entry(*id).or_default().push(reason.clone()));
+        let asked: HashSet<_> = inspection.policies.iter().collect();
+        let reported: HashSet<_> = outcome.reports.iter().map(|report| report.policy).collect();
+        let mut passes = Vec::new();
+        for (position, Compiled { id, policy, .. }) in self.policies().iter().enumerate() {
+            if let Some(own) = reasons.remove(id) {
+                passes.extend(own.into_iter().map(|reason| (position, reason)));
+            } else if !reported.contains(&position) && policy.spec.acts_in(inspection.phase) && asked.contains(id) {
+                let reason = match policy.bindings.is_empty() {
+                    true => "it has no binding".into(),
+                    false if policy.plugin().is_some() && !outcome.allowed() => {
+                        format!("its {RULES_MISS}, or an earlier plugin denied it")
+                    }
+                    false => format!("its {RULES_MISS}"),
+                };
+                passes.push((position, reason));
+            }
+        }
+        passes
     }
 
     /// A Namespace that a plugin would create is only imagined.

@@ -1,5 +1,7 @@
 //! What each policy had to say, for people to read.
 
+use std::collections::{HashMap, HashSet};
+
 use tollgate_policy::{Action, Spec, secrets};
 
 use crate::validate::{error_prefix, prefix};
@@ -65,10 +67,10 @@ impl Engine {
         let mut remarks = self.list_remarks(outcome);
         if remarks.iter().any(|remark| remark.verdict == Verdict::Error) {
             let passes = self.inspect(Inspection { explains: true, ..inspection }).await?.passes;
+            let causes: HashMap<_, _> =
+                passes.into_iter().rev().filter(|(_, note)| note.starts_with(FAILED_OPEN)).collect();
             for remark in remarks.iter_mut().filter(|remark| remark.verdict == Verdict::Error) {
-                let cause =
-                    passes.iter().find(|(policy, note)| *policy == remark.policy && note.starts_with(FAILED_OPEN));
-                remark.message = cause.map_or(FAILED_OPEN, |(_, note)| note).to_owned();
+                remark.message = causes.get(&remark.policy).map_or(FAILED_OPEN, String::as_str).to_owned();
             }
         }
         let is_computed = |remark: &Remark| {
@@ -77,11 +79,10 @@ impl Engine {
                 && (rego.is_some() || validations.iter().any(|it| !it.message_expression.is_empty()))
                 && validations.iter().all(|it| it.message.trim() != remark.message)
         };
+        let failed: HashSet<_> =
+            outcome.reports.iter().filter(|it| it.verdict == Verdict::Error).map(|it| it.policy).collect();
         // An evaluation withholds its own errors only where the resource or a param says that there is a Secret.
-        let has_cause = |remark: &Remark| {
-            outcome.reports.iter().any(|it| it.policy == remark.policy && it.verdict == Verdict::Error)
-                && !remark.message.contains(CAUSE_WITHHELD)
-        };
+        let has_cause = |remark: &Remark| failed.contains(&remark.policy) && !remark.message.contains(CAUSE_WITHHELD);
         let may_quote = |remark: &Remark| is_computed(remark) || has_cause(remark);
         // A message that comes out the same without the contents does not quote them.
         let (mut has_secret, mut harmless) = (is_secret || has_copy, Vec::new());
