@@ -39,6 +39,26 @@ const GROUPS: &[(&str, &str, &str)] = &[
     ("storage.k8s.io", "CSIStorageCapacity", "CSIDriver CSINode StorageClass VolumeAttachment VolumeAttributesClass"),
 ];
 
+/// The subresources of the built-in kinds, and the wildcard for them.
+pub const SUBRESOURCES: [&str; 16] = [
+    "approval",
+    "attach",
+    "binding",
+    "ephemeralcontainers",
+    "eviction",
+    "exec",
+    "finalize",
+    "log",
+    "portforward",
+    "proxy",
+    "resize",
+    "scale",
+    "status",
+    "token",
+    "rollback",
+    "*",
+];
+
 /// Whether the group is kube-apiserver's own. A custom resource's group must have a dot.
 pub fn has_group(group: &str) -> bool {
     !group.contains('.') || GROUPS.iter().any(|(name, ..)| *name == group)

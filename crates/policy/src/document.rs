@@ -44,7 +44,7 @@ impl Lines {
 
     pub fn child(&self, name: &str) -> Option<&Lines> {
         let key = Self::key(name);
-        self.children.iter().find(|(own, _)| *own == key).map(|(_, lines)| lines)
+        self.children.iter().rfind(|(own, _)| *own == key).map(|(_, lines)| lines)
     }
 }
 
@@ -127,7 +127,17 @@ impl Document {
 
     /// Whether it is for a tool to read, and never for a cluster.
     pub fn is_for_a_tool(&self) -> bool {
-        let groups = ["kustomize.config.k8s.io", "test.gatekeeper.sh", "cli.kyverno.io", "chainsaw.kyverno.io"];
+        let groups = [
+            "chainsaw.kyverno.io",
+            "cli.kyverno.io",
+            "gator.gatekeeper.sh",
+            "kind.x-k8s.io",
+            "kpt.dev",
+            "kustomize.config.k8s.io",
+            "kuttl.dev",
+            "skaffold",
+            "test.gatekeeper.sh",
+        ];
         self.is_test() || groups.contains(&self.group())
     }
 

@@ -14,6 +14,7 @@ pub mod finalizers;
 pub mod foreign;
 mod kinds;
 pub mod matching;
+mod misspelling;
 mod model;
 pub mod plugins;
 pub mod quantity;
@@ -25,6 +26,7 @@ pub mod scope;
 pub mod secrets;
 pub mod selector;
 mod set;
+pub mod targets;
 pub mod text;
 
 pub use document::{Document, Error, Origin};

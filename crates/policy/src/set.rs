@@ -1,12 +1,13 @@
 //! Documents sorted into policies and cluster state.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::SystemTime;
 
 use crate::kinds::{self, Lowered, resource_quota};
 use crate::plugins::{self, RESOURCE_QUOTA};
-use crate::{Document, Error, Kind, Policy, foreign, scope};
+use crate::targets::Unknown;
+use crate::{Document, Error, Kind, Policy, foreign, scope, targets};
 
 #[derive(Clone, Debug, Default)]
 pub struct Set {
@@ -18,6 +19,8 @@ pub struct Set {
     pub objects: Vec<Document>,
     /// Legal input that does nothing, such as a policy without a binding.
     pub warnings: Vec<String>,
+    /// What the policies in files name, and cannot exist.
+    pub unknown_targets: Vec<Unknown>,
     /// The objects in the cluster that are not among `policies`.
     pub others: Vec<Other>,
 }
@@ -56,15 +59,17 @@ impl Set {
     /// Only `files` can be in error. Nobody is there to mend an invalid object in the cluster, so it is kept as a
     /// broken policy. Of two objects with one name, the file's counts.
     pub fn merge(files: Vec<Document>, beside: &Beside<'_>) -> Result<Self, Error> {
-        let foreign::Translation { documents, warnings, refusals } = foreign::translate(distinct(files)?);
+        let files = distinct(crate::files::without_samples(files))?;
+        let unknown_targets = files.iter().flat_map(targets::unknown).collect();
+        let foreign::Translation { documents, warnings, refusals } = foreign::translate(files);
         refusals.into_iter().next().map_or(Ok(()), Err)?;
-        let (mut set, files) = (Self { warnings, ..Self::default() }, distinct(documents)?);
+        let (mut set, files) = (Self { warnings, unknown_targets, ..Self::default() }, distinct(documents)?);
         let (mut lowered, Beside { plugins, cluster, .. }) = (Vec::new(), beside);
+        let in_files: HashMap<_, _> = files.iter().map(|it| ([it.api_version(), it.kind(), it.name()], it)).collect();
+        let exceptable = exceptable_names(files.iter().chain(*cluster), plugins);
         for document in cluster.iter().filter(|document| !resource_quota::is_one(document)) {
-            let is_twin = |it: &&Document| {
-                (it.api_version(), it.kind(), it.name()) == (document.api_version(), document.kind(), document.name())
-            };
-            if let Some(twin) = files.iter().find(is_twin) {
+            set.warnings.extend(targets::unknown(document).iter().map(|it| it.error.to_string()));
+            if let Some(twin) = in_files.get(&[document.api_version(), document.kind(), document.name()]) {
                 set.warn(
                     document,
                     "metadata.name",
@@ -88,12 +93,7 @@ impl Set {
             match &mut found {
                 Some(Lowered::Policy(policy)) => policy.stored = Some(stored(document)),
                 Some(Lowered::Exception { policies, exception }) => {
-                    let is_named = |other: &Document| {
-                        policies.iter().any(|name| name == other.name() || other.json["spec"]["partOf"] == **name)
-                            && (other.kind().ends_with("AdmissionPolicy") || other.kind() == "RateLimit")
-                    };
-                    let names_a_plugin = plugins.iter().any(|plugin| policies.contains(&plugin.name));
-                    let problem = (!names_a_plugin && !files.iter().chain(*cluster).any(is_named))
+                    let problem = (!policies.iter().any(|name| exceptable.contains(&**name)))
                         .then(|| ("NoSuchPolicy", "it names no policy or rate limit that exists".to_owned()));
                     set.note(document, problem, exception.expires_at);
                 }
@@ -114,6 +114,13 @@ impl Set {
         set.policies.sort_by_key(|policy| policy.plugin().map_or(u32::MAX, plugins::Entry::order));
         set.add_quotas(beside)?;
         Ok(set)
+    }
+
+    /// Fails if a policy in the files names nothing that exists.
+    pub fn check_targets(&self) -> Result<(), Error> {
+        let Some(Unknown { error, .. }) = self.unknown_targets.iter().find(|it| it.voids_policy) else { return Ok(()) };
+        let excuse = format!("if the name is right, add the annotation {}: {}", targets::IGNORE, targets::CHECK);
+        Err(Error::new(&error.location, format!("{} (so the policy would never act; {excuse})", error.message)))
     }
 
     fn add_quotas(&mut self, beside: &Beside<'_>) -> Result<(), Error> {
@@ -147,6 +154,8 @@ impl Set {
         let mut policies: BTreeMap<_, _> =
             plugins.iter().map(|plugin| ((plugin.name.clone(), plugin.kind), plugin.clone())).collect();
         lowered.sort_by_key(|(found, _)| !matches!(found, Lowered::Policy(_)));
+        // Exceptions come after the policies, so the first of them can make this index.
+        let mut by_name = None;
         for (found, document) in lowered {
             match found {
                 Lowered::Policy(policy) => drop(policies.insert((policy.name.clone(), policy.kind), *policy)),
@@ -159,10 +168,13 @@ impl Set {
                     ),
                 },
                 Lowered::Exception { policies: names, exception } => {
+                    let by_name = by_name.get_or_insert_with(|| keys_by_name(policies.values()));
                     for name in names {
-                        let is_named = |policy: &&mut Policy| policy.name == name || policy.family() == name;
-                        let named = policies.values_mut().filter(is_named).filter(|it| it.kind != Kind::ClusterQuota);
-                        if named.map(|policy| policy.exceptions.push((*exception).clone())).count() == 0 {
+                        let keys = by_name.get(&name).map_or(&[][..], Vec::as_slice);
+                        for key in keys {
+                            policies.get_mut(key).into_iter().for_each(|it| it.exceptions.push((*exception).clone()));
+                        }
+                        if keys.is_empty() {
                             self.warn(&document, "spec.policies", format!("there is no policy or rate limit {name:?}"));
                         }
                     }
@@ -192,6 +204,24 @@ impl Set {
     fn warn(&mut self, document: &Document, field: &str, problem: String) {
         self.warnings.push(document.error(field, problem).to_string());
     }
+}
+
+/// The names by which an exception can refer to something.
+fn exceptable_names<'a>(documents: impl Iterator<Item = &'a Document>, plugins: &'a [Policy]) -> HashSet<&'a str> {
+    let policies = documents.filter(|it| it.kind().ends_with("AdmissionPolicy") || it.kind() == "RateLimit");
+    let names = policies.flat_map(|it| [Some(it.name()), it.json["spec"]["partOf"].as_str()]).flatten();
+    names.chain(plugins.iter().map(|plugin| &*plugin.name)).collect()
+}
+
+/// The name and kind of each policy that an exception can be for, under its own name and under its family's.
+fn keys_by_name<'a>(policies: impl Iterator<Item = &'a Policy>) -> HashMap<String, Vec<(String, Kind)>> {
+    let mut keys = HashMap::<_, Vec<_>>::new();
+    for policy in policies.filter(|it| it.kind != Kind::ClusterQuota) {
+        for name in [&*policy.name].into_iter().chain(Some(policy.family()).filter(|it| *it != policy.name)) {
+            keys.entry(name.to_owned()).or_default().push((policy.name.clone(), policy.kind));
+        }
+    }
+    keys
 }
 
 /// Drops exact repeats. Two different documents for one object are an error, since either choice would lose one.

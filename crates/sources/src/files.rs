@@ -111,7 +111,7 @@ impl Files {
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         };
-        let is_lost = |content: &Content| content.documents.is_empty() && (strict || content.stamp.was_emptied());
+        let is_lost = |content: &Content| (strict && content.warning.is_some()) || content.stamp.was_emptied();
         if let Some((path, _)) = contents.iter().find(|(_, content)| is_lost(content)) {
             let problem = "the file has no documents, so its policies may be lost; write it again, or delete it";
             return Err(Error::new(path.display(), problem));

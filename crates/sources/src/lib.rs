@@ -7,7 +7,7 @@ mod mirror;
 mod reader;
 mod version;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -45,8 +45,8 @@ pub struct Sources {
     pub with_state: bool,
     /// Image backends will be asked, so a kubeconfig of theirs that is unusable is an error at start.
     pub with_backends: bool,
-    /// A policy in the files that does not compile is an error at start, and for a server so is a file without
-    /// documents. A plugin's bad configuration always is.
+    /// A policy in the files that does not compile, or names nothing that exists, is an error at start, and for a server
+    /// so is a file without documents. A plugin's bad configuration always is.
     pub strict: bool,
 }
 
@@ -107,12 +107,15 @@ impl Sources {
         let (cluster, lacks_quotas) = stored(mirror.as_mut(), &self.plugins, &loaded).await;
         let mut set =
             Set::merge(loaded.documents, &Beside { plugins: &self.plugins, cluster: &cluster, lacks_quotas })?;
+        self.check_targets(&set)?;
         let (objects, mut warnings) = (set.objects.clone(), loaded.warnings);
+        warnings.extend(set.unknown_targets.iter().map(|it| it.error.to_string()));
         warnings.append(&mut set.warnings);
         let mut engine = Engine::new(set, None);
+        let stored: BTreeSet<_> =
+            engine.policies().iter().filter(|it| it.policy.stored.is_some()).map(|it| &it.key).collect();
         for problem in engine.problems() {
-            let is_stored = |it: &Compiled| it.key == problem.policy && it.policy.stored.is_some();
-            if self.strict && !engine.policies().iter().any(is_stored) {
+            if self.strict && !stored.contains(&problem.policy) {
                 return Err(Error::Broken(problem.to_string()));
             }
             warnings.push(problem.to_string());
@@ -124,8 +127,13 @@ impl Sources {
         Ok(Once { engine, objects, warnings })
     }
 
+    fn check_targets(&self, set: &Set) -> Result<(), Error> {
+        set.check_targets().or_else(|error| if self.strict { Err(error.into()) } else { Ok(()) })
+    }
+
     async fn check(&self, loaded: &Loaded) -> Result<(), Error> {
         let mut set = Set::merge(loaded.documents.clone(), &Beside { plugins: &self.plugins, ..Beside::default() })?;
+        self.check_targets(&set)?;
         set.policies.retain(|policy| self.strict || policy.plugin().is_some());
         let engine = Engine::new(set, None);
         engine.problems().first().map_or(Ok(()), |problem| Err(Error::Broken(problem.to_string())))?;
@@ -215,7 +223,8 @@ async fn stored(mirror: Option<&mut Mirror>, plugins: &[Policy], loaded: &Loaded
 fn build(loaded: Loaded, beside: &Beside<'_>, previous: Option<&Engine>) -> Result<(Engine, BTreeSet<String>), String> {
     let mut set = Set::merge(loaded.documents, beside).map_err(|error| error.to_string())?;
     let cautions = set.policies.iter().filter_map(|policy| policy.plugin()?.caution()).map(str::to_owned);
-    let warnings = set.warnings.drain(..).chain(loaded.warnings).chain(cautions).collect();
+    let unknown = set.unknown_targets.iter().map(|it| it.error.to_string());
+    let warnings = set.warnings.drain(..).chain(loaded.warnings).chain(cautions).chain(unknown).collect();
     Ok((Engine::new(set, previous), warnings))
 }
 
@@ -224,7 +233,8 @@ fn announce(engine: &Engine, previous: Option<&Engine>) {
     describe_counter!("tollgate_policy_load_errors_total", "Policy versions that did not compile.");
     gauge!("tollgate_policies").set(engine.policies().len() as f64);
     let errors = counter!("tollgate_policy_load_errors_total");
-    for problem in engine.problems().iter().filter(|new| previous.is_none_or(|old| !old.problems().contains(new))) {
+    let known: HashMap<_, _> = previous.iter().flat_map(|old| old.problems()).map(|it| (&it.policy, it)).collect();
+    for problem in engine.problems().iter().filter(|new| known.get(&new.policy) != Some(new)) {
         errors.increment(1);
         let in_force =
             if problem.kept_previous { "its last good version stays in force" } else { "its failurePolicy applies" };

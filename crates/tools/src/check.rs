@@ -1,12 +1,14 @@
 //! `tollgate check`: what admission would make of manifests.
 
 use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
+use tollgate_policy::files::{self, Found, Search};
 use tollgate_policy::matching::Operation;
-use tollgate_policy::{Document, files, secrets};
+use tollgate_policy::{Document, secrets};
 use tollgate_sources::Sources;
 
 use crate::input::{self, Input};
@@ -34,24 +36,31 @@ pub struct Check {
     pub format: Format,
 }
 
-type Read = Result<Document, tollgate_policy::Error>;
-
 impl Check {
     pub async fn run(self) -> Result<Grade, Error> {
         let Self { operation, subresource, user, namespace, namespace_labels, budget, explains, .. } = self;
         let intent = Intent { operation, subresource, user, namespace };
-        let (inputs, loaded) = (input::find(&self.paths)?, load(self.sources).await?);
+        let (inputs, loaded) = (input::find(&self.paths, Search::Manifests)?, load(self.sources).await?);
         let (sender, documents) = sync_channel(READ_AHEAD);
         let reader = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || read(inputs, &sender))?;
         let manner = Manner { budget, explains, takes_tokens: false, namespace_labels };
         let mut judge = Judge::new(loaded.engine, loaded.objects, manner).await?;
         let mut old = HashMap::new();
-        for document in files::read(&self.old)?.into_iter().filter(|document| !document.is_for_a_tool()) {
+        for document in files::read_manifests(&self.old)?.into_iter().filter(|document| !document.is_for_a_tool()) {
             judge.assume(document.clone(), &intent).await?;
             old.insert(key(&document, &intent), document);
         }
         let (mut report, mut has_used_old) = (Report::new(self.format, "check", "object", explains), false);
-        for document in documents {
+        for found in documents {
+            let document = match found {
+                Found::Document(document) => Ok(document),
+                Found::Unreadable(error) => Err(error),
+                Found::Warning(warning) => {
+                    report.flush()?;
+                    notice(&warning.to_string());
+                    continue;
+                }
+            };
             let rulings = async {
                 let document = document?;
                 let old = if old.is_empty() { None } else { old.get(&key(&document, &intent)).cloned() };
@@ -76,7 +85,7 @@ impl Check {
                 }
             }
         }
-        reader.join().map_err(|_| Error::Usage("reading the files failed".into()))?;
+        _ = reader.join().map_err(|_| Error::Usage("reading the files failed".into()))?;
         if report.is_empty() {
             return Err(Error::Usage("there is no object to judge".into()));
         }
@@ -98,9 +107,9 @@ fn key(document: &Document, intent: &Intent) -> [String; 4] {
     [document.group(), document.kind(), namespace, document.name()].map(str::to_owned)
 }
 
-/// Namespaces and definitions come first, as when Helm installs. A file's first mistake ends that file.
-fn read(inputs: Vec<Input>, sender: &SyncSender<Read>) {
-    let send = |read: Read| sender.send(read).or(Err(tollgate_policy::Error::new("", "nobody is reading")));
+/// Namespaces and definitions come first, as when Helm installs. It breaks off once nobody is listening.
+fn read(inputs: Vec<Input>, sender: &SyncSender<Found>) -> ControlFlow<()> {
+    let send = |found| if sender.send(found).is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
     let comes_first = |document: &Document| {
         matches!(
             (document.group(), document.kind()),
@@ -113,28 +122,41 @@ fn read(inputs: Vec<Input>, sender: &SyncSender<Read>) {
     };
     let mut rest = Vec::new();
     for mut input in inputs {
-        let mut sent = 0;
-        let result = input.read(may_come_first, &mut |document| {
-            sent += usize::from(comes_first(&document));
-            if comes_first(&document) { send(Ok(document)) } else { Ok(()) }
+        let (mut sent, mut flow) = (HashMap::<_, usize>::new(), ControlFlow::Continue(()));
+        // Mistakes are reported by the second reading, which meets all of them.
+        let result = input.read(may_come_first, &mut |found| {
+            if let Found::Document(document) = found
+                && comes_first(&document)
+            {
+                *sent.entry(place(&document)).or_default() += 1;
+                flow = send(Found::Document(document));
+            }
+            flow
         });
-        match result {
-            Ok(()) => rest.push((input, sent)),
-            Err(error) if send(Err(error.clone())).is_err() => return,
-            Err(_) => {}
-        }
+        flow?;
+        rest.push((input, sent, result.err()));
     }
-    for (mut input, mut sent) in rest {
-        let result = input.read(|_| true, &mut |document| {
-            // One whose kind is spelt with escapes has not been seen yet.
-            let was_sent = comes_first(&document) && sent > 0;
-            sent -= usize::from(was_sent);
-            if was_sent || document.is_for_a_tool() { Ok(()) } else { send(Ok(document)) }
+    for (mut input, mut sent, first_failure) in rest {
+        let result = input.read(|_| true, &mut |found| match &found {
+            Found::Document(document) if document.is_for_a_tool() => ControlFlow::Continue(()),
+            // One whose kind is spelt with escapes has not been sent yet.
+            Found::Document(document)
+                if comes_first(document)
+                    && let Some(count @ 1..) = sent.get_mut(&place(document)) =>
+            {
+                *count -= 1;
+                ControlFlow::Continue(())
+            }
+            _ => send(found),
         });
-        if result.is_err_and(|error| send(Err(error)).is_err()) {
-            return;
-        }
+        first_failure.or(result.err()).map(Found::Unreadable).into_iter().try_for_each(send)?;
     }
+    ControlFlow::Continue(())
+}
+
+/// Tells a document from the others of its file.
+fn place(document: &Document) -> [String; 2] {
+    [document.origin.to_string(), document.name().to_owned()]
 }
 
 fn rows(rulings: Vec<Ruling>, explains: bool) -> Vec<Row> {

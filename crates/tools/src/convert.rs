@@ -1,12 +1,12 @@
 //! `tollgate convert`: Gatekeeper's, Kyverno's and native policies as AdmissionPolicies to apply to a cluster.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use serde_json::Value as Json;
 use tollgate_engine::Engine;
-use tollgate_policy::{Document, Set, foreign, secrets};
+use tollgate_policy::{Document, Set, foreign, secrets, targets};
 
 use crate::{Error, Grade, input, notice};
 
@@ -17,50 +17,47 @@ pub struct Convert {
 }
 
 impl Convert {
-    /// What is refused is told, and the rest is still printed.
+    /// If anything is refused, nothing is printed, since the output is piped into `kubectl apply`.
     pub fn run(self) -> Result<Grade, Error> {
-        let mut documents = Vec::new();
-        for mut input in input::find(&self.paths)? {
-            input.read(|_| true, &mut |document| {
-                documents.extend(Some(document).filter(|it| !it.is_for_a_tool()));
-                Ok(())
-            })?;
-        }
+        let (mut documents, unreadable) = input::read_policies(&self.paths)?;
+        documents.retain(|it| !it.is_for_a_tool());
+        documents.iter().flat_map(targets::unknown).for_each(|unknown| notice(&unknown.error.to_string()));
         let foreign::Translation { mut documents, warnings, refusals } = foreign::translate(documents);
-        let mut refusals: Vec<_> = refusals.iter().map(ToString::to_string).collect();
+        let mut refusals: Vec<_> = unreadable.iter().chain(&refusals).map(ToString::to_string).collect();
         documents.retain(|it| {
             Set::from_documents(vec![it.clone()]).map_err(|error| refusals.push(error.to_string())).is_ok()
         });
         let set = Set::from_documents(documents.iter().filter(|it| is_policy(it)).cloned().collect())?;
         warnings.iter().chain(&set.warnings).for_each(|warning| notice(warning));
-        let (policies, others): (Vec<_>, Vec<_>) =
-            foreign::native::translate(documents).documents.into_iter().partition(is_policy);
+        let native = foreign::native::translate(documents);
+        refusals.extend(native.refusals.iter().map(ToString::to_string));
+        let (policies, others): (Vec<_>, Vec<_>) = native.documents.into_iter().partition(is_policy);
         let engine = Engine::new(Set::from_documents(policies.clone())?, None);
         refusals.extend(engine.problems().iter().map(ToString::to_string));
-        // A policy's parts go together, or not at all.
+        if !refusals.is_empty() {
+            refusals.iter().for_each(|refusal| notice(&format!("not converted: {refusal}")));
+            notice("nothing was printed; mend what was refused, or take it out of the input");
+            return Ok(Grade::Error);
+        }
         let compiled = || engine.policies().iter();
-        let broken: Vec<_> = compiled()
-            .filter(|it| engine.problems().iter().any(|problem| problem.policy == it.key))
-            .map(|it| it.policy.family())
-            .collect();
-        let is_whole = |it: &&Document| {
-            it.kind() != "AdmissionPolicy" || !broken.contains(&it.json["spec"]["partOf"].as_str().unwrap_or(it.name()))
-        };
-        let is_param = |it: &&Document| {
-            !secrets::is_in(&it.json)
-                && compiled().flat_map(|it| &it.policy.spec.param_kind).any(|kind| kind.kind == it.kind())
-        };
+        let param_kinds: HashSet<_> =
+            compiled().flat_map(|it| &it.policy.spec.param_kind).map(|it| &*it.kind).collect();
+        let is_param = |it: &&Document| !secrets::is_in(&it.json) && param_kinds.contains(it.kind());
         let (acting, kept): (Vec<_>, Vec<_>) =
-            policies.iter().filter(is_whole).partition(|it| self.audits && it.json["spec"].get("mutations").is_some());
+            policies.iter().partition(|it| self.audits && it.json["spec"].get("mutations").is_some());
         acting
             .iter()
             .for_each(|it| notice(&format!("left out: {} mutates, which --audit cannot hold back", it.name())));
         let printed: Vec<_> = kept.into_iter().chain(others.iter().filter(is_param)).collect();
-        let mut out = io::BufWriter::new(io::stdout());
-        for document in &printed {
-            write!(out, "---\n{}", serde_saphyr::to_string(&self.fit_to_apply(document)).map_err(io::Error::other)?)?;
+        if printed.is_empty() {
+            return Err(Error::Usage("there is no policy in force in these files".into()));
         }
-        out.flush()?;
+        let mut text = String::new();
+        for document in &printed {
+            text.push_str("---\n");
+            text.push_str(&serde_saphyr::to_string(&self.fit_to_apply(document)).map_err(io::Error::other)?);
+        }
+        io::stdout().write_all(text.as_bytes())?;
         let read: BTreeSet<_> = compiled()
             .flat_map(|it| it.policy.spec.kinds())
             .map(|it| format!("{} {}", it.api_version, it.kind))
@@ -68,12 +65,7 @@ impl Convert {
         if !read.is_empty() {
             notice(&format!("workers must be allowed to watch {}", Vec::from_iter(read).join(", ")));
         }
-        refusals.iter().for_each(|refusal| notice(&format!("not converted: {refusal}")));
-        match (refusals.is_empty(), printed.is_empty()) {
-            (true, true) => Err(Error::Usage("there is no policy in force in these files".into())),
-            (true, false) => Ok(Grade::Pass),
-            (false, _) => Ok(Grade::Error),
-        }
+        Ok(Grade::Pass)
     }
 
     /// Without what a cluster has added.
@@ -84,6 +76,9 @@ impl Convert {
             .as_object_mut()
             .into_iter()
             .for_each(|it| it.retain(|name, _| ["name", "namespace", "labels", "annotations"].contains(&&**name)));
+        if let Some(Json::Object(annotations)) = json["metadata"].get_mut("annotations") {
+            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        }
         if self.audits && document.kind() == "AdmissionPolicy" {
             json["spec"]["validationActions"] = serde_json::json!(["Audit"]);
         }

@@ -2,10 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use tempfile::SpooledTempFile;
-use tollgate_policy::{Document, Error, files};
+use tollgate_policy::files::{self, Found, Purpose, Reader, Search, Tolerance, Visitor};
+use tollgate_policy::{Document, Error};
+
+use crate::notice;
 
 const STDIN: &str = "<stdin>";
 const MAX_BYTES: u64 = 1 << 30;
@@ -15,10 +19,11 @@ const SPOOLED_BYTES: usize = 32 << 20;
 pub(crate) struct Input {
     name: String,
     path: PathBuf,
+    reader: Reader,
     spool: Option<SpooledTempFile>,
 }
 
-/// Copies what is read, so that a pipe with a mistake in it is refused without being read to its end.
+/// Copies what is read, so that a pipe with a document that is too large is refused without being read to its end.
 struct Tee<'a, R>(R, &'a mut SpooledTempFile);
 
 impl<R: Read> Read for Tee<'_, R> {
@@ -44,38 +49,65 @@ pub(crate) fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
 }
 
 /// The files in folders, each once; and last `-`, if it is among them.
-pub(crate) fn find(paths: &[PathBuf]) -> Result<Vec<Input>, Error> {
-    find_by(files::find, paths)
+pub(crate) fn find(paths: &[PathBuf], search: Search) -> Result<Vec<Input>, Error> {
+    let (stdin, others): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|path| path == "-");
+    let listed = files::list(&others, search)?.into_iter().map(|file| (file.path, file.is_hidden));
+    let input = |(path, is_hidden): (PathBuf, bool)| {
+        let reader = match search {
+            Search::Manifests => Reader::for_manifests(&path, is_hidden),
+            Search::Policies => {
+                Reader { purpose: Purpose::Policies, tolerance: Tolerance::of(&path, Tolerance::Unfamiliar) }
+            }
+            // Kyverno's older suites have no type.
+            Search::Suites => Reader { purpose: Purpose::Policies, tolerance: Tolerance::None },
+        };
+        Input { name: name(&path), path, reader, spool: None }
+    };
+    Ok(listed.chain(stdin.into_iter().take(1).map(|path| (path, false))).map(input).collect())
 }
 
-pub(crate) fn find_by(
-    list: fn(&[PathBuf]) -> Result<Vec<PathBuf>, Error>,
-    paths: &[PathBuf],
-) -> Result<Vec<Input>, Error> {
-    let (stdin, others): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|path| path == "-");
-    let all = list(&others)?.into_iter().chain(stdin.into_iter().take(1));
-    Ok(all.map(|path| Input { name: name(&path), path, spool: None }).collect())
+/// The documents of the policy files under `paths`, and why each of the others cannot be read.
+pub(crate) fn read_policies(paths: &[PathBuf]) -> Result<(Vec<Document>, Vec<Error>), Error> {
+    let (mut documents, mut errors) = (Vec::new(), Vec::new());
+    for mut input in find(paths, Search::Policies)? {
+        input.collect(|_| true, &mut documents, &mut errors);
+    }
+    Ok((files::without_samples(documents), errors))
 }
 
 impl Input {
-    /// Visits the documents whose text is `wanted`. It can be called again, unless it has failed.
-    pub fn read(
-        &mut self,
-        wanted: impl Fn(&str) -> bool,
-        visitor: &mut dyn FnMut(Document) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let failed = |error| Error::new(&self.name, error);
+    /// Adds the documents whose text is `wanted`, and the errors, to the two lists.
+    pub fn collect(&mut self, wanted: impl Fn(&str) -> bool, documents: &mut Vec<Document>, errors: &mut Vec<Error>) {
+        let result = self.read(wanted, &mut |found| {
+            match found {
+                Found::Document(document) => documents.push(document),
+                Found::Warning(warning) => notice(&warning.to_string()),
+                Found::Unreadable(error) => errors.push(error),
+            }
+            ControlFlow::Continue(())
+        });
+        match result {
+            Ok(true) if self.reader.tolerance == Tolerance::Unfamiliar => notice(&files::passed_over(&self.name)),
+            result => errors.extend(result.err()),
+        }
+    }
+
+    /// Visits the documents whose text is `wanted`, and tells whether the file is another tool's. A second call finds the
+    /// same, as far as the first could read.
+    pub fn read(&mut self, wanted: impl Fn(&str) -> bool, visitor: Visitor<'_>) -> Result<bool, Error> {
+        let (name, reader) = (&self.name, self.reader);
+        let failed = |error| Error::new(name, error);
         let size = std::fs::metadata(&self.path).ok().filter(|it| it.is_file() && self.path != *"-").map(|it| it.len());
         match (&mut self.spool, size) {
             (Some(spool), _) => {
                 spool.rewind().map_err(failed)?;
-                files::stream(&self.name, BufReader::new(spool), wanted, visitor)
+                reader.stream(name, BufReader::new(spool), wanted, visitor)
             }
             (None, Some(size)) if size > MAX_BYTES => Err(failed(too_large())),
-            (None, Some(_)) => files::stream(&self.name, open(&self.path).map_err(failed)?, wanted, visitor),
+            (None, Some(_)) => reader.stream(name, open(&self.path).map_err(failed)?, wanted, visitor),
             (none, None) => {
                 let tee = Tee(open(&self.path).map_err(failed)?, none.insert(SpooledTempFile::new(SPOOLED_BYTES)));
-                files::stream(&self.name, BufReader::with_capacity(64 << 10, tee), wanted, visitor)
+                reader.stream(name, BufReader::with_capacity(64 << 10, tee), wanted, visitor)
             }
         }
     }

@@ -46,21 +46,28 @@ fn a_converted_native_policy_still_judges_the_removal_of_a_finalizer() {
 }
 
 #[test]
-fn what_kubectl_prints_converts_and_a_refusal_costs_only_its_own_policy() {
-    let stored =
-        json!({"metadata": {"uid": "0451", "resourceVersion": "7", "managedFields": []}, "status": {"byPod": []}});
-    let mut items: Vec<_> =
-        fixture("gatekeeper/registries.yaml").into_iter().map(|it| with(it, stored.clone())).collect();
-    items.push(object("policies.kyverno.io/v1", "GeneratingPolicy", "clone", json!({})));
-    let result = feed(
-        &mut tool(&site(&[]), "convert --audit -"),
-        json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string(),
-    );
-    result.gives(2, &["not converted: <stdin>:1: GeneratingPolicy \"clone\""]).lacks("0451");
-    let [converted] = &tollgate_policy::files::parse("", result.out.as_bytes()).unwrap()[..] else {
+fn what_kubectl_prints_converts_with_its_labels_and_annotations_unless_anything_is_refused() {
+    let labels = json!({"team": "shop", "app.kubernetes.io/managed-by": "Helm"});
+    let annotations = json!({"example.com/ticket": "7", "meta.helm.sh/release-name": "gate", "tollgate.dev/pool": "slow",
+        "kubectl.kubernetes.io/last-applied-configuration": "{}"});
+    let metadata = json!({"uid": "0451", "resourceVersion": "7", "managedFields": [], "labels": labels, "annotations": annotations});
+    let stored = json!({"metadata": metadata, "status": {"byPod": []}});
+    let items: Vec<_> = fixture("gatekeeper/registries.yaml").into_iter().map(|it| with(it, stored.clone())).collect();
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
+    let convert = |more: &str| feed(&mut tool(&site(&[]), "convert --audit -"), format!("{list}\n---\n{more}"));
+    let result = convert("");
+    let [converted] = &tollgate_policy::files::parse("", result.gives(0, &[]).out.as_bytes()).unwrap()[..] else {
         panic!("{}", result.out)
     };
-    assert_eq!((converted.name(), &converted.json["spec"]["validationActions"]), ("own-registry", &json!(["Audit"])));
+    let annotations = json!({"example.com/ticket": "7", "tollgate.dev/converted-from": format!("{}/own-registry", items[1]["kind"].as_str().unwrap())});
+    assert_eq!(
+        (&converted.json["metadata"], &converted.json["spec"]["validationActions"]),
+        (&json!({"name": "own-registry", "labels": {"team": "shop"}, "annotations": annotations}), &json!(["Audit"]))
+    );
+    let generating = object("policies.kyverno.io/v1", "GeneratingPolicy", "clone", json!({}));
+    for more in [generating.to_string(), validating("broken", "1 +", json!({})).to_string(), "a: [".into()] {
+        assert_eq!(convert(&more).gives(2, &["not converted: <stdin>:", "nothing was printed"]).out, "");
+    }
     run(&site(&[pod("web")]), "convert policies").gives(2, &["no policy in force"]);
 }
 

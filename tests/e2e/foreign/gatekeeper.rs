@@ -52,7 +52,7 @@ fn every_part_of_match_selects_what_gatekeeper_would() {
         (json!({"kinds": pods}), "0011000"),
         (json!({"kinds": [{"apiGroups": ["apps", "example.com"], "kinds": ["*"]}]}), "0000110"),
         (json!({"kinds": [{"kinds": ["Mouse", "Namespace"]}]}), "1100010"),
-        (json!({"kinds": [{"apiGroups": [""], "kinds": ["Deployment"]}]}), "0000000"),
+        (json!({"kinds": [{"apiGroups": [""], "kinds": ["Deployment", "Secret"]}]}), "0000000"),
         (json!({"kinds": [{"kinds": ["P*"]}]}), "0000000"),
         (json!({"scope": "", "source": "", "name": ""}), "1111111"),
         (json!({"scope": "Cluster"}), "1100001"),

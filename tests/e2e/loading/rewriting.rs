@@ -53,7 +53,16 @@ async fn denies_until_reload(site: &Site, server: &Tollgate, name: &str, added: 
 async fn an_emptied_file_keeps_its_policies_until_it_is_deleted_and_holds_no_other_file_back() {
     let site = site(&[refusing("first")]);
     let (server, file) = (site.start("serve", &[]).await, site.policies().join("policies.yaml"));
-    let empty = ["", " \r\n\n", "# Generated.\n---\n---\n", "\u{feff}", "{apiVersion: v1, kind: List, items: []}"];
+    let for_a_tool = "{apiVersion: kustomize.config.k8s.io/v1beta1, kind: Kustomization}";
+    let empty = [
+        "",
+        "defaults: &defaults {}",
+        for_a_tool,
+        " \r\n\n",
+        "# Generated.\n---\n---\n",
+        "\u{feff}",
+        "{apiVersion: v1, kind: List, items: []}",
+    ];
     for (i, text) in empty.iter().enumerate() {
         site.write("policies.yaml", text);
         denies_until_failure(&server, "first", i + 1).await;
@@ -101,6 +110,17 @@ async fn a_file_that_is_cut_between_documents_that_need_each_other_keeps_its_las
     site.write_documents("policies.yaml", &whole[2..]);
     eventually("a policy that is removed with its binding is gone", async || !denies(&server, "native").await).await;
     assert!(denies(&server, "params").await && denies(&server, "gate").await);
+}
+
+#[tokio::test]
+async fn the_policies_behind_a_link_stay_when_the_link_breaks() {
+    let site = site(&[]);
+    crate::tools::save(&site, "team/first.yaml", stream(&[refusing("first")]));
+    symlink("../team", site.policies().join("team")).unwrap();
+    let server = site.start("serve", &[]).await;
+    fs::rename(site.path("team"), site.path("moved")).unwrap();
+    denies_until_failure(&server, "first", 1).await;
+    server.wait_for_log("team: the link cannot be followed").await;
 }
 
 #[tokio::test]

@@ -67,7 +67,7 @@ fn what_is_broken_or_ambiguous_is_exit_2_with_its_line() {
     let bomb: String =
         (1..30).map(|i| format!("a{i}: &a{i} [{}]\n", vec![format!("*a{}", i - 1); 9].join(", "))).collect();
     for (text, line, cause) in [
-        (POD.replace("  hostNetwork: true\n", "  hostNetwork: true\n  hostNetwork: false\n"), ":6", "twice"),
+        (POD.replace("  hostNetwork", "  # note\u{2028}  hostNetwork"), ":5", "takes for a line break"),
         (POD.replace("hostNetwork: true", "hostNetwork: \"true\""), ":5", "true or false"),
         (POD.replace("image: a", "image: 1.10"), ":6", "put it in quotes"),
         (POD.replace("image: a", "image: *a"), ":6", ""),
@@ -76,7 +76,6 @@ fn what_is_broken_or_ambiguous_is_exit_2_with_its_line() {
         (POD.replace("kind: Pod", "kind: pod"), ":2", "Pod"),
         (POD.replace("{name: web}", "{}"), ":3", "metadata.name"),
         (POD.replace("{name: web}", "{name: {{ .Release.Name }}}"), ":3", ""),
-        (format!("{POD}{POD}"), ":8", "twice"),
         ("just words\n".into(), ":1", ""),
         (format!("{POD}a0: &a0 [x]\n{bomb}"), ":", "alias"),
         (format!("{POD}deep: {}", "[".repeat(100_000)), ":8", ""),
@@ -98,4 +97,60 @@ fn one_broken_file_hides_no_other_and_a_misspelt_field_is_named() {
     save(&site, "apps/README.md", "# {");
     run(&site, "check apps")
         .gives(2, &["apps/a.yaml:", "apps/b.yml:6", "did you mean securityContext?", "1 denied, 1 unreadable"]);
+}
+
+#[test]
+fn a_key_with_two_values_has_the_last_in_a_manifest_and_is_an_error_in_a_policy() {
+    let site = guarded();
+    for fields in ["hostNetwork: false\n  hostNetwork: true", "hostNetwork: false\n  <<: {hostNetwork: true}"] {
+        save(&site, "pod.yaml", POD.replace("hostNetwork: true", fields));
+        run(&site, "check pod.yaml").gives(1, &["pod.yaml:6: the key \"hostNetwork\" is given twice", "1 denied"]);
+    }
+    site.write("state.yaml", format!("{POD}  hostNetwork: true\n"));
+    run(&site, "check pod.yaml").gives(1, &[]);
+    site.write("state.yaml", format!("{POD}  hostNetwork: false\n"));
+    run(&site, "check pod.yaml").gives(2, &["state.yaml:8", "twice"]);
+}
+
+#[test]
+fn an_unreadable_document_leaves_none_of_the_others_unjudged() {
+    let (site, line) =
+        (guarded(), tollgate_policy::files::parse("", POD.as_bytes()).unwrap().remove(0).json.to_string());
+    let broken: [&[u8]; 5] = [b"a: [", b"a: 'Namespace", b"just words", b"a: caf\xe9", b"a: *b"];
+    let around = |middle: &&[u8]| [POD.as_bytes(), b"---\n", middle, b"\n---\n", POD.as_bytes()].concat();
+    let others = [
+        format!("{line}\n{{\"kind\": \n{line}\n").into_bytes(),
+        format!("{{apiVersion: v1, kind: List, items: [{line}, 7, {line}]}}").into_bytes(),
+    ];
+    for bytes in broken.iter().map(around).chain(others) {
+        save(&site, "pods.yaml", &bytes);
+        for result in [run(&site, "check pods.yaml"), feed(&mut tool(&site, "check -"), &bytes)] {
+            result.gives(2, &["2 denied, 1 unreadable"]);
+        }
+    }
+}
+
+#[test]
+fn files_that_were_joined_with_their_byte_order_marks_are_all_judged() {
+    let joined = format!("\u{feff}{POD}\u{feff}---\n{POD}---\n# Source: a.yaml\n\u{feff}{POD}");
+    feed(&mut tool(&guarded(), "check -"), joined).gives(1, &["3 objects: 3 denied"]);
+}
+
+#[test]
+fn the_items_of_any_kind_are_judged() {
+    let wrapped =
+        format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\nitems:\n- {}", POD.replace('\n', "\n  "));
+    feed(&mut tool(&guarded(), "check -"), wrapped).gives(1, &["<stdin>:4: kubectl takes", "1 object: 1 denied"]);
+}
+
+#[test]
+fn hidden_manifests_are_judged_and_the_hidden_files_of_other_tools_are_not() {
+    let site = guarded();
+    ["apps/.a.yaml", "apps/.old/b.yml", "apps/.json"].iter().for_each(|name| save(&site, name, POD));
+    save(&site, "apps/.github/workflows/ci.yaml", "on: push\njobs: {}");
+    save(&site, "apps/.vscode/settings.json", "// Editor settings\n{\"a\": [}");
+    save(&site, "apps/kustomization.yaml", "resources: [.a.yaml]");
+    run(&site, "check apps").gives(1, &["3 objects: 3 denied"]);
+    save(&site, "apps/.broken.yaml", format!("{POD}status: ["));
+    run(&site, "check apps").gives(2, &[".broken.yaml:", "3 denied, 1 unreadable"]);
 }

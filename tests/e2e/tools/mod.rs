@@ -5,6 +5,7 @@ mod check;
 mod defaults;
 mod exceptions;
 mod files;
+mod folders;
 mod formats;
 mod library;
 mod lint;
@@ -12,6 +13,7 @@ mod recording;
 mod replay;
 mod scope;
 mod secrets;
+mod spellings;
 mod suites;
 mod tutorial;
 

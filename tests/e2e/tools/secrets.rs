@@ -91,7 +91,7 @@ fn a_mistake_in_a_secrets_yaml_is_reported_without_its_text() {
     let site = site(&[validating("any", "true", json!({}))]);
     let head = "apiVersion: v1\nkind: Secret\nmetadata: {name: db}\n";
     for body in [
-        format!("stringData: {{key:{PLAIN}, key:{PLAIN}}}"),
+        format!("stringData: {{key={PLAIN}: a, key={PLAIN}: [b]}}"),
         format!("data: {{key={PLAIN}: '!'}}"),
         format!("stringData: {{key={PLAIN}: [a]}}"),
         format!("stringData:\n  key: @{PLAIN}"),

@@ -1,26 +1,36 @@
 //! Reading documents from files and folders, as kubectl reads them.
 
+mod list;
+mod other_tools;
 mod part;
 mod scalar;
+mod spelling;
 mod stamp;
 mod stream;
 mod yaml;
 
-use std::collections::{BTreeMap, HashSet};
-use std::ffi::OsString;
-use std::fs::{self, File, Metadata};
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use self::part::Part;
+pub use self::list::{Listed, Search, list};
+pub use self::other_tools::{Tolerance, without_samples};
 pub use self::stamp::Stamp;
-pub use self::stream::stream;
-use crate::{Document, Error, Origin};
+pub use self::stream::{Found, Purpose, Reader, Visitor};
+use crate::{Document, Error};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
-/// Reads every document under `paths`. Folders are searched at any depth for `.yaml`, `.yml` and `.json`.
+/// This is what one policy file holds.
+pub struct Contents {
+    pub documents: Vec<Document>,
+    /// Why it has no documents, unless its name shows that it is another tool's.
+    pub warning: Option<String>,
+}
+
+/// Reads every document of the policy files under `paths`.
 pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Error> {
     read_noting(paths, &mut Vec::new())
 }
@@ -28,91 +38,92 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Error> {
 /// Like [`read`], with a warning for each file that has no documents, as one that was cut short has none.
 pub fn read_noting(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
-    for (path, _) in list(paths)? {
-        let found = read_file(&path)?;
-        if found.is_empty() {
-            warnings.push(no_documents(&path));
-        }
-        documents.extend(found);
+    for file in list(paths, Search::Policies)? {
+        let contents = read_file(&file.path)?;
+        warnings.extend(contents.warning);
+        documents.extend(contents.documents);
     }
     Ok(documents)
 }
 
-/// The warning for a file that has no documents.
-pub fn no_documents(path: &Path) -> String {
-    format!("{}: the file has no documents", path.display())
+/// Reads one policy file. Another tool's file has no documents.
+pub fn read_file(path: &Path) -> Result<Contents, Error> {
+    let (name, tolerance) = (path.display().to_string(), Tolerance::of(path, Tolerance::Unfamiliar));
+    let (documents, is_passed_over) = collect(Reader { purpose: Purpose::Policies, tolerance }, &name, &bytes(path)?)?;
+    let warning = if is_passed_over { passed_over(&name) } else { format!("{name}: the file has no documents") };
+    Ok(Contents { warning: (documents.is_empty() && tolerance != Tolerance::Familiar).then_some(warning), documents })
 }
 
-/// Reads the documents of one file.
-pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
-    let name = path.display().to_string();
+/// The warning for a file that is taken for another tool's by its contents alone.
+pub fn passed_over(name: &str) -> String {
+    format!("{name}: the file has no Kubernetes object, so it is passed over")
+}
+
+/// Reads the objects that kubectl would send for `paths`. The first that cannot be read is an error.
+pub fn read_manifests(paths: &[PathBuf]) -> Result<Vec<Document>, Error> {
+    read_each(paths, Search::Manifests, |file| Reader::for_manifests(&file.path, file.is_hidden))
+}
+
+fn read_each(paths: &[PathBuf], search: Search, reader: impl Fn(&Listed) -> Reader) -> Result<Vec<Document>, Error> {
+    let mut documents = Vec::new();
+    for file in list(paths, search)? {
+        documents.extend(collect(reader(&file), &file.path.display().to_string(), &bytes(&file.path)?)?.0);
+    }
+    Ok(documents)
+}
+
+impl Reader {
+    /// Reads every document under `paths`. The first that cannot be read is an error.
+    pub fn read_all(self, paths: &[PathBuf], search: Search) -> Result<Vec<Document>, Error> {
+        read_each(paths, search, |_| self)
+    }
+
+    /// Hidden files and folders are mostly other tools', such as `.github`.
+    pub fn for_manifests(path: &Path, is_hidden: bool) -> Self {
+        let tolerance = Tolerance::of(path, if is_hidden { Tolerance::Familiar } else { Tolerance::None });
+        Self { purpose: Purpose::Manifests, tolerance }
+    }
+}
+
+fn bytes(path: &Path) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::new(&name, error))?;
+        .map_err(|error| Error::new(path.display(), error))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Error::new(name, "the file is larger than 64 MiB"));
+        return Err(Error::new(path.display(), "the file is larger than 64 MiB"));
     }
-    parse(&name, &bytes)
+    Ok(bytes)
 }
 
 /// The files that [`read`] reads, each with its [`Stamp`]. It reads none of them.
 pub fn stamps(paths: &[PathBuf]) -> Result<BTreeMap<PathBuf, Stamp>, Error> {
-    Ok(list(paths)?.into_iter().map(|(path, metadata)| (path, Stamp::new(&metadata))).collect())
+    Ok(list(paths, Search::Policies)?.into_iter().map(|file| (file.path, Stamp::new(&file.metadata))).collect())
 }
 
-/// The files that [`read`] reads, in its order.
-pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
-    Ok(list(paths)?.into_iter().map(|(path, _)| path).collect())
-}
-
-/// Like [`find`], and also in the hidden folders where Kyverno's suites are kept.
+/// The files in which suites are looked for.
 pub fn find_with_suites(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
-    Ok(list_with(paths, Some(".kyverno-test"))?.into_iter().map(|(path, _)| path).collect())
-}
-
-fn list(paths: &[PathBuf]) -> Result<Vec<(PathBuf, Metadata)>, Error> {
-    list_with(paths, None)
-}
-
-fn list_with(paths: &[PathBuf], unhidden: Option<&str>) -> Result<Vec<(PathBuf, Metadata)>, Error> {
-    let mut files = Vec::new();
-    let mut seen = HashSet::new();
-    let mut pending: Vec<_> = paths.iter().rev().cloned().collect();
-    while let Some(path) = pending.pop() {
-        let failed = |error| Error::new(path.display(), error);
-        let metadata = fs::metadata(&path).map_err(failed)?;
-        if !seen.insert((metadata.dev(), metadata.ino())) {
-            continue;
-        }
-        if !metadata.is_dir() {
-            files.push((path, metadata));
-            continue;
-        }
-        let entries = fs::read_dir(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(failed)?;
-        // Hidden entries include editors' swap files, and the `..data` folders behind a ConfigMap mount's links.
-        let is_visible = |name: OsString| !name.as_encoded_bytes().starts_with(b".") || name.to_str() == unhidden;
-        let visible = entries.iter().filter(|entry| is_visible(entry.file_name()));
-        let mut wanted: Vec<_> = visible.map(|entry| entry.path()).filter(|p| is_manifest(p) || p.is_dir()).collect();
-        wanted.sort();
-        pending.extend(wanted.into_iter().rev());
-    }
-    Ok(files)
-}
-
-fn is_manifest(path: &Path) -> bool {
-    path.extension().is_some_and(|found| ["yaml", "yml", "json"].iter().any(|known| found.eq_ignore_ascii_case(known)))
+    Ok(list(paths, Search::Suites)?.into_iter().map(|file| file.path).collect())
 }
 
 /// Parses YAML or JSON text into its documents, with `List`s unpacked and empty documents left out.
 pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
-    let text = decode(bytes).map_err(|line| undecodable(name, line))?;
-    let mut documents = Vec::new();
-    Part { origin: &Origin::new(name), text: &text, lines_before: 0 }.visit(&mut 0, &mut |document| {
-        documents.push(document);
-        Ok(())
+    let reader = Reader { purpose: Purpose::Policies, tolerance: Tolerance::None };
+    collect(reader, name, bytes).map(|(documents, _)| documents)
+}
+
+/// Gives the documents and whether the file was passed over, or the first error.
+fn collect(reader: Reader, name: &str, bytes: &[u8]) -> Result<(Vec<Document>, bool), Error> {
+    let (mut documents, mut failure) = (Vec::new(), None);
+    let is_passed_over = reader.stream(name, bytes, |_| true, &mut |found| {
+        match found {
+            Found::Document(document) => documents.push(document),
+            Found::Warning(_) => {}
+            Found::Unreadable(error) => failure = Some(error),
+        }
+        if failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })?;
-    Ok(documents)
+    failure.map_or(Ok((documents, is_passed_over)), Err)
 }
 
 #[derive(Debug)]
@@ -125,7 +136,8 @@ pub enum Unread {
 /// The first document of a YAML text, whatever its shape; null if there is none.
 pub fn first_value(text: &str) -> Result<serde_json::Value, Unread> {
     match yaml::documents(text, 0, &mut 0, None).next().transpose() {
-        Ok(found) => Ok(found.map(|(json, _)| json).unwrap_or_default()),
+        Ok(Some(found)) if found.ambiguity.is_some() => Err(Unread::Refused),
+        Ok(found) => Ok(found.map(|found| found.json).unwrap_or_default()),
         Err(error) => Err(if error.syntax { Unread::NotYaml } else { Unread::Refused }),
     }
 }

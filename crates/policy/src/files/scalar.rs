@@ -9,7 +9,9 @@ pub(super) fn plain(text: &str) -> Result<Value, String> {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => true.into(),
         "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => false.into(),
-        _ if matches!(text.trim_start_matches(['+', '-']), ".inf" | ".Inf" | ".INF" | ".nan" | ".NaN" | ".NAN") => {
+        _ if matches!(text.strip_prefix(['+', '-']).unwrap_or(text), ".inf" | ".Inf" | ".INF")
+            || matches!(text, ".nan" | ".NaN" | ".NAN") =>
+        {
             return Err("an infinite or undefined number cannot be written as JSON; put it in quotes".into());
         }
         _ => number(text).unwrap_or_else(|| text.into()),
@@ -35,6 +37,9 @@ pub(super) fn tagged(tag: &str, text: &str) -> Result<Value, String> {
 
 fn number(text: &str) -> Option<Value> {
     if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) {
+        return None;
+    }
+    if text.starts_with("._") {
         return None;
     }
     let text = text.replace('_', "");

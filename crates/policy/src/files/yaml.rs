@@ -1,12 +1,13 @@
 //! Builds JSON from YAML events, and keeps the line of every field for error messages.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 
 use granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, StrInput};
-use serde_json::map::Entry;
 use serde_json::{Map, Value};
 
 use super::scalar;
+use super::spelling::Edit;
 use crate::document::Lines;
 use crate::secrets;
 
@@ -16,16 +17,27 @@ const ALIAS_BUDGET: usize = 32 << 20;
 const NODE_WEIGHT: usize = 128;
 /// In one document, or in one item of a list that is read item by item.
 const MAX_NODES: usize = 2_000_000;
+/// Each edit costs another reading of the document.
+const MAX_EDITS: usize = 64;
 
 pub(super) struct Error {
     pub line: usize,
     pub message: String,
     /// The text is not YAML at all.
     pub syntax: bool,
+    edit: Option<Edit>,
 }
 
-fn invalid(line: usize, message: impl Into<String>) -> Error {
-    Error { line, message: message.into(), syntax: false }
+/// One document of a text.
+pub(super) struct Parsed {
+    pub json: Value,
+    pub lines: Lines,
+    /// The first key that has two values. The document has the last of them.
+    pub ambiguity: Option<Error>,
+}
+
+pub(super) fn invalid(line: usize, message: impl Into<String>) -> Error {
+    Error { line, message: message.into(), syntax: false, edit: None }
 }
 
 #[derive(Clone)]
@@ -34,12 +46,14 @@ struct Node {
     lines: Lines,
     weight: usize,
     height: usize,
+    /// It is `<<` without quotes.
+    is_merge_key: bool,
 }
 
 impl Node {
     fn new(json: Value, line: usize) -> Self {
         let weight = NODE_WEIGHT + json.as_str().map_or(0, str::len);
-        Self { json, lines: Lines { line, children: Vec::new() }, weight, height: 0 }
+        Self { json, lines: Lines { line, children: Vec::new() }, weight, height: 0, is_merge_key: false }
     }
 
     /// Accounts for `child`, and hands back its value.
@@ -55,6 +69,7 @@ impl Node {
 pub(super) type Items<'a> = &'a mut dyn FnMut(Value, Lines) -> bool;
 
 struct Builder<'a, 'b> {
+    text: &'a str,
     events: Parser<'a, StrInput<'a>>,
     lines_before: usize,
     anchors: HashMap<usize, Node>,
@@ -62,6 +77,7 @@ struct Builder<'a, 'b> {
     nodes: usize,
     items: Option<Items<'b>>,
     is_at_items: bool,
+    ambiguity: Option<Error>,
 }
 
 /// `copied` is how much of the file's alias budget has been used.
@@ -70,8 +86,20 @@ pub(super) fn parse<'b>(
     lines_before: usize,
     copied: &'b mut usize,
     items: Option<Items<'b>>,
-) -> Result<Vec<(Value, Lines)>, Error> {
+) -> Result<Vec<Parsed>, Error> {
     documents(text, lines_before, copied, items).collect()
+}
+
+/// Like [`parse`], and also reads the spellings that kubectl accepts and the parser does not.
+pub(super) fn parse_as_kubectl(text: &str, lines_before: usize, copied: &mut usize) -> Result<Vec<Parsed>, Error> {
+    let (mut text, copied_before, mut edits) = (Cow::Borrowed(text), *copied, 0..MAX_EDITS);
+    loop {
+        match parse(&text, lines_before, copied, None) {
+            Err(Error { edit: Some(edit), .. }) if edits.next().is_some() => edit.apply(text.to_mut()),
+            result => return result,
+        }
+        *copied = copied_before;
+    }
 }
 
 /// It must not be read past an error.
@@ -80,12 +108,21 @@ pub(super) fn documents<'b>(
     lines_before: usize,
     copied: &'b mut usize,
     items: Option<Items<'b>>,
-) -> impl Iterator<Item = Result<(Value, Lines), Error>> {
+) -> impl Iterator<Item = Result<Parsed, Error>> {
     let mut options = Options::default();
     options.block_scalar_eof_without_line_feed = true;
     let events = Parser::new_from_str_with_options(text, options);
-    let mut builder =
-        Builder { events, lines_before, anchors: HashMap::new(), copied, nodes: 0, items, is_at_items: false };
+    let mut builder = Builder {
+        text,
+        ambiguity: None,
+        events,
+        lines_before,
+        anchors: HashMap::new(),
+        copied,
+        nodes: 0,
+        items,
+        is_at_items: false,
+    };
     std::iter::from_fn(move || builder.document().transpose())
 }
 
@@ -103,12 +140,13 @@ impl<'a> Builder<'a, '_> {
                     kind => kind.to_string(),
                 },
                 syntax: true,
+                edit: Edit::for_error(&error, self.text),
             }),
             None => Ok((Event::stream_end(), 0)),
         }
     }
 
-    fn document(&mut self) -> Result<Option<(Value, Lines)>, Error> {
+    fn document(&mut self) -> Result<Option<Parsed>, Error> {
         loop {
             match self.next()? {
                 (Event::StreamEnd { .. }, _) => return Ok(None),
@@ -116,7 +154,11 @@ impl<'a> Builder<'a, '_> {
                     self.anchors.clear();
                     self.nodes = 0;
                     if let Some(node) = self.node(0)? {
-                        return Ok(Some((node.json, node.lines)));
+                        return Ok(Some(Parsed {
+                            json: node.json,
+                            lines: node.lines,
+                            ambiguity: self.ambiguity.take(),
+                        }));
                     }
                 }
                 _ => {}
@@ -139,12 +181,18 @@ impl<'a> Builder<'a, '_> {
         let (node, anchor) = match event {
             Event::SequenceStart { anchor_id: 0, .. } if is_at_items => (self.hand_over_items(line)?, 0),
             Event::Scalar { value, style, anchor_id, tag, .. } => {
-                let json = match (tag.as_deref().map(|tag| tag.core_suffix().unwrap_or(tag.suffix())), style) {
+                // A local tag, such as `!int`, makes a string.
+                let tag = tag
+                    .as_deref()
+                    .map(|tag| tag.core_suffix().unwrap_or(if tag.handle() == "!" { "str" } else { tag.suffix() }));
+                let is_merge_key =
+                    value == "<<" && tag.map_or(matches!(style, ScalarStyle::Plain { .. }), |it| it == "merge");
+                let json = match (tag, style) {
                     (Some(tag), _) => scalar::tagged(tag, &value),
                     (None, ScalarStyle::Plain { .. }) => scalar::plain(&value),
                     (None, _) => Ok(value.as_ref().into()),
                 };
-                (Node::new(json.map_err(|message| invalid(line, message))?, line), anchor_id)
+                (Node { is_merge_key, ..Node::new(json.map_err(|message| invalid(line, message))?, line) }, anchor_id)
             }
             Event::SequenceStart { anchor_id, .. } => (self.list(line, depth)?, anchor_id),
             Event::MappingStart { anchor_id, .. } => (self.map(line, depth)?, anchor_id),
@@ -164,11 +212,11 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn copy(copied: &mut usize, node: &Node, line: usize) -> Result<Node, Error> {
-        *copied += node.weight;
-        if *copied > ALIAS_BUDGET {
+        if *copied + node.weight > ALIAS_BUDGET {
             return Err(invalid(line, "anchors and aliases expand to more than 32 MiB"));
         }
-        Ok(node.clone())
+        *copied += node.weight;
+        Ok(Node { is_merge_key: false, ..node.clone() })
     }
 
     fn list(&mut self, line: usize, depth: usize) -> Result<Node, Error> {
@@ -189,10 +237,12 @@ impl<'a> Builder<'a, '_> {
         Ok(Node::new(Value::Array(Vec::new()), line))
     }
 
+    /// As in kubectl, each key or `<<` overrides what came before it.
     fn map(&mut self, line: usize, depth: usize) -> Result<Node, Error> {
-        let (mut map, mut fields, mut merged) = (Node::new(Value::Null, line), Map::new(), Vec::new());
+        // `merged` has the keys whose value came through `<<`, and which are there to be overridden.
+        let (mut map, mut fields, mut merged) = (Node::new(Value::Null, line), Map::new(), HashSet::new());
         while let Some(key) = self.node(depth + 1)? {
-            let line = key.lines.line;
+            let (line, is_merge) = (key.lines.line, key.is_merge_key);
             let key = match key.json {
                 Value::String(key) => key,
                 Value::Bool(_) | Value::Number(_) => key.json.to_string(),
@@ -202,22 +252,37 @@ impl<'a> Builder<'a, '_> {
             let mut value = self.node(depth + 1)?.ok_or_else(|| invalid(line, "a key has no value"))?;
             value.lines.line = line;
             map.weight += key.len();
-            match (key == "<<", map.adopt(Lines::key(&key), value), fields.entry(key)) {
-                (true, Value::Array(sources), _) => merged.extend(sources),
-                (true, source, _) => merged.push(source),
-                (_, value, Entry::Vacant(slot)) => _ = slot.insert(value),
-                (.., Entry::Occupied(it)) => {
-                    let key = if secrets::is_plain_key(it.key()) { it.key() } else { "*" };
-                    return Err(invalid(line, format!("the key {key:?} is given twice")));
+            let value = map.adopt(Lines::key(&key), value);
+            if !is_merge {
+                if !merged.remove(&key) && fields.get(&key).is_some_and(|earlier| *earlier != value) {
+                    self.note_ambiguity(line, &key, "is given twice");
+                }
+                fields.insert(key, value);
+                continue;
+            }
+            // Within one `<<`, the first map that has a key counts.
+            let sources = if let Value::Array(sources) = value { sources } else { vec![value] };
+            for source in sources.into_iter().rev() {
+                let Value::Object(source) = source else {
+                    return Err(invalid(line, "`<<` takes a map or a list of maps"));
+                };
+                for (key, value) in source {
+                    match fields.get(&key) {
+                        Some(own) if *own != value && !merged.contains(&key) => {
+                            self.note_ambiguity(line, &key, "is given twice, since this `<<` comes after it")
+                        }
+                        Some(_) => {}
+                        None => _ = merged.insert(key.clone()),
+                    }
+                    fields.insert(key, value);
                 }
             }
         }
-        for source in merged {
-            let Value::Object(source) = source else { return Err(invalid(line, "`<<` takes a map or a list of maps")) };
-            for (key, value) in source {
-                fields.entry(key).or_insert(value);
-            }
-        }
         Ok(Node { json: fields.into(), ..map })
+    }
+
+    fn note_ambiguity(&mut self, line: usize, key: &str, problem: &str) {
+        let key = if secrets::is_plain_key(key) { key } else { "*" };
+        self.ambiguity.get_or_insert_with(|| invalid(line, format!("the key {key:?} {problem}")));
     }
 }

@@ -1,6 +1,6 @@
 //! An AdmissionPolicy in the making.
 
-use serde_json::{Value as Json, json};
+use serde_json::{Map, Value as Json, json};
 use twox_hash::XxHash3_64;
 
 use crate::definitions::API_VERSION;
@@ -20,6 +20,8 @@ pub(super) struct Draft {
     pub origin: Origin,
     /// Of the document that it is made from.
     source: [String; 2],
+    /// The labels and annotations that it takes over.
+    metadata: Map<String, Json>,
 }
 
 /// The name of a part of a policy, whose own name may be any text.
@@ -41,12 +43,15 @@ pub fn rule_name(policy: &str, rule: &str) -> String {
 impl Draft {
     pub fn new(source: &Document, spec: Json) -> Result<Self, Error> {
         let (name, origin) = (source.name().to_owned(), source.origin.clone());
-        let mut draft = Self { source: [source.kind().to_owned(), name.clone()], name, spec, origin };
+        let mut draft =
+            Self { source: [source.kind().to_owned(), name.clone()], name, spec, origin, metadata: Map::new() };
         draft.configure(source)?;
         Ok(draft)
     }
 
+    /// Takes over the settings, labels and annotations of a document that the draft is made from.
     pub fn configure(&mut self, from: &Document) -> Result<(), Error> {
+        super::metadata::inherit(&mut self.metadata, from);
         let annotations = from.json["metadata"]["annotations"].as_object().into_iter().flatten();
         for (key, value) in annotations.filter(|(key, _)| key.starts_with("tollgate.dev/")) {
             let known = SETTINGS.map(|(key, _)| key).join(", ");
@@ -94,14 +99,15 @@ impl Draft {
 
     /// If it `is_ambiguous`, the name gets the source's kind.
     pub fn finish(self, is_ambiguous: bool) -> Document {
-        let Self { name, mut spec, origin, source: [kind, family] } = self;
+        let Self { name, mut spec, origin, source: [kind, family], metadata } = self;
         let name = if is_ambiguous { part_name(&name, &kind) } else { name };
         spec["partOf"] = json!(Some(&family).filter(|it| **it != name));
         spec.as_object_mut()
             .into_iter()
             .for_each(|fields| fields.retain(|name, it| !it.is_null() && (*it != json!([]) || name == "parameters")));
-        let metadata =
-            json!({"name": name, "annotations": {"tollgate.dev/converted-from": format!("{kind}/{family}")}});
+        let mut metadata = Json::Object(metadata);
+        metadata["name"] = name.into();
+        metadata["annotations"]["tollgate.dev/converted-from"] = format!("{kind}/{family}").into();
         Document {
             json: json!({"apiVersion": API_VERSION, "kind": "AdmissionPolicy", "metadata": metadata, "spec": spec}),
             origin,

@@ -5,10 +5,11 @@ mod cel;
 mod draft;
 mod gatekeeper;
 mod kyverno;
+mod metadata;
 pub mod native;
 mod resources;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use self::draft::Draft;
 pub use self::draft::rule_name;
@@ -29,7 +30,7 @@ fn is_under(document: &Document, domain: &str) -> bool {
     document.group().strip_suffix(domain).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('.'))
 }
 
-fn is_foreign(document: &Document) -> bool {
+pub(crate) fn is_foreign(document: &Document) -> bool {
     (is_under(document, "gatekeeper.sh") || is_under(document, "kyverno.io")) && !document.is_for_a_tool()
 }
 
@@ -51,9 +52,21 @@ impl Output {
     }
 }
 
+/// The documents that tell something of custom kinds: every definition, and one object of each kind.
+fn kinds_among(documents: &[Document]) -> Vec<Document> {
+    let mut seen = HashSet::new();
+    let tells = |it: &&Document| {
+        it.kind() == "CustomResourceDefinition" || seen.insert([it.api_version(), it.kind()].map(str::to_owned))
+    };
+    documents.iter().filter(tells).cloned().collect()
+}
+
+/// A policy whose type is misspelt is refused here too.
 pub fn translate(documents: Vec<Document>) -> Translation {
+    let (documents, refusals) = crate::misspelling::sift(documents);
     let (foreign, mut documents): (Vec<_>, Vec<_>) = documents.into_iter().partition(is_foreign);
-    let (mut output, resources) = (Output::default(), resources::Resources(&documents));
+    let kinds = if foreign.is_empty() { Vec::new() } else { kinds_among(&documents) };
+    let (mut output, resources) = (Output { refusals, ..Output::default() }, resources::Resources(&kinds));
     let foreign = output.keep(crate::set::distinct(foreign)).unwrap_or_default();
     output.warnings.extend(foreign.iter().filter_map(crate::scope::warning));
     let (gatekeeper, kyverno): (Vec<_>, Vec<_>) = foreign.iter().partition(|it| is_under(it, "gatekeeper.sh"));

@@ -60,6 +60,13 @@ impl Links {
 
     /// Adds the params of the bindings that allow a request when they find none.
     fn add_params(&mut self, set: &Set) {
+        // By group, kind and name. The empty name has all of a kind.
+        let mut objects = HashMap::<_, Vec<_>>::new();
+        for object in &set.objects {
+            ["", object.name()]
+                .into_iter()
+                .for_each(|name| objects.entry([object.group(), object.kind(), name]).or_default().push(object));
+        }
         for policy in &set.policies {
             let Some(kind) = &policy.spec.param_kind else { continue };
             for binding in &policy.bindings {
@@ -75,9 +82,8 @@ impl Links {
                     object: format!("its params of the kind {}", kind.kind),
                 };
                 let providers = self.0.entry(need).or_default();
-                let of_kind =
-                    set.objects.iter().filter(|it| (it.group(), it.kind()) == (kind.group_version().0, &kind.kind));
-                for param in of_kind.filter(|it| selects(reference, it)) {
+                let candidates = objects.get(&[kind.group_version().0, &kind.kind, &reference.name]);
+                for param in candidates.into_iter().flatten().filter(|it| selects(reference, it)) {
                     // Without a namespace in the reference, each namespace has params of its own.
                     providers.add(if reference.namespace.is_empty() { param.namespace() } else { "" }, param);
                 }
@@ -85,16 +91,36 @@ impl Links {
         }
     }
 
-    /// Describes a need that `file` met in `earlier` and that nothing meets now. If the file `has_lost_objects`, a new
-    /// document in it with an unmet need counts too, since the file has probably been cut after that document.
-    pub fn cut_in(&self, file: &str, earlier: &Self, has_lost_objects: bool) -> Option<String> {
-        let is_cut = |(need, now): &(&Need, &Providers)| match earlier.0.get(need) {
-            Some(before) => {
-                before.files.iter().any(|(place, files)| files.contains(file) && !now.files.contains_key(place))
+    /// The needs that nothing meets now, by the file that may be to blame.
+    pub fn cuts<'a>(&'a self, earlier: &'a Self) -> Cuts<'a> {
+        let mut cuts = Cuts::default();
+        for (need, now) in &self.0 {
+            if let Some(before) = earlier.0.get(need) {
+                let lost = before.files.iter().filter(|(place, _)| !now.files.contains_key(*place));
+                lost.flat_map(|(_, files)| files).for_each(|file| _ = cuts.once_met.entry(file).or_insert(need));
+            } else if let Some(home) = now.home.as_deref().filter(|_| now.files.is_empty()) {
+                cuts.never_met.entry(home).or_insert(need);
             }
-            None => has_lost_objects && now.files.is_empty() && now.home.as_deref() == Some(file),
-        };
-        let (Need { subject, object }, _) = self.0.iter().find(is_cut)?;
+        }
+        cuts
+    }
+}
+
+/// Cuts are the unmet needs of a new set, with the first of each sort for each file.
+#[derive(Default)]
+pub(super) struct Cuts<'a> {
+    /// The file met the need in the earlier set.
+    once_met: HashMap<&'a str, &'a Need>,
+    /// The document that has the need is new, and is in the file.
+    never_met: HashMap<&'a str, &'a Need>,
+}
+
+impl Cuts<'_> {
+    /// Describes a need that `file` met before. If the file `has_lost_objects`, a new document in it with an unmet need
+    /// counts too, since the file has probably been cut after that document.
+    pub fn in_file(&self, file: &str, has_lost_objects: bool) -> Option<String> {
+        let Need { subject, object } =
+            self.once_met.get(file).or(self.never_met.get(file).filter(|_| has_lost_objects))?;
         Some(format!("the change leaves {subject} without {object}; if that is meant, remove both, or delete the file"))
     }
 }

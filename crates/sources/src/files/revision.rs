@@ -17,6 +17,8 @@ use super::links::Links;
 pub(super) struct Content {
     pub stamp: Stamp,
     pub documents: Arc<[Document]>,
+    /// Why it has no documents, if that is worth a warning.
+    pub warning: Option<String>,
 }
 
 /// How a file differs from its version in force.
@@ -35,7 +37,13 @@ pub(super) struct Revision {
 
 impl Content {
     pub fn read(path: &Path, stamp: Stamp) -> Result<Self, Error> {
-        Ok(Self { stamp, documents: files::read_file(path)?.into() })
+        let files::Contents { documents, warning } = files::read_file(path)?;
+        Ok(Self { stamp, documents: documents.into(), warning })
+    }
+
+    /// Whether it has anything but documents for other tools.
+    fn has_objects(&self) -> bool {
+        self.documents.iter().any(|document| !document.is_for_a_tool())
     }
 
     /// Whether an object of `earlier` is missing here.
@@ -67,10 +75,9 @@ impl Revision {
     }
 
     pub fn loaded(&self) -> Loaded {
-        let empty = self.files.iter().filter(|(_, content)| content.documents.is_empty());
         Loaded {
             documents: documents(&self.files).cloned().collect(),
-            warnings: empty.map(|(path, _)| files::no_documents(path)).collect(),
+            warnings: self.files.values().filter_map(|content| content.warning.clone()).collect(),
             reloads: 0,
         }
     }
@@ -92,11 +99,12 @@ impl Revision {
         // In `accepted`, a deleted file has no content.
         let (mut accepted, mut refused, mut unreadable) = (BTreeMap::new(), BTreeMap::new(), None);
         for (path, change) in changes {
-            let had_documents = self.files.get(&path).is_some_and(|old| !old.documents.is_empty());
+            let had_objects = self.files.get(&path).is_some_and(Content::has_objects);
             match change {
                 Change::Deleted => drop(accepted.insert(path, None)),
-                Change::Written(new) if new.documents.is_empty() && had_documents => {
-                    let problem = "the file has no documents any more; to remove its policies, delete it";
+                Change::Written(new) if had_objects && !new.has_objects() => {
+                    let problem =
+                        "the file has no documents any more, or only other tools'; to remove its policies, delete it";
                     refused.insert(path.clone(), Error::new(path.display(), problem));
                 }
                 Change::Written(new) => drop(accepted.insert(path, Some(new))),
@@ -152,9 +160,10 @@ impl Revision {
 
     /// A file that was written, not deleted, and so left a policy without something that it needs to act.
     fn cut_link(&self, next: &Self, changes: &BTreeMap<PathBuf, Option<Content>>) -> Option<(PathBuf, Error)> {
+        let cuts = next.links.cuts(&self.links);
         changes.iter().filter(|(_, new)| new.is_some()).find_map(|(path, new)| {
             let file = path.display().to_string();
-            let problem = next.links.cut_in(&file, &self.links, self.loses_object(path, new.as_ref()))?;
+            let problem = cuts.in_file(&file, self.loses_object(path, new.as_ref()))?;
             Some((path.clone(), Error::new(file, problem)))
         })
     }

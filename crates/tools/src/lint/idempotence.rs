@@ -1,6 +1,8 @@
 //! Mutations that change their own result. kube-apiserver calls a webhook again after another has changed the object, so
 //! each must be safe to run twice, whatever its `reinvocationPolicy`.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use json_patch::Patch;
@@ -16,22 +18,57 @@ use super::{Flaw, Traced};
 use crate::manifest::{Intent, Kind, Write};
 use crate::report::shown_path;
 
+const DEFINITION: &str = "CustomResourceDefinition";
 const BUDGET: Duration = Duration::from_secs(2);
+
+static OWN_SAMPLES: LazyLock<Vec<Document>> =
+    LazyLock::new(|| files::parse("samples", include_bytes!("samples.yaml")).unwrap_or_default());
+
+/// The state in the files, indexed so that each policy's trial gets only what the policy can read.
+pub(super) struct State<'a>(HashMap<[&'a str; 2], Vec<&'a Document>>);
+
+impl<'a> State<'a> {
+    pub fn new(objects: &'a [Document]) -> Self {
+        // By kind and name. The empty name has all of a kind, and definitions are also under their group.
+        let mut index = HashMap::<_, Vec<_>>::new();
+        for object in objects {
+            let group = object.json["spec"]["group"].as_str().filter(|_| object.kind() == DEFINITION);
+            for name in ["", object.name()].into_iter().chain(group) {
+                index.entry([object.kind(), name]).or_default().push(object);
+            }
+        }
+        Self(index)
+    }
+
+    fn read_by(&self, Policy { spec, bindings, .. }: &Policy) -> Vec<Document> {
+        let param = bindings.first().and_then(|it| it.param_ref.as_ref()).map_or("", |it| &it.name);
+        let kinds: Vec<_> = spec.kinds().collect();
+        let matched = spec.constraints.resource_rules.iter().flat_map(|rule| &rule.api_groups).map(String::as_str);
+        let groups = matched.chain(kinds.iter().map(|it| it.group_version().0)).filter(|group| !group.is_empty());
+        let keys = groups
+            .map(|group| [DEFINITION, if group == "*" { "" } else { group }])
+            .chain(spec.param_kind.iter().map(|it| [&*it.kind, param]))
+            .chain(spec.reads.iter().map(|it| [&*it.kind, ""]));
+        keys.flat_map(|key| self.0.get(&key).into_iter().flatten().map(|it| (*it).clone()).collect::<Vec<_>>())
+            .collect()
+    }
+}
 
 /// `samples` are the objects of the test suites, which are the likeliest to meet the policy's conditions.
 pub(super) async fn repeats(
     policy: &Policy,
     traced: &[Traced],
-    state: &[Document],
+    state: &State<'_>,
     catalogue: &Catalogue,
     samples: &[Document],
 ) -> Option<Flaw> {
     if policy.spec.mutations.is_empty() {
         return None;
     }
+    let state = state.read_by(policy);
     let engine = |conditions: &[usize]| {
         let policies = vec![isolated(policy, conditions)];
-        Engine::new(Set { policies, objects: state.to_vec(), ..Set::default() }, None)
+        Engine::new(Set { policies, objects: state.clone(), ..Set::default() }, None)
     };
     let all: Vec<_> = (0..policy.spec.conditions.len()).collect();
     let (whole, unconditional, alone) =
@@ -113,7 +150,6 @@ fn is_touched(Selection { parents, field, .. }: &Selection, patch: &Patch) -> bo
 }
 
 fn writes(policy: &Policy, catalogue: &Catalogue, from_suites: &[Document]) -> Vec<Write> {
-    let own = files::parse("samples", include_bytes!("samples.yaml")).unwrap_or_default();
     let mut writes = Vec::new();
     for rule in &policy.spec.constraints.resource_rules {
         let creates = rule.operations.iter().any(|it| matches!(it, Operation::Create | Operation::All));
@@ -135,7 +171,7 @@ fn writes(policy: &Policy, catalogue: &Catalogue, from_suites: &[Document]) -> V
                     Kind::usual(it.api_version(), it.kind()).resource == kind.resource && it.group() == kind.group
                         || it.api_version() == kind.api_version() && it.kind() == kind.kind
                 };
-                let samples = from_suites.iter().chain(&own).filter(is_of_kind).cloned().chain([skeleton]);
+                let samples = from_suites.iter().chain(&*OWN_SAMPLES).filter(is_of_kind).cloned().chain([skeleton]);
                 writes.extend(samples.filter_map(|sample| Write::new(sample, None, kind.clone(), &intent).ok()));
             }
         }

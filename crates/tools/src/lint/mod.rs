@@ -5,21 +5,18 @@ mod idempotence;
 mod resources;
 mod subresources;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use tollgate_cel::{Selection, Tracer};
 use tollgate_engine::Engine;
-use tollgate_policy::{Counter, Document, Policy, Set, foreign};
+use tollgate_policy::{Counter, Document, Policy, Set, foreign, targets};
 
 use self::resources::Catalogue;
 use crate::report::{Note, Report, Row};
 use crate::suite::Suite;
 use crate::{Error, Format, Grade, input};
-
-/// Its value lists the checks that a policy is excused from, with commas between them.
-const IGNORE: &str = "lint.tollgate.dev/ignore";
 
 pub struct Lint {
     pub paths: Vec<PathBuf>,
@@ -49,19 +46,18 @@ fn row(level: &'static str, check: &str, location: String, subject: String, mess
 
 impl Lint {
     pub async fn run(self) -> Result<Grade, Error> {
-        let (mut documents, mut rows, mut samples) = (Vec::new(), Vec::new(), Vec::new());
-        for mut input in input::find(&self.paths)? {
-            let read = input.read(|_| true, &mut |document| {
-                documents.push(document);
-                Ok(())
-            });
-            rows.extend(read.err().map(Row::broken));
-        }
+        let ((mut documents, unreadable), mut samples) = (input::read_policies(&self.paths)?, Vec::new());
+        let mut rows: Vec<_> = unreadable.into_iter().map(Row::broken).collect();
         let invalid = |error: tollgate_policy::Error| Row {
             grade: Grade::Error,
             ..row("error", "invalid", error.location, String::new(), error.message)
         };
         documents.retain(|document| document.is_test() || !document.is_for_a_tool());
+        let unknown: Vec<_> = documents
+            .iter()
+            .map(|document| (format!("{}/{}", document.kind(), document.name()), targets::unknown(document)))
+            .filter(|(_, unknown)| !unknown.is_empty())
+            .collect();
         let foreign::Translation { mut documents, warnings, refusals } = foreign::translate(documents);
         rows.extend(refusals.into_iter().map(invalid));
         // Each document is loaded alone first, so that one mistake does not hide the next.
@@ -80,7 +76,12 @@ impl Lint {
             Ok(set) if set.policies.is_empty() && set.warnings.is_empty() && rows.is_empty() => {
                 return Err(Error::Usage("there is no policy in these files".into()));
             }
-            Ok(set) => rows.extend(examine(set, &documents, &samples, !rows.is_empty()).await),
+            Ok(set) => {
+                let with_unknown_kinds = unknown.iter().filter(|(_, found)| found.iter().any(|it| it.is_kind));
+                let with_unknown_kinds = with_unknown_kinds.map(|(subject, _)| &**subject).collect();
+                rows.extend(examine(set, &documents, &samples, &with_unknown_kinds, !rows.is_empty()).await);
+                add_unknown_targets(&mut rows, unknown);
+            }
             Err(error) => rows.push(invalid(error)),
         }
         let mut report = Report::new(self.format, "lint", "problem", true);
@@ -89,20 +90,33 @@ impl Lint {
     }
 }
 
+/// Adds what loading warns of, for each document by its kind and name. Rules that were examined already are left out.
+fn add_unknown_targets(rows: &mut Vec<Row>, unknown: Vec<(String, Vec<targets::Unknown>)>) {
+    let is_about_a_rule = |row: &Row| row.notes.iter().any(|note| note.rule == targets::CHECK);
+    let examined: HashSet<_> = rows.iter().filter(|row| is_about_a_rule(row)).map(|row| row.location.clone()).collect();
+    for (subject, found) in unknown {
+        let new = found.into_iter().filter(|it| it.is_kind || !examined.contains(&it.error.location));
+        rows.extend(new.map(|it| row("warning", targets::CHECK, it.error.location, subject.clone(), it.error.message)));
+    }
+}
+
 /// If `is_partial`, some documents were left out, and what refers to them is not to blame.
-async fn examine(set: Set, documents: &[Document], samples: &[Document], is_partial: bool) -> Vec<Row> {
+async fn examine(
+    set: Set,
+    documents: &[Document],
+    samples: &[Document],
+    with_unknown_kinds: &HashSet<&str>,
+    is_partial: bool,
+) -> Vec<Row> {
     let engine = Engine::new(set.clone(), None);
     let mut rows = Vec::new();
     for problem in engine.problems() {
         let message = format!("{}: {}", problem.field, problem.message);
         rows.push(row("error", "compile", problem.location.clone(), problem.policy.clone(), message));
     }
+    let sources: HashSet<_> = documents.iter().map(|it| it.origin.source()).collect();
     for warning in set.warnings.iter().filter(|_| !is_partial) {
-        let origin = documents
-            .iter()
-            .map(|it| it.origin.source())
-            .filter(|it| warning.starts_with(it))
-            .max_by_key(|it| it.len());
+        let origin = warning.rmatch_indices(':').map(|(end, _)| &warning[..end]).find(|start| sources.contains(start));
         let (line, message) = warning[origin.map_or(0, str::len)..].split_once(": ").unwrap_or(("", warning));
         rows.push(row(
             "warning",
@@ -122,20 +136,25 @@ async fn examine(set: Set, documents: &[Document], samples: &[Document], is_part
             (document.origin.locate("spec.expiresAt"), format!("PolicyException/{}", document.name()));
         rows.push(row("warning", "expired", location, subject, "the exception has ended, and does nothing".into()));
     }
-    let catalogue = Catalogue::new(&set.objects);
+    let (catalogue, state) = (Catalogue::new(&set.objects), idempotence::State::new(&set.objects));
+    let scale_guarded = subresources::with_scale_policy(&set.policies);
+    let broken: HashSet<_> = engine.problems().iter().map(|problem| &problem.policy).collect();
+    let by_name: HashMap<_, _> = documents.iter().map(|it| ((it.kind().to_owned(), it.name()), it)).collect();
     for compiled in engine.policies().iter().filter(|it| it.policy.plugin().is_none()) {
         let policy = &compiled.policy;
-        let mut flaws = resources::unknown(policy, &catalogue);
-        if engine.problems().iter().all(|problem| problem.policy != compiled.key) {
+        let document = by_name.get(&(policy.kind.to_string(), &*policy.name));
+        let source = document.and_then(|it| it.json["metadata"]["annotations"]["tollgate.dev/converted-from"].as_str());
+        // Rules that were made from a misspelt kind would repeat that mistake in other words.
+        let is_told = source.is_some_and(|source| with_unknown_kinds.contains(source));
+        let mut flaws = if is_told { Vec::new() } else { resources::unknown(policy, &catalogue) };
+        if !broken.contains(&compiled.key) {
             let traced = trace(policy);
             flaws.extend(fields::misspelt(policy, &traced, &catalogue, &engine));
-            flaws.extend(subresources::bypasses(policy, &traced, &set.policies));
-            flaws.extend(idempotence::repeats(policy, &traced, &set.objects, &catalogue, samples).await);
+            flaws.extend(subresources::bypasses(policy, &traced, &scale_guarded));
+            flaws.extend(idempotence::repeats(policy, &traced, &state, &catalogue, samples).await);
         }
-        let document = documents.iter().find(|it| it.kind() == policy.kind.to_string() && it.name() == policy.name);
-        let excused = document.and_then(|it| it.json["metadata"]["annotations"][IGNORE].as_str()).unwrap_or_default();
         for Flaw { check, field, message } in flaws {
-            if excused.split(',').all(|name| name.trim() != check) {
+            if !document.is_some_and(|it| targets::is_excused(it, check)) {
                 rows.push(row(
                     "warning",
                     check,

@@ -1,31 +1,13 @@
 //! The kinds that a policy's rules name, and rules that name nothing.
 
 use tollgate_engine::Place;
+use tollgate_policy::built_in::SUBRESOURCES;
 use tollgate_policy::matching::Rule;
-use tollgate_policy::{Document, Policy, built_in};
+use tollgate_policy::{Document, Policy, built_in, targets};
 
 use super::Flaw;
 use crate::manifest::{Kind, Kinds};
 use crate::suggestion;
-
-const SUBRESOURCES: [&str; 16] = [
-    "approval",
-    "attach",
-    "binding",
-    "ephemeralcontainers",
-    "eviction",
-    "exec",
-    "finalize",
-    "log",
-    "portforward",
-    "proxy",
-    "resize",
-    "scale",
-    "status",
-    "token",
-    "rollback",
-    "*",
-];
 
 /// The built-in kinds, and those that the files define.
 pub(super) struct Catalogue(Vec<Kind>);
@@ -97,7 +79,7 @@ pub(super) fn unknown(policy: &Policy, catalogue: &Catalogue) -> Vec<Flaw> {
                 (None, _) => continue,
             };
             flaws.push(Flaw {
-                check: "unknown-resource",
+                check: targets::CHECK,
                 field: format!("spec.matchConstraints.resourceRules[{i}].resources[{j}]"),
                 message,
             });

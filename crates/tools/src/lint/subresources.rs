@@ -37,8 +37,19 @@ fn selected<'a>(traced: &'a [Traced], parent: &'a str) -> impl Iterator<Item = &
     traced.iter().flat_map(|(_, selections)| selections).filter(is_under).map(|selection| &*selection.field)
 }
 
-/// Another of `all` may see to the subresource, as is usual for `scale`, whose object is of another kind.
-pub(super) fn bypasses(policy: &Policy, traced: &[Traced], all: &[Policy]) -> Vec<Flaw> {
+/// The scaled resources that have a policy for `scale` alone, as is usual, since its object is of another kind.
+pub(super) fn with_scale_policy(all: &[Policy]) -> Vec<&'static str> {
+    let guards = |it: &Policy, resource: (&str, &str)| {
+        it.spec.acts_in(Phase::Validate)
+            && !it.counts()
+            && names(it, resource.1, "scale")
+            && !covers(it, Operation::Update, resource, "")
+    };
+    SCALED.into_iter().filter(|resource| all.iter().any(|it| guards(it, *resource))).map(|(_, name)| name).collect()
+}
+
+/// `scale_guarded` is what [`with_scale_policy`] gives.
+pub(super) fn bypasses(policy: &Policy, traced: &[Traced], scale_guarded: &[&str]) -> Vec<Flaw> {
     if policy.counts() || !policy.spec.acts_in(Phase::Validate) {
         return Vec::new();
     }
@@ -48,14 +59,7 @@ pub(super) fn bypasses(policy: &Policy, traced: &[Traced], all: &[Policy]) -> Ve
     let in_spec = |name| selected(traced, ".spec").any(|field| field == name);
     let of_containers = || selected(traced, ".spec.containers[]").chain(selected(traced, ".spec.initContainers[]"));
     let mut expect = |is_guarded: bool, operation: Operation, resource: (&str, &str), subresource: &str, how: &str| {
-        let has_twin = subresource == "scale"
-            && all.iter().any(|it| {
-                it.spec.acts_in(Phase::Validate)
-                    && !it.counts()
-                    && it.name != policy.name
-                    && names(it, resource.1, subresource)
-                    && !covers(it, Operation::Update, resource, "")
-            });
+        let has_twin = subresource == "scale" && scale_guarded.contains(&resource.1);
         if is_guarded && !has_twin && !covers(policy, operation, resource, subresource) {
             found.push(format!(
                 "{how} through {}/{subresource}, which needs a rule for {}",

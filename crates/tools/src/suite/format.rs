@@ -158,7 +158,8 @@ impl Reader<'_> {
     fn objects(&self, field: &str, written: &Json) -> Result<Vec<Document>, Error> {
         let json = match written {
             Json::String(path) => {
-                return files::read(&[self.folder.join(path)]).map_err(|error| self.document.error(field, error));
+                return files::read_manifests(&[self.folder.join(path)])
+                    .map_err(|error| self.document.error(field, error));
             }
             Json::Object(fields) if fields.contains_key("kind") => written.clone(),
             Json::Object(_) => {

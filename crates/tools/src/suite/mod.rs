@@ -32,17 +32,14 @@ type Broken = tollgate_policy::Error;
 impl Test {
     pub async fn run(self) -> Result<Grade, Error> {
         let mut report = Report::new(self.format, "test", "case", true);
-        for mut input in input::find_by(files::find_with_suites, &self.paths)? {
-            let mut documents = Vec::new();
-            let read = input.read(may_hold_a_suite, &mut |document| {
-                documents.push(document);
-                Ok(())
-            });
+        for mut input in input::find(&self.paths, files::Search::Suites)? {
+            let (mut documents, mut errors) = (Vec::new(), Vec::new());
+            input.collect(may_hold_a_suite, &mut documents, &mut errors);
             for document in documents {
                 let rows = self.run_document(&document).await.unwrap_or_else(|error| vec![Row::broken(error)]);
                 rows.iter().try_for_each(|row| report.add(row))?;
             }
-            read.or_else(|error| report.add(&Row::broken(error)))?;
+            errors.into_iter().try_for_each(|error| report.add(&Row::broken(error)))?;
         }
         if report.has_only("skipped") {
             let problem = "no case ran: there is no document of the kind PolicyTest, Suite or Test, or all are skipped";
@@ -67,8 +64,11 @@ impl Test {
 
     async fn run_suite(&self, suite: &Suite) -> Result<Vec<Row>, Broken> {
         let usual = if self.policies.is_empty() { std::slice::from_ref(&suite.folder) } else { &self.policies };
-        let set = Set::from_documents(files::read(suite.policies.as_deref().unwrap_or(usual))?)?;
-        set.warnings.iter().for_each(|warning| notice(warning));
+        let mut warnings = Vec::new();
+        let set = Set::from_documents(files::read_noting(suite.policies.as_deref().unwrap_or(usual), &mut warnings)?)?;
+        set.check_targets()?;
+        warnings.extend(set.unknown_targets.iter().map(|it| it.error.to_string()));
+        set.warnings.iter().chain(&warnings).for_each(|warning| notice(warning));
         let compiled = compile(set.clone())?;
         if set.policies.iter().all(|policy| policy.bindings.is_empty()) {
             return Err(Broken::new(&suite.cases[0].location, "the suite has no policy in force; see `policies`"));

@@ -13,7 +13,9 @@ use crate::report::Note;
 /// The documents of the files that a field of a suite names.
 pub(super) fn read(suite: &Document, field: &str, paths: &[impl AsRef<Path>]) -> Result<Vec<Document>, Error> {
     let paths: Vec<_> = paths.iter().map(|path| super::folder(suite).join(path)).collect();
-    files::read(&paths).map_err(|error| suite.error(field, error))
+    // Both tools read these files as kubectl does. Kyverno's variables have no type, so no file is passed over.
+    let reader = files::Reader { purpose: files::Purpose::Manifests, tolerance: files::Tolerance::None };
+    reader.read_all(&paths, files::Search::Policies).map_err(|error| suite.error(field, error))
 }
 
 /// An AdmissionReview stays as it is.
