@@ -60,7 +60,12 @@ fn is_one(value: &Value) -> bool {
     let has_string_data = fields.iter().any(|(name, data)| {
         name.eq_ignore_ascii_case("stringData") && data.as_object().is_some_and(|it| it.values().all(is_single))
     });
-    let has_body = || ["metadata", "data", "items"].iter().any(|name| fields.contains_key(*name));
+    // A reference has only names and selectors. Any other map or list may be the contents under a misspelt key.
+    let is_body = |(name, value): (&String, &Value)| {
+        matches!(name.as_str(), "metadata" | "data" | "items")
+            || (!is_single(value) && fields.contains_key("apiVersion") && !name.to_lowercase().ends_with("selector"))
+    };
+    let has_body = || fields.iter().any(is_body);
     has_string_data || (value["kind"].as_str().is_some_and(is_kind) && has_body())
 }
 

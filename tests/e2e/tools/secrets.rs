@@ -54,6 +54,7 @@ fn a_wrapped_or_misspelt_secret_is_not_shown_or_quoted() {
     let applied = json!({"kubectl.kubernetes.io/last-applied-configuration": json!({"inner": stored}).to_string()});
     let mut objects = vec![
         json!({"apiVersion": "v1", "kind": "List", "items": [stored]}),
+        custom("Wrapper", "db", json!({"inner": {"apiVersion": "v1", "kind": "Secret", "strngData": stored["data"]}})),
         json!({"apiVersion": "v1", "kind": "SecretList", "items": [with(stored.clone(), json!({"kind": null}))]}),
         with(stored.clone(), json!({"apiVersion": "example.com/v1"})),
         with(custom("Wrapper", "db", json!({})), json!({"inner": stored, "metadata": {"annotations": applied}})),
