@@ -60,10 +60,11 @@ impl Controller {
             // A temporary registration goes first, while its gateway still answers.
             let stop = async { if temporary.is_some() { closing.draining().await } else { closing.closing().await } };
             tokio::select! { () = self.take_turns(&lease, settled) => {}, () = stop => {} }
-            if let Some(publishing) = temporary
-                && lease.is_held().await
+            // After a restart, the Lease may still be that of the killed process which registered this address.
+            if let Some(Publishing { webhooks, .. }) = temporary
+                && (lease.is_held().await || webhooks.is_registered_here(&self.api).await)
             {
-                publishing.webhooks.remove(&self.api).await;
+                webhooks.remove(&self.api).await;
             }
             lease.release().await;
         });

@@ -149,3 +149,18 @@ fn a_broken_policy_stops_a_strict_start_and_so_does_a_certificate_for_another_ho
         "is not for 10.0.0.1",
     );
 }
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and kubectl"]
+async fn the_registration_of_a_killed_process_goes_when_its_successor_stops_but_not_when_a_stranger_does() {
+    let site = site(&[validating("any", "true", json!({}))]);
+    let (cluster, mut server) = laptop(&site, &[]).await;
+    server.kill();
+    for (address, expected) in [("127.0.0.1:1".to_owned(), 200), (server.address.to_string(), 404)] {
+        let mut next =
+            site.start("serve", &[&cluster.kubeconfig("admin"), &format!("--webhook-url=https://{address}")]).await;
+        next.signal(Signal::INT);
+        assert!(next.exit().await.success());
+        assert_eq!(cluster.get(VALIDATING).await.status, expected, "{address}");
+    }
+}

@@ -129,6 +129,16 @@ impl Webhooks {
         self.address.namespace().is_none() && stored.0.iter().flatten().any(is_installed)
     }
 
+    /// Tells whether the stored webhooks call this process's URL.
+    pub(crate) async fn is_registered_here(&self, api: &Api) -> bool {
+        let own = self.address.client("", "", "");
+        let Some(prefix) = own["url"].as_str() else { return false };
+        let calls_here = |stored: &Json| {
+            stored["webhooks"][0]["clientConfig"]["url"].as_str().is_some_and(|url| url.starts_with(prefix))
+        };
+        self.read(api).await.is_ok_and(|stored| stored.0.iter().flatten().any(calls_here))
+    }
+
     pub(crate) async fn reconcile(
         &self,
         api: &Api,
