@@ -13,7 +13,7 @@ use regorus::value::Object;
 use tollgate_cel::{Arena, json};
 use tollgate_policy::scan;
 
-use super::Call;
+use super::{Call, numbers};
 use crate::convert;
 
 fn decode(alphabet: &Alphabet, text: &str) -> Result<Value> {
@@ -35,6 +35,7 @@ pub(super) fn from_base64url(call: &Call<'_>) -> Result<Value> {
 /// Go reads any JSON that is well formed, even with a number beyond a float's range or half of a surrogate pair.
 pub(super) fn from_json(call: &Call<'_>) -> Result<Value> {
     match json::parse(&Arena::new(), call.text(0)?) {
+        Ok(_) if numbers::is_rounded_to_whole_in(call.text(0)?) => Err(call.unreadable()),
         Ok(value) => Ok(convert(value)),
         Err(_) if is_json(call)? == true.into() => Err(call.unreadable()),
         Err(error) => bail!(error),

@@ -1,4 +1,4 @@
-//! `sprintf`, which never fails. regorus's does when a template and its values do not fit, and the violation is then lost.
+//! `sprintf`, which is never undefined. regorus's is when a template and its values do not fit, and the violation is then lost.
 
 use std::fmt::{self, Write};
 
@@ -7,7 +7,7 @@ use regorus::Value;
 use tollgate_cel::{DoubleText, Quoted};
 
 use super::needs::GROWTH;
-use crate::meter;
+use crate::{Error, meter};
 
 const MAX_WIDTH: usize = 1_000;
 
@@ -93,7 +93,7 @@ impl Operand {
 fn number(rest: &mut &str) -> Option<usize> {
     let (digits, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
     *rest = after;
-    digits.parse().ok().map(|it: usize| it.min(MAX_WIDTH))
+    digits.parse().ok()
 }
 
 pub(super) fn sprintf<'a>(template: &str, values: impl Iterator<Item = &'a Value>) -> Result<String> {
@@ -107,6 +107,9 @@ pub(super) fn sprintf<'a>(template: &str, values: impl Iterator<Item = &'a Value
             rest = after;
             number(&mut rest).unwrap_or(0)
         });
+        if width.max(precision.unwrap_or(0)) > MAX_WIDTH {
+            return Err(meter::fail(Error::Unreadable("sprintf")));
+        }
         if let Some((index, after)) = rest.strip_prefix('[').and_then(|it| it.split_once(']')) {
             (next, is_indexed, rest) = (index.parse::<usize>().unwrap_or(0).wrapping_sub(1), true, after);
         }

@@ -7,6 +7,7 @@ mod layouts;
 mod measures;
 mod needs;
 mod network;
+mod numbers;
 mod paths;
 mod patterns;
 pub(crate) mod results;
@@ -193,6 +194,7 @@ fn to_number(call: &Call<'_>) -> Result<Value> {
     let Value::String(text) = &call.values[0] else { return call.regorus(call.values) };
     Ok(match (text.parse::<i128>(), text.parse::<f64>()) {
         (Ok(whole), _) => whole.into(),
+        _ if numbers::is_rounded(text) => return Err(call.unreadable()),
         (_, Ok(number)) if number.is_finite() => number.into(),
         _ if matches!(text.trim_start_matches(['+', '-']).get(..2), Some("0x" | "0X")) && text.contains(['p', 'P']) => {
             return Err(call.unreadable());
