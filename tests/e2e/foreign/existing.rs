@@ -203,7 +203,7 @@ async fn allows(server: &Tollgate, user: &str, old: &Value, changes: Value) -> b
 async fn only_an_update_that_does_nothing_but_wind_down_is_excused() {
     let on_deployments = rule("apps", &["CREATE", "UPDATE"], &["deployments"]);
     let pinned = IS_PINNED.replace("spec.", "spec.template.spec.");
-    let is_latest = "endswith(input.review.object.spec.template.spec.containers[_].image, \":latest\")";
+    let is_latest = "# It does not read userInfo.\nendswith(input.review.object.spec.template.spec.containers[_].image, \":latest\")";
     let kyverno = vec![validating_policy("pinned", on_deployments, &pinned, json!({}))];
     let metadata = json!({"finalizers": ["a", "b"], "ownerReferences": [{"name": "owner"}]});
     let old = workload("Deployment", OLD, json!({"metadata": metadata}));

@@ -98,11 +98,13 @@ fn asks_who(spec: &Spec) -> bool {
     mentions(spec, "userInfo") || mentions(spec, "authorizer")
 }
 
-/// Tells whether a word occurs anywhere in the policy's code.
+/// Tells whether a word occurs anywhere in the policy's code, other than on a line that is a comment. A word that occurs
+/// only by chance leaves a request to the policy, which is what the other engine does.
 fn mentions(spec: &Spec, word: &str) -> bool {
     let named = spec.conditions.iter().chain(&spec.variables).map(|it| it.expression.as_str());
     let validations = spec.validations.iter().map(|it| it.expression.as_str());
     let mutations = spec.mutations.iter().map(|it| it.assign.as_ref().map_or(it.expression(), |it| &it.location));
     let rego = spec.rego.iter().flat_map(|rego| rego.libs.iter().chain([&rego.source])).map(String::as_str);
-    named.chain(validations).chain(mutations).chain(rego).any(|code| code.contains(word))
+    let mut lines = named.chain(validations).chain(mutations).chain(rego).flat_map(str::lines).map(str::trim_start);
+    lines.any(|line| line.contains(word) && !line.starts_with('#') && !line.starts_with("//"))
 }

@@ -190,13 +190,11 @@ fn invoke(
 
 fn configure(turn: &Turn<'_>, object: &Json, configuration: Json) -> Result<Json, String> {
     let (api_version, kind) = turn.review.kind();
-    let merged = turn.review.with_schema(|schemas, shape| {
-        Merger { schemas, refuses_duplicates: turn.compiled.policy.kind.is_native() }.apply(
-            shape,
-            object,
-            configuration,
-        )
-    });
+    // kube-apiserver tolerates duplicate keys from 1.35 on.
+    let refuses_duplicates = turn.compiled.policy.kind.is_native() && turn.review.state.minor_version() < Some(35);
+    let merged = turn
+        .review
+        .with_schema(|schemas, shape| Merger { schemas, refuses_duplicates }.apply(shape, object, configuration));
     let merged = merged.ok_or_else(|| {
         format!("the schema of {api_version} {kind} is not known; give its CustomResourceDefinition with the policies, or wait for the cluster to publish it")
     })?;
