@@ -138,7 +138,7 @@ impl Document {
             "skaffold",
             "test.gatekeeper.sh",
         ];
-        self.is_test() || groups.contains(&self.group())
+        self.is_test() || groups.contains(&self.group()) || (self.group(), self.kind()) == ("kyverno.io", "Test")
     }
 
     /// It has an `apiVersion` and a `kind`.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde_json::Value as Json;
 use tollgate_engine::Engine;
-use tollgate_policy::{Document, Set, foreign, secrets, targets};
+use tollgate_policy::{Document, Phase, Policy, Set, foreign, secrets, targets};
 
 use crate::{Error, Grade, input, notice};
 
@@ -43,11 +43,15 @@ impl Convert {
         let param_kinds: HashSet<_> =
             compiled().flat_map(|it| &it.policy.spec.param_kind).map(|it| &*it.kind).collect();
         let is_param = |it: &&Document| !secrets::is_in(&it.json) && param_kinds.contains(it.kind());
+        // These can refuse or change a request whatever their actions are.
+        let can_act = |policy: &Policy| policy.counts() || policy.spec.acts_in(Phase::Mutate);
+        let acting: HashSet<_> =
+            compiled().filter(|it| self.audits && can_act(&it.policy)).map(|it| &*it.key).collect();
         let (acting, kept): (Vec<_>, Vec<_>) =
-            policies.iter().partition(|it| self.audits && it.json["spec"].get("mutations").is_some());
-        acting
-            .iter()
-            .for_each(|it| notice(&format!("left out: {} mutates, which --audit cannot hold back", it.name())));
+            policies.iter().partition(|it| acting.contains(&*format!("{}/{}", it.kind(), it.name())));
+        for document in acting {
+            notice(&format!("left out: {} mutates or counts, which --audit cannot hold back", document.name()));
+        }
         let printed: Vec<_> = kept.into_iter().chain(others.iter().filter(is_param)).collect();
         if printed.is_empty() {
             return Err(Error::Usage("there is no policy in force in these files".into()));

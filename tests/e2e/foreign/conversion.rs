@@ -124,3 +124,17 @@ async fn a_converted_set_works_in_a_cluster() {
         "AdmissionPolicy/own-registry",
     );
 }
+
+#[test]
+fn nothing_that_counts_or_mutates_is_printed_for_an_audit() {
+    use tollgate_rig::fixtures::{own, quota, rate_limit, validating};
+    let site = site(&[
+        validating("checks", "false", json!({})),
+        quota("counts", json!({"pods": 0}), json!({})),
+        rate_limit("paces", 1, "1h", json!({})),
+        own("AdmissionPolicy", "pulls", json!({"plugin": {"name": "AlwaysPullImages"}})),
+    ]);
+    let converted = run(&site, "convert --audit policies");
+    converted.gives(0, &["left out: counts", "left out: paces", "left out: pulls"]);
+    assert_eq!(converted.out.matches("apiVersion: tollgate.dev/v1").count(), 1, "{}", converted.out);
+}

@@ -80,7 +80,9 @@ pub fn without_samples(mut documents: Vec<Document>) -> Vec<Document> {
     }
     // Each file, and whether it is an inventory. Those may share their Namespaces with the policies.
     let mut samples = HashMap::new();
-    for suite in documents.iter().filter(|it| matches!(it.group(), "test.gatekeeper.sh" | "cli.kyverno.io")) {
+    for suite in documents.iter().filter(|it| {
+        matches!((it.group(), it.kind()), ("test.gatekeeper.sh" | "cli.kyverno.io", _) | ("kyverno.io", "Test"))
+    }) {
         let folder = Path::new(suite.origin.source()).parent().unwrap_or("".as_ref());
         let cases = || each(&suite.json["tests"]).flat_map(|test| each(&test["cases"]));
         let objects = cases().map(|case| &case["object"]).chain(each(&suite.json["resources"]));

@@ -49,9 +49,14 @@ impl Draft {
         Ok(draft)
     }
 
+    /// Takes over the labels and annotations of a document that the draft is made from.
+    pub fn inherit_metadata(&mut self, from: &Document) {
+        super::metadata::inherit(&mut self.metadata, from);
+    }
+
     /// Takes over the settings, labels and annotations of a document that the draft is made from.
     pub fn configure(&mut self, from: &Document) -> Result<(), Error> {
-        super::metadata::inherit(&mut self.metadata, from);
+        self.inherit_metadata(from);
         let annotations = from.json["metadata"]["annotations"].as_object().into_iter().flatten();
         for (key, value) in annotations.filter(|(key, _)| key.starts_with("tollgate.dev/")) {
             let known = SETTINGS.map(|(key, _)| key).join(", ");

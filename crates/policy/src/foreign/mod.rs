@@ -52,11 +52,14 @@ impl Output {
     }
 }
 
-/// The documents that tell something of custom kinds: every definition, and one object of each kind.
+/// The documents that tell something of custom kinds: every definition, and one object of each kind. Kyverno's
+/// ConfigMap is kept too.
 fn kinds_among(documents: &[Document]) -> Vec<Document> {
     let mut seen = HashSet::new();
     let tells = |it: &&Document| {
-        it.kind() == "CustomResourceDefinition" || seen.insert([it.api_version(), it.kind()].map(str::to_owned))
+        it.kind() == "CustomResourceDefinition"
+            || it.json["data"]["resourceFilters"].is_string()
+            || seen.insert([it.api_version(), it.kind()].map(str::to_owned))
     };
     documents.iter().filter(tells).cloned().collect()
 }

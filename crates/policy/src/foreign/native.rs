@@ -1,5 +1,7 @@
 //! Native policies as AdmissionPolicies, one for each binding.
 
+use std::collections::{HashMap, HashSet};
+
 use serde_json::json;
 
 use super::draft::{Draft, part_name};
@@ -12,15 +14,22 @@ pub fn translate(documents: Vec<Document>) -> Translation {
         |it: &Document| it.group() == "admissionregistration.k8s.io" && it.kind().contains("AdmissionPolicy");
     let (native, mut documents): (Vec<_>, Vec<_>) = documents.into_iter().partition(is_native);
     let (mut output, native) = (Output::default(), crate::set::distinct(native).unwrap_or_default());
+    // Both are by the policy's name, and then by its kind.
+    let mut bound = HashMap::<_, Vec<_>>::new();
+    let mut kinds = HashMap::<_, HashSet<_>>::new();
+    for document in native.iter().chain(&documents) {
+        match document.kind().strip_suffix("Binding") {
+            Some(kind) => bound.entry((document.json["spec"]["policyName"].as_str(), kind)).or_default().push(document),
+            None if document.kind().ends_with("AdmissionPolicy") => {
+                _ = kinds.entry(document.name()).or_default().insert(document.kind())
+            }
+            None => {}
+        }
+    }
+    let mut converted = Vec::new();
     for policy in native.iter().filter(|it| !it.kind().ends_with("Binding")) {
-        let binds = |it: &&Document| {
-            it.kind().strip_suffix("Binding") == Some(policy.kind()) && it.json["spec"]["policyName"] == policy.name()
-        };
-        let bindings: Vec<_> = native.iter().filter(binds).collect();
-        let is_twin = |it: &Document| {
-            it.name() == policy.name() && it.kind() != policy.kind() && it.kind().ends_with("AdmissionPolicy")
-        };
-        let is_ambiguous = native.iter().chain(&documents).any(is_twin);
+        let bindings = bound.remove(&(Some(policy.name()), policy.kind())).unwrap_or_default();
+        let is_ambiguous = kinds.get(policy.name()).is_some_and(|kinds| kinds.len() > 1);
         for binding in &bindings {
             let Some(mut draft) = output.keep(Draft::new(policy, policy.json["spec"].clone())) else { continue };
             ["matchResources", "paramRef", "validationActions"]
@@ -33,8 +42,10 @@ pub fn translate(documents: Vec<Document>) -> Translation {
             if bindings.len() > 1 {
                 draft.name = part_name(policy.name(), binding.name());
             }
-            documents.push(draft.finish(is_ambiguous));
+            draft.inherit_metadata(binding);
+            converted.push(draft.finish(is_ambiguous));
         }
     }
+    documents.extend(converted);
     Translation { documents, warnings: output.warnings, refusals: output.refusals }
 }

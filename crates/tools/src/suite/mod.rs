@@ -52,7 +52,7 @@ impl Test {
         let has = |field: &str| document.json.get(field).is_some();
         match (document.group(), document.kind()) {
             ("test.gatekeeper.sh", _) => gator::run(document, self.budget).await,
-            ("cli.kyverno.io", "Test") => kyverno::run(document, self.budget).await,
+            ("cli.kyverno.io" | "kyverno.io", "Test") => kyverno::run(document, self.budget).await,
             // Kyverno's older suites have no type.
             (_, "") if has("policies") && has("results") => kyverno::run(document, self.budget).await,
             _ => match Suite::read(document)? {

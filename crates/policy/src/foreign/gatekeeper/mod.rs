@@ -7,6 +7,8 @@ mod matching;
 mod mutators;
 mod template;
 
+use std::collections::{HashMap, HashSet};
+
 use self::config::Config;
 use self::template::Template;
 use super::resources::Resources;
@@ -20,7 +22,10 @@ pub(super) fn translate(documents: &[&Document], resources: Resources<'_>, outpu
     let mut config = Config::default();
     of("config").chain(of("syncset")).for_each(|document| _ = output.keep(config.add(document)));
     let templates: Vec<_> = of("templates").filter_map(|document| output.keep(Template::new(document))).collect();
-    for template in templates.iter().filter(|template| of("constraints").all(|it| it.kind() != template.kind)) {
+    let constrained: HashSet<_> = of("constraints").map(Document::kind).collect();
+    // Of two templates for one kind, the first counts.
+    let by_kind: HashMap<&str, _> = templates.iter().rev().map(|template| (&*template.kind, template)).collect();
+    for template in templates.iter().filter(|template| !constrained.contains(&*template.kind)) {
         output.warnings.push(format!(
             "{}: ConstraintTemplate {:?} has no constraint, so it does nothing",
             template.document.origin,
@@ -38,7 +43,7 @@ pub(super) fn translate(documents: &[&Document], resources: Resources<'_>, outpu
     for document in documents {
         let draft = match document.group().trim_end_matches(".gatekeeper.sh") {
             "config" | "syncset" | "templates" | "status" => continue,
-            "constraints" => match templates.iter().find(|template| template.kind == document.kind()) {
+            "constraints" => match by_kind.get(document.kind()) {
                 Some(template) => constraint::translate(document, template, &config, resources),
                 None => Err(document.error("kind", "no ConstraintTemplate that loads defines this kind")),
             },
