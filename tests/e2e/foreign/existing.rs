@@ -204,12 +204,17 @@ async fn only_an_update_that_does_nothing_but_wind_down_is_excused() {
     let on_deployments = rule("apps", &["CREATE", "UPDATE"], &["deployments"]);
     let pinned = IS_PINNED.replace("spec.", "spec.template.spec.");
     let is_latest = "# It does not read userInfo.\nendswith(input.review.object.spec.template.spec.containers[_].image, \":latest\")";
-    let kyverno = vec![validating_policy("pinned", on_deployments, &pinned, json!({}))];
+    let kyverno = vec![validating_policy("pinned", on_deployments.clone(), &pinned, json!({}))];
     let metadata = json!({"finalizers": ["a", "b"], "ownerReferences": [{"name": "owner"}]});
     let old = workload("Deployment", OLD, json!({"metadata": metadata}));
     let applied = json!({"annotations": {"kubectl.kubernetes.io/last-applied-configuration": "{}"}, "generation": 2});
     let other_image = json!({"spec": {"containers": [{"name": "app", "image": "other:latest"}]}});
-    for documents in [kyverno, constraint("Latest", is_latest, json!({})).into()] {
+    let banned = json!({"matchConditions": [{"name": "web", "expression": "object.metadata.name == 'web'"}]});
+    let by_condition = vec![validating_policy("banned", on_deployments.clone(), "false", banned)];
+    let elsewhere = "namespaceObject.metadata.name != 'default'";
+    let by_namespace =
+        vec![validating_policy("elsewhere", on_deployments, elsewhere, json!({})), namespace("default", json!({}))];
+    for documents in [kyverno, by_condition, by_namespace, constraint("Latest", is_latest, json!({})).into()] {
         let site = site(&documents);
         let server = site.start("serve", &[]).await;
         for (changes, expected) in [
@@ -241,6 +246,9 @@ async fn a_policy_about_the_update_or_about_who_makes_it_still_refuses() {
     for (documents, changes, for_controllers) in [
         (kyverno(&writes, "object.spec.replicas >= 2"), &fewer, false),
         (kyverno(&writes, "oldObject == null || has(object.metadata.finalizers)"), &unfinalized, false),
+        (kyverno(&writes, "has(object.metadata.labels) && object.spec.replicas >= 2"), &fewer, true),
+        (kyverno(&writes, "has(object.metadata.labels) && has(object.metadata.finalizers)"), &unfinalized, true),
+        (kyverno(&rule("apps", &["*"], &["deployments"]), "request.namespace != 'default'"), &fewer, true),
         (kyverno(&updates, "object.metadata.name != 'web'"), &fewer, false),
         (kyverno(&writes, "false"), &fewer, true),
         (kyverno(&writes, admins_only), &fewer, true),
@@ -251,6 +259,27 @@ async fn a_policy_about_the_update_or_about_who_makes_it_still_refuses() {
         let server = site.start("serve", &[]).await;
         assert!(!allows(&server, "developer", &old, changes.clone()).await, "{documents:?}");
         assert_eq!(allows(&server, DEPLOYMENT_CONTROLLER, &old, changes.clone()).await, for_controllers, "{documents:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_deployment_controller_keeps_an_old_replica_set_in_step_but_not_past_a_limit_on_replicas() {
+    let old = workload("ReplicaSet", OLD, json!({}));
+    let is_outside = "count({input.review.object.spec.replicas} & {3, 4, 5}) == 0";
+    for (conditions, changes, expected) in [
+        ("input.review.object", json!({"spec": {"minReadySeconds": 5}, "metadata": {"annotations": {"a": "b"}}}), true),
+        ("input.review.object", json!({"spec": {"replicas": 900}}), true),
+        ("input.review.object", json!({"metadata": {"labels": {"a": "b"}}}), false),
+        (is_outside, json!({"spec": {"replicas": 0}}), true),
+        (is_outside, json!({"spec": {"replicas": 900}}), false),
+    ] {
+        let site = site(&constraint("Rule", conditions, json!({})));
+        let server = site.start("serve", &[]).await;
+        assert_eq!(
+            allows(&server, DEPLOYMENT_CONTROLLER, &old, changes.clone()).await,
+            expected,
+            "{conditions}: {changes}"
+        );
     }
 }
 

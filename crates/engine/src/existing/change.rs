@@ -33,6 +33,8 @@ pub(super) struct Change {
     pub fields: Vec<&'static str>,
     /// One of Kubernetes' own controllers, or a node, makes it.
     pub is_by_kubernetes: bool,
+    /// It raises the number of replicas, which only a controller's change can.
+    pub adds_pods: bool,
 }
 
 impl Change {
@@ -46,11 +48,13 @@ impl Change {
         match review.attributes.subresource {
             "" | "scale" => {
                 let fields = wound_down(review, is_controller).filter(|fields| !fields.is_empty())?;
-                Some(Self { fields, is_by_kubernetes: is_controller })
+                let [new, old] = [review.object, review.old_object].map(|it| it.get("spec").get("replicas"));
+                let adds_pods = matches!((new, old), (Value::Int(new), Value::Int(old)) if new > old);
+                Some(Self { fields, is_by_kubernetes: is_controller, adds_pods })
             }
             // A workload cannot finish, nor a namespace go, unless Kubernetes can record that.
             "status" | "finalize" if is_controller || (user.starts_with("system:node:") && is_pod(review)) => {
-                Some(Self { fields: vec!["status"], is_by_kubernetes: true })
+                Some(Self { fields: vec!["status"], is_by_kubernetes: true, adds_pods: false })
             }
             _ => None,
         }
@@ -85,8 +89,11 @@ fn wound_down(review: &Review<'_>, is_controller: bool) -> Option<Vec<&'static s
         fields.extend((is_adoption || is_shortened(new.items(), old.items())).then_some(field));
     }
     let (new_notes, old_notes) = (new_metadata.get("annotations"), old_metadata.get("annotations"));
-    // The Deployment controller also copies a Deployment's annotations to its ReplicaSet.
+    // The Deployment controller also copies a Deployment's annotations and `minReadySeconds` to its ReplicaSet.
     let is_rollout = review.attributes.resource.resource == "replicasets";
+    if is_rollout && is_controller && !is_same(new_spec.get("minReadySeconds"), old_spec.get("minReadySeconds")) {
+        fields.push("minReadySeconds");
+    }
     let is_free = |key: &str| key == LAST_APPLIED || (is_rollout && (is_controller || key.starts_with(ROLLOUT_PREFIX)));
     if is_rollout && !is_same_except(new_notes, old_notes, |key| key == LAST_APPLIED) {
         fields.push(ROLLOUT_PREFIX);

@@ -11,7 +11,7 @@ use tollgate_policy::matching::Operation;
 use tollgate_policy::{Dialect, Spec};
 
 use self::change::Change;
-use crate::compile::OBJECT;
+use crate::compile::{NAMESPACE_OBJECT, OBJECT};
 use crate::evaluation::Turn;
 use crate::outcome::{Finding, Report, Verdict};
 use crate::validate::validate;
@@ -38,9 +38,8 @@ pub(crate) fn is_excused(turn: &Turn<'_>, scratch: &mut Arena, report: &Report) 
 pub(crate) fn is_left_unmutated(turn: &Turn<'_>) -> bool {
     let spec = turn.spec();
     let is_left = spec.dialect != Dialect::Kubernetes
-        && winding_down(turn).is_some_and(|change| {
-            !change.fields.iter().any(|field| mentions(spec, field)) && (change.is_by_kubernetes || !asks_who(spec))
-        });
+        && winding_down(turn)
+            .is_some_and(|change| !is_about(spec, &change) && (change.is_by_kubernetes || !asks_who(spec)));
     if is_left {
         turn.note(|| "the update only winds the object down".into());
     }
@@ -69,13 +68,15 @@ fn is_blind_to_deletions(turn: &Turn<'_>) -> bool {
 }
 
 /// Asks the policy whether the stored object could be created today. Kubernetes' own controllers only carry out what was
-/// admitted earlier. Anyone else must be refused for the very same reasons, by a policy that judges objects and not people.
+/// admitted earlier. Anyone else must be refused for the very same reasons, by a policy that is about neither the update
+/// nor who makes it.
 fn refuses_stored_object(turn: &Turn<'_>, scratch: &mut Arena, report: &Report, change: &Change) -> bool {
-    let is_about_objects = judges_the_object(turn) && !asks_who(turn.spec());
-    let rules = &turn.spec().constraints.resource_rules;
-    let judges_creates =
-        rules.iter().flat_map(|rule| &rule.operations).any(|it| matches!(it, Operation::Create | Operation::All));
-    if !judges_creates || !(change.is_by_kubernetes || is_about_objects) {
+    let spec = turn.spec();
+    let may_be_excused = match change.is_by_kubernetes {
+        true => !(change.adds_pods && is_about(spec, change)),
+        false => !is_about(spec, change) && !asks_who(spec) && !is_freeze(turn),
+    };
+    if !may_be_excused || !matches_operation(spec, Operation::Create) {
         return false;
     }
     let arena = Arena::new();
@@ -87,6 +88,27 @@ fn refuses_stored_object(turn: &Turn<'_>, scratch: &mut Arena, report: &Report, 
     wanted.into_iter().for_each(|(want, patience)| turn.review.want(want, Some(patience)));
     let mut denials = report.findings.iter().filter(|finding| matches!(finding, Finding::Denial { .. }));
     is_settled && !stored.allows() && (change.is_by_kubernetes || denials.all(|it| stored.findings.contains(it)))
+}
+
+fn matches_operation(spec: &Spec, wanted: Operation) -> bool {
+    let mut operations = spec.constraints.resource_rules.iter().flat_map(|rule| &rule.operations);
+    operations.any(|operation| *operation == wanted || *operation == Operation::All)
+}
+
+/// Equal messages do not show that the update breaks no further rule: one message may stand for a minimum and a maximum,
+/// and Kyverno gives only the first. So a policy that looks at the changed field always decides for itself.
+fn is_about(spec: &Spec, change: &Change) -> bool {
+    change.fields.iter().any(|field| mentions(spec, field))
+}
+
+/// A freeze refuses whatever the object holds. A policy that bans some objects by a match condition or by their namespace
+/// is not one, as long as it lets them be deleted.
+fn is_freeze(turn: &Turn<'_>) -> bool {
+    let code = &turn.compiled.code;
+    let bans = code.conditions.iter().any(|condition| condition.reads(OBJECT))
+        || code.body.iter().flat_map(|body| &body.validations).any(|(test, _)| test.reads(NAMESPACE_OBJECT))
+        || mentions(turn.spec(), ".namespace");
+    !judges_the_object(turn) && (!bans || matches_operation(turn.spec(), Operation::Delete))
 }
 
 fn judges_the_object(turn: &Turn<'_>) -> bool {
