@@ -8,7 +8,6 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tollgate_cel::{Arena, Document};
 use tollgate_cluster::quota::{Cluster, Reconciler};
 use tollgate_cluster::{Error, Event};
 use tollgate_engine::Engine;
@@ -16,6 +15,7 @@ use tollgate_ledger::{Redis, Settings};
 use tollgate_policy::definitions::QuotaStatus;
 use tollgate_policy::{Origin, Set};
 use tollgate_rig::fixtures::*;
+use tollgate_value::{Arena, Document};
 
 pub async fn connect(url: &str) -> Redis {
     let settings = Settings {
@@ -69,7 +69,7 @@ impl Cluster for Synthetic {
         let objects = (0..if namespaced { self.pods } else { namespaces }).map(move |i| {
             let mut object = if namespaced { numbered_pod(i, namespaces) } else { numbered_namespace(i) };
             object["metadata"]["uid"] = format!("0e7b0c1a-5d55-4a2e-9d0b-{i:012}").into();
-            Event::Object(Document::new(tollgate_cel::json::parse(&Arena::new(), &object.to_string()).unwrap()))
+            Event::Object(Document::new(tollgate_value::json::parse(&Arena::new(), &object.to_string()).unwrap()))
         });
         stream::iter([Event::Listing { namespaced }].into_iter().chain(objects).chain([Event::Listed]))
             .chain(stream::pending())

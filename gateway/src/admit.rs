@@ -8,11 +8,13 @@ use hyper::StatusCode;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use tokio::time::Instant;
-use tollgate_policy::diff::diff;
 use tollgate_policy::matching::Operation;
-use tollgate_policy::{Phase, finalizers, scan};
-use tollgate_proto::{self as proto, MAX_REVIEW_BYTES, ReviewRequest, ReviewResponse, Verdict};
+use tollgate_policy::{Phase, finalizers};
+use tollgate_proto as proto;
+use tollgate_proto::{MAX_REVIEW_BYTES, ReviewRequest, ReviewResponse, Verdict};
 use tollgate_serve::trace::Span;
+use tollgate_value::diff::diff_trees;
+use tollgate_value::scan;
 
 use crate::answer::{Answer, Source};
 use crate::charge::{Counting, Till};
@@ -246,7 +248,7 @@ impl Draft<'_> {
     /// One patch for all changes, with its paths; or none if they cancel out.
     fn into_patch(self, has_private_keys: bool) -> Option<(Vec<u8>, Vec<String>)> {
         let (sent, current) = self.trees?;
-        let patch = Some(diff(&sent, &current)).filter(|patch| !patch.is_empty())?;
+        let patch = Some(diff_trees(&sent, &current)).filter(|patch| !patch.is_empty())?;
         let paths = patch.iter().map(|operation| match (operation, operation.path().parent()) {
             (json_patch::PatchOperation::Add(_), Some(parent)) if has_private_keys => format!("{parent}/*"),
             _ => operation.path().to_string(),

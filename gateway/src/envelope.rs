@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use serde::Deserialize;
 use tollgate_policy::matching::{Attributes, Operation, Resource};
-use tollgate_policy::scan::{self, Scanner};
-use tollgate_policy::text::truncate;
+use tollgate_value::scan::{self, Scanner};
+use tollgate_value::text::truncate;
 use twox_hash::XxHash3_64;
 
 /// Of each text that an answer repeats. No allowance covers an answer that the client does not read.

@@ -14,11 +14,12 @@ use hyper::{Method, Request, Response, StatusCode};
 use tokio::net::TcpListener;
 use tokio::time::Instant;
 use tollgate_ledger::Ledger;
-use tollgate_policy::{Phase, duration};
+use tollgate_policy::Phase;
 use tollgate_serve::listener::{self, Options};
 use tollgate_serve::token::{self, Callers};
 use tollgate_serve::trace::Span;
 use tollgate_serve::{Drain, ops, tls};
+use tollgate_value::duration;
 
 use crate::admit::{Admission, off_the_reactor};
 use crate::body::{self, Allowance};

@@ -9,8 +9,9 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use tollgate_cluster::webhooks::{Address, Exemption};
 use tollgate_gateway::Target;
-use tollgate_policy::quantity::Quantity;
-use tollgate_policy::{DEFAULT_POOL, duration};
+use tollgate_policy::DEFAULT_POOL;
+use tollgate_value::duration;
+use tollgate_value::quantity::Quantity;
 
 /// A Kubernetes admission gateway.
 #[derive(Parser)]

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Subcommand};
-use tollgate_policy::duration;
 use tollgate_policy::matching::Operation;
 use tollgate_tools::Format;
+use tollgate_value::duration;
 
 use super::Plugins;
 

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::Value;
+use tollgate_value::{Halt, Value};
+
 use crate::go::Plain;
 
 pub(crate) type Eval<'a, T = Value<'a>> = Result<T, Error<'a>>;
@@ -18,18 +19,6 @@ pub(crate) enum Cause<'a> {
     NoSuchKey(Value<'a>),
     Variable(&'a str, Error<'a>),
     Halt(Halt),
-}
-
-/// Why evaluation was stopped. Unlike other errors, `||`, `&&`, `all` and `exists` never absorb these.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Halt {
-    /// One expression passed its cost limit.
-    Cost,
-    /// A group of expressions passed their shared cost budget.
-    Budget,
-    Memory,
-    Deadline,
-    Cancelled,
 }
 
 pub(crate) const NO_OVERLOAD: Error<'static> = Error(&Cause::NoOverload);
@@ -60,20 +49,6 @@ impl From<Halt> for Error<'_> {
             Halt::Memory => &Cause::Halt(Halt::Memory),
             Halt::Deadline => &Cause::Halt(Halt::Deadline),
             Halt::Cancelled => &Cause::Halt(Halt::Cancelled),
-        })
-    }
-}
-
-impl fmt::Display for Halt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Cost => "operation cancelled: actual cost limit exceeded",
-            Self::Budget => {
-                "validation failed due to running out of cost budget, no further validation rules will be run"
-            }
-            Self::Memory => "operation cancelled: memory limit exceeded",
-            Self::Deadline => "operation cancelled: deadline exceeded",
-            Self::Cancelled => "operation cancelled",
         })
     }
 }

@@ -1,48 +1,28 @@
 //! The state of one evaluation: slots, remembered variables, and the meter that stops runaways.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
 use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
+use tollgate_value::{Arena, Budget, Halt, Limits, Opaque, Value};
 
 use crate::compile::Variable;
 use crate::error::{Cause, Eval, NO_OVERLOAD, fixed};
-use crate::{Arena, Environment, Error, Halt, Host, Opaque, Program, Value, memory};
+use crate::{Environment, Error, Host, Program};
 
-/// kube-apiserver's limit for one expression or variable.
-const EXPRESSION_COST_LIMIT: u64 = 1_000_000;
 /// How deep a value may be followed. Loops can build deeper ones than any input has.
 const DEPTH_LIMIT: usize = 1_200;
-/// Units of cost or work between two looks at the clock; some tens of microseconds.
-const CHECK_INTERVAL: u64 = 4096;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Limits<'a> {
-    pub deadline: Option<Instant>,
-    pub cancelled: Option<&'a AtomicBool>,
-}
-
-/// Runs the programs of one [`Environment`].
-///
-/// *Cost* never exceeds what kube-apiserver would count, so nothing that it accepts is refused here. *Work* is time
-/// that it does not count; it only brings the next look at the clock forward.
+/// A frame runs the programs of one [`Environment`] for one request.
 pub struct Frame<'a> {
     pub(crate) arena: &'a Arena,
     /// The inputs, then the loop variables.
     pub(crate) slots: &'a mut [Value<'a>],
     variables: &'a [Variable],
     remembered: &'a mut [Option<Eval<'a>>],
-    limits: Limits<'a>,
+    budget: Budget<'a>,
     host: Option<&'a dyn Host>,
-    /// The size of the arena when the frame was made.
-    memory_floor: usize,
+
     depth: usize,
-    /// The three marks below are values of `spent`.
-    spent: u64,
-    next_check: u64,
-    expression_end: u64,
-    budget_end: u64,
 }
 
 impl<'a> Frame<'a> {
@@ -54,14 +34,9 @@ impl<'a> Frame<'a> {
             slots,
             variables: environment.variables(),
             remembered: arena.alloc_slice_fill_copy(environment.variables().len(), None),
-            limits,
+            budget: Budget::new(limits, arena.allocated_bytes()),
             host: None,
-            memory_floor: arena.allocated_bytes(),
             depth: 0,
-            spent: 0,
-            next_check: CHECK_INTERVAL,
-            expression_end: EXPRESSION_COST_LIMIT,
-            budget_end: u64::MAX,
         }
     }
 
@@ -81,11 +56,11 @@ impl<'a> Frame<'a> {
 
     /// Gives the programs that run from now on a shared cost budget.
     pub fn set_budget(&mut self, cost: u64) {
-        self.budget_end = self.spent.saturating_add(cost);
+        self.budget.begin_group(cost);
     }
 
     pub fn eval(&mut self, program: &'a Program) -> Result<Value<'a>, Error<'a>> {
-        self.expression_end = self.spent + EXPRESSION_COST_LIMIT;
+        self.budget.begin_expression();
         self.work(program.size)?;
         program.root.eval(self)
     }
@@ -113,12 +88,12 @@ impl<'a> Frame<'a> {
 
     fn first_use(&mut self, index: usize) -> Eval<'a> {
         let Variable { name, program } = &self.variables[index];
-        let left = self.expression_end.saturating_sub(self.spent);
+        let left = self.budget.begin_expression();
         let result = self.eval(program).map_err(|error| match error.halt() {
             Some(_) => error,
             None => Error(self.arena.alloc(Cause::Variable(name, error))),
         });
-        self.expression_end = self.spent + left;
+        self.budget.resume_expression(left);
         self.remembered[index] = Some(result);
         result
     }
@@ -126,19 +101,18 @@ impl<'a> Frame<'a> {
     /// Adds cost without checking it. The enclosing loop will.
     #[inline]
     pub(crate) fn count(&mut self, cost: u64) {
-        self.spent += cost;
+        self.budget.add_cost(cost);
     }
 
     #[inline]
     pub(crate) fn charge(&mut self, cost: usize, work: usize) -> Eval<'a, ()> {
-        self.spent = self.spent.saturating_add(cost as u64);
+        self.budget.add_cost(cost as u64);
         self.work(work)
     }
 
     #[inline]
     pub(crate) fn work(&mut self, work: usize) -> Eval<'a, ()> {
-        self.next_check = self.next_check.saturating_sub(work as u64);
-        if self.spent >= self.next_check { self.check() } else { Ok(()) }
+        if self.budget.add_work(work as u64) { self.check() } else { Ok(()) }
     }
 
     /// Pays for reading text. kube-apiserver counts a tenth for each character, which is one to four bytes.
@@ -151,15 +125,9 @@ impl<'a> Frame<'a> {
     #[inline]
     pub(crate) fn reserve(&mut self, bytes: usize) -> Eval<'a, ()> {
         if bytes > 4096 {
-            self.make_room(bytes)?;
+            self.budget.make_room(self.arena.allocated_bytes().saturating_add(bytes))?;
         }
         self.work(bytes / 16)
-    }
-
-    #[cold]
-    fn make_room(&self, more: usize) -> Result<(), Halt> {
-        let total = self.arena.allocated_bytes().saturating_add(more);
-        if total - self.memory_floor > memory::EVALUATION_LIMIT { Err(Halt::Memory) } else { memory::reserve(total) }
     }
 
     /// To be called before each step into a value's parts, and `ascend` after it.
@@ -178,21 +146,7 @@ impl<'a> Frame<'a> {
 
     #[cold]
     fn check(&mut self) -> Eval<'a, ()> {
-        let halt = if self.spent > self.expression_end {
-            Halt::Cost
-        } else if self.spent > self.budget_end {
-            Halt::Budget
-        } else if let Err(halt) = self.make_room(0) {
-            halt
-        } else if self.limits.cancelled.is_some_and(|cancelled| cancelled.load(Ordering::Relaxed)) {
-            Halt::Cancelled
-        } else if self.limits.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-            Halt::Deadline
-        } else {
-            self.next_check = self.spent + CHECK_INTERVAL;
-            return Ok(());
-        };
-        Err(halt.into())
+        Ok(self.budget.check(self.arena.allocated_bytes())?)
     }
 
     #[cold]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::Document;
+use tollgate_value::Document;
 
 pub trait Host {
     /// The resource that the request is about.

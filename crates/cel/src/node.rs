@@ -1,9 +1,10 @@
 //! Compiled code: a tree of closures, with constants and field chains as leaves that need no call.
 
+use tollgate_value::{Document, Name, Value};
+
 use crate::error::Eval;
 use crate::frame::as_bool;
-use crate::name::Name;
-use crate::{Document, Frame, Value, operators};
+use crate::{Frame, operators};
 
 pub(crate) enum Node {
     Constant(Document),

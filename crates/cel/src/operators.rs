@@ -2,12 +2,12 @@
 
 use std::cmp::Ordering;
 
-use tollgate_policy::text::is_same;
+use tollgate_value::Value::{self, *};
+use tollgate_value::text::is_same;
 
 use crate::error::{Eval, NO_OVERLOAD, fixed};
 use crate::go::Plain;
 use crate::library::time;
-use crate::value::Value::{self, *};
 use crate::{Error, Frame};
 
 pub(crate) const OVERFLOW: Error<'static> = fixed!("integer overflow");
@@ -216,7 +216,7 @@ pub(crate) fn subtract<'a>(frame: &mut Frame<'a>, a: &Value<'a>, b: &Value<'a>) 
         (Double(a), Double(b)) => Ok(Double(a - b)),
         (Duration(a), Duration(b)) => a.checked_sub(b).map(Duration).ok_or(OVERFLOW),
         (Timestamp(at), Duration(by)) => time::shift(at, -i128::from(by)),
-        (Timestamp(a), Timestamp(b)) => (time::nanos(a) - time::nanos(b)).try_into().map(Duration).or(Err(OVERFLOW)),
+        (Timestamp(a), Timestamp(b)) => (a.unix_nanos() - b.unix_nanos()).try_into().map(Duration).or(Err(OVERFLOW)),
         _ => Err(unfit(frame, "_-_", a, is_number(a))),
     }
 }

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators as op};
+use tollgate_value::with_parser_stack;
 
-use crate::compile::{parse, with_parser_stack};
+use crate::compile::parse;
 
 /// Past these, where a value comes from counts as unknown.
 const MAX_ORIGINS: usize = 32;

@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use crate::{Opaque, Value};
+use tollgate_value::{Opaque, Value};
 
 /// Deeper types are forgotten, since a loop can double their size with each step.
 const MAX_DEPTH: usize = 6;

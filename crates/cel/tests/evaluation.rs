@@ -7,7 +7,8 @@ use std::time::Instant;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
-use tollgate_cel::{Arena, CompileError, Document, Environment, Expect, Frame, Halt, Limits, Value, json};
+use tollgate_cel::{CompileError, Environment, Expect, Frame};
+use tollgate_value::{Arena, Document, Halt, Limits, Value, json};
 
 #[derive(Debug, PartialEq)]
 enum Run {
@@ -118,7 +119,7 @@ fn a_value_that_loops_nested_too_deep_stops_the_evaluation() {
     for source in
         ["variables.v4 == variables.v4", "variables.v4.flatten(9999) == []", "'%s'.format([variables.v4]) == ''"]
     {
-        let run = tollgate_cel::with_parser_stack(|| run_with("{}", &variables, source, Limits::default()));
+        let run = tollgate_value::with_parser_stack(|| run_with("{}", &variables, source, Limits::default()));
         assert_eq!(run, Run::Halted(Halt::Memory), "{source}");
     }
 }
@@ -210,13 +211,13 @@ fn every_small_change_to_a_text_is_read_as_serde_reads_it() {
         let theirs = serde_json::from_str(&text).ok().map(|it| written(json::borrow(&arena, arena.alloc(it))));
         assert_eq!(json::parse(&arena, arena.alloc_str(&text)).ok().map(written), theirs, "{text}");
         let is_well_formed = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
-        assert_eq!(tollgate_policy::scan::explain(&text).is_none(), is_well_formed, "{text}");
+        assert_eq!(tollgate_value::scan::explain(&text).is_none(), is_well_formed, "{text}");
         valid += usize::from(theirs.is_some());
     }
     assert!(valid > 1_000, "{valid}");
     for (depth, is_read) in [(500, true), (501, false)] {
         let text = format!("{}{{}}{}", "[".repeat(depth - 1), "]".repeat(depth - 1));
-        assert_eq!([json::parse(&arena, &text).is_ok(), tollgate_policy::scan::explain(&text).is_none()], [is_read; 2]);
+        assert_eq!([json::parse(&arena, &text).is_ok(), tollgate_value::scan::explain(&text).is_none()], [is_read; 2]);
     }
 }
 

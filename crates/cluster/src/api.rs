@@ -13,7 +13,7 @@ use kube::{Client, Config};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value as Json;
 use tokio::time::timeout;
-use tollgate_policy::text::truncate;
+use tollgate_value::text::truncate;
 
 use crate::watch::history::History;
 

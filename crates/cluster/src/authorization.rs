@@ -3,7 +3,7 @@
 use hyper::Method;
 use serde_json::Value as Json;
 use tollgate_cel::Decision;
-use tollgate_policy::text::truncate;
+use tollgate_value::text::truncate;
 
 use crate::api::{CALL_TIMEOUT, JSON, within};
 use crate::{Api, Error};

@@ -4,8 +4,8 @@ use hyper::Method;
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
-use tollgate_cel::Document;
 use tollgate_policy::plugins::Stored;
+use tollgate_value::Document;
 
 use crate::api::{CALL_TIMEOUT, JSON, escape, found};
 use crate::discovery::Served;

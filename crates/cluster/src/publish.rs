@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use tollgate_engine::{Compiled, Engine, Engines};
 use tollgate_policy::Kind;
 use tollgate_policy::definitions::{Condition, Status};
-use tollgate_policy::text::truncate;
+use tollgate_value::text::truncate;
 
 use crate::registration::Registration;
 use crate::status::Statuses;

@@ -1,10 +1,11 @@
 //! What a request would take from a quota or a rate limit. The gateway asks the ledger whether there is room.
 
 use sha2::{Digest, Sha256};
-use tollgate_cel::{Arena, Frame, Program, Value, json};
+use tollgate_cel::{Frame, Program};
 use tollgate_policy::matching::Operation;
 use tollgate_policy::quota::{Amount, PODS, Quota};
 use tollgate_policy::{Counter, Rate, Reason};
+use tollgate_value::{Arena, Value, json};
 
 use crate::compile::{Body, NAMESPACE_OBJECT, OBJECT};
 use crate::counting::{check_name, entry_name, identity, partition_name, visible};

@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tollgate_cel::{CompileError, Document, Environment, Expect, Program};
+use tollgate_cel::{CompileError, Environment, Expect, Program};
 use tollgate_policy::assign::Plan;
-use tollgate_policy::{Counter, Dialect, NamedExpression, PatchType, Policy, Spec, secrets};
+use tollgate_policy::{Counter, Dialect, NamedExpression, PatchType, Policy, Spec};
+use tollgate_value::{Document, secrets};
 use twox_hash::XxHash3_64;
 
 use crate::plugins::{self, Plugin};

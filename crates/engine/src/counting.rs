@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tollgate_cel::{Arena, Frame, Limits, Map, Program, Value};
+use tollgate_cel::{Frame, Program};
 use tollgate_policy::quota::Quota;
 use tollgate_policy::selector::Selector;
 use tollgate_policy::{Counter, Spec};
+use tollgate_value::{Arena, Limits, Map, Value};
 use twox_hash::XxHash3_64;
 
 use crate::compile::{Code, Compiled, NAMESPACE_OBJECT, OBJECT};

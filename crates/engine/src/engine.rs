@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use tollgate_cel::{Arena, memory};
 use tollgate_policy::matching::Index;
 use tollgate_policy::plugins::RESOURCE_QUOTA;
 use tollgate_policy::{Kind, Other, Phase, Set};
+use tollgate_value::{Arena, memory};
 use twox_hash::XxHash3_64;
 
 use crate::compile::{Compiled, Problem};
@@ -97,7 +97,7 @@ impl Engine {
             Compiled::new(policy, previous)
         };
         let (policies, problems): (Vec<Compiled>, Vec<Option<Problem>>) =
-            tollgate_cel::with_parser_stack(|| set.policies.into_iter().map(compile).unzip());
+            tollgate_value::with_parser_stack(|| set.policies.into_iter().map(compile).unzip());
         let mut state = State::new(set.objects);
         // The last good version of the ResourceQuota plugin keeps the quotas that its rules were made for.
         let keeps_quotas = policies.iter().zip(&problems).any(|(compiled, problem)| {

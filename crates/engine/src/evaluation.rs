@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use tollgate_cel::{Arena, Document, Error, Frame, Halt, Limits, Value};
-use tollgate_policy::text::truncate;
+use tollgate_cel::{Error, Frame};
 use tollgate_policy::{AUDIT_UID, Dialect, FailurePolicy, Spec};
+use tollgate_value::text::truncate;
+use tollgate_value::{Arena, Document, Halt, Limits, Value};
 
 use crate::compile::{Body, Broken, Compiled, NAMESPACE_OBJECT};
 use crate::outcome::{Cause, Finding, Report};

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
-use tollgate_cel::{Access, Decision, Document, Host, Target};
+use tollgate_cel::{Access, Decision, Host, Target};
+use tollgate_value::Document;
 
 use crate::Want;
 use crate::evaluation::Turn;
@@ -64,7 +65,7 @@ impl Turn<'_> {
             }),
             None => {
                 let user =
-                    tollgate_cel::json::write(self.review.request.get("userInfo"), &mut (16 * MAX_QUESTION_BYTES))
+                    tollgate_value::json::write(self.review.request.get("userInfo"), &mut (16 * MAX_QUESTION_BYTES))
                         .ok()?;
                 json!({"user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"]})
             }

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tollgate_cel::Document;
 use tollgate_policy::{DEFAULT_POOL, Phase};
+use tollgate_value::Document;
 
 use crate::matching::RULES_MISS;
 use crate::remarks::{CAUSE_WITHHELD, FAILED_OPEN};

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use tollgate_cel::{Document, Value};
 use tollgate_policy::matching::{Match, MatchResources, Resource};
 use tollgate_policy::{Binding, Exception, NotFoundAction};
+use tollgate_value::{Document, Value};
 
 use crate::evaluation::Turn;
 use crate::review::Review;

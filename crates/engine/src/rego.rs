@@ -1,10 +1,10 @@
 //! A policy's Rego, and the input that Gatekeeper would give it.
 
 use parking_lot::Mutex;
-use tollgate_cel::{Document, memory};
 use tollgate_policy::matching::Operation;
 use tollgate_policy::{Dialect, Spec};
 use tollgate_rego::{Error, Program, Value, convert, converted_size, object, with_field};
+use tollgate_value::{Document, memory};
 
 use crate::compile::Broken;
 use crate::evaluation::{Failure, Turn};
@@ -41,7 +41,7 @@ impl Rego {
         let parameters =
             spec.parameters.as_ref().map_or_else(|| object([]), |it| convert(Document::from_json(it).value()));
         let fixed = spec.param_kind.is_none().then_some(&parameters);
-        let program = tollgate_cel::with_parser_stack(|| Program::new(&sources, fixed)).map_err(|error| Broken {
+        let program = tollgate_value::with_parser_stack(|| Program::new(&sources, fixed)).map_err(|error| Broken {
             field: error.module.checked_sub(1).map_or("spec.rego.source".into(), |i| format!("spec.rego.libs[{i}]")),
             message: error.to_string(),
         })?;

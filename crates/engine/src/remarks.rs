@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tollgate_policy::{Action, Spec, secrets};
+use tollgate_policy::{Action, Spec};
+use tollgate_value::secrets;
 
 use crate::validate::{error_prefix, prefix};
 use crate::{Compiled, Engine, Finding, Inspection, InvalidReview, Outcome, Verdict};

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use elsa::FrozenMap;
-use tollgate_cel::{Arena, Document, Map, Value, json, memory};
 use tollgate_policy::matching::{Attributes, Operation, Resource};
 use tollgate_policy::{ParamKind, finalizers};
+use tollgate_value::{Arena, Document, Map, Value, json, memory};
 
 use crate::schema::{BUILT_IN, Schemas, Shape};
 use crate::state::{Facts, State, Want};

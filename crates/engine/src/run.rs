@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use tollgate_cel::{Arena, Value, memory};
 use tollgate_policy::matching::Operation;
 use tollgate_policy::{Dialect, Phase, Reason, ReinvocationPolicy};
+use tollgate_value::{Arena, Value, memory};
 
 use crate::compile::Compiled;
 use crate::engine::{Engine, FIRST_TURN, Request};

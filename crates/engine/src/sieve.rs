@@ -1,10 +1,10 @@
 //! Passes over the policies whose selectors want a label that a request lacks, without matching each of them.
 
 use foldhash::HashMap;
-use tollgate_cel::Value;
 use tollgate_policy::Policy;
 use tollgate_policy::matching::MatchResources;
 use tollgate_policy::selector::NAMESPACE_NAME_LABEL;
+use tollgate_value::Value;
 
 use crate::review::Review;
 

@@ -3,17 +3,18 @@
 use std::fmt;
 use std::time::Instant;
 
-use tollgate_cel::{Arena, Document, Frame, Halt, Value};
+use tollgate_cel::Frame;
 use tollgate_policy::matching::Match;
-use tollgate_policy::text::truncate;
 use tollgate_policy::{Action, Binding, Dialect, Phase, Policy, Reason, Validation};
+use tollgate_value::text::truncate;
+use tollgate_value::{Arena, Document, Halt, Value};
 
 use crate::charge::charge;
 use crate::compile::{Body, NAMESPACE_OBJECT};
 use crate::evaluation::{BUDGET, Failure, Turn, contain, recycle};
-use crate::matching::Applies;
+use crate::matching::{self, Applies};
 use crate::outcome::{Cause, Finding, Report, Verdict};
-use crate::{matching, plugins};
+use crate::plugins;
 
 const MAX_MESSAGE: usize = 5 << 10;
 const MAX_ANNOTATION: usize = 10 << 10;

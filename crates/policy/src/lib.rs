@@ -6,9 +6,9 @@
 
 pub mod assign;
 pub mod built_in;
-pub mod diff;
+
 mod document;
-pub mod duration;
+
 pub mod files;
 pub mod finalizers;
 pub mod foreign;
@@ -17,17 +17,17 @@ pub mod matching;
 mod misspelling;
 mod model;
 pub mod plugins;
-pub mod quantity;
+
 pub mod quota;
 pub mod recording;
-pub mod scan;
+
 pub mod schema;
 pub mod scope;
-pub mod secrets;
+
 pub mod selector;
 mod set;
+pub mod syntax;
 pub mod targets;
-pub mod text;
 
 pub use document::{Document, Error, Origin};
 pub use kinds::definitions::{self, OWN_KINDS};
@@ -37,6 +37,3 @@ pub use model::{
     Rego, ReinvocationPolicy, Spec, Validation,
 };
 pub use set::{Beside, Other, Set};
-
-/// How deep arrays and objects may nest in a review.
-pub const MAX_DEPTH: usize = 500;

@@ -2,8 +2,8 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tollgate_value::quantity::{self, Quantity};
 
-use crate::quantity::{self, Quantity};
 use crate::selector::Operator;
 
 /// The largest amount. Redis scripts count in doubles, which are exact up to here.

@@ -15,12 +15,14 @@ mod value;
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-pub use regorus::Value;
-use tollgate_cel::memory::EVALUATION_LIMIT;
-pub use tollgate_policy::text::syntax::RegoError as CompileError;
-use tollgate_policy::text::truncate;
+use tollgate_value::memory::EVALUATION_LIMIT;
+use tollgate_value::text::truncate;
 
 use self::machine::Machine;
+
+pub use regorus::Value;
+pub use tollgate_policy::syntax::RegoError as CompileError;
+
 pub use self::value::{convert, converted_size, object, with_field};
 
 /// Violations can share one huge message, so only so many are copied out, and so much of each.

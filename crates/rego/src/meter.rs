@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use foldhash::HashMap;
 use regorus::{LimitError, Value};
-use tollgate_cel::{Halt, memory};
+use tollgate_value::{Halt, memory};
 
 use crate::Error;
 use crate::size::{SLOT, shallow};

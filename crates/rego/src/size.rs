@@ -1,7 +1,7 @@
 //! The sizes of Rego's values in memory.
 
 use regorus::Value;
-use tollgate_cel::memory::EVALUATION_LIMIT;
+use tollgate_value::memory::EVALUATION_LIMIT;
 
 /// The bytes of one place in a collection.
 pub(crate) const SLOT: usize = size_of::<Value>();

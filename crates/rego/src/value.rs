@@ -2,7 +2,7 @@
 
 use regorus::Value;
 use regorus::value::Object;
-use tollgate_cel::Value as Cel;
+use tollgate_value::Value as Cel;
 
 use crate::size::{HEADER, SLOT};
 

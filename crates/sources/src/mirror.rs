@@ -12,12 +12,12 @@ use serde_json::Value as Json;
 use tokio::sync::{oneshot, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout_at};
-use tollgate_cel::json;
 use tollgate_cluster::{Api, Event, Wanted};
 use tollgate_engine::{Engine, Live, Reader, Table, Unavailable};
 use tollgate_policy::definitions::API_VERSION;
 use tollgate_policy::plugins::RESOURCE_QUOTA;
 use tollgate_policy::{Document, OWN_KINDS, Origin, ParamKind};
+use tollgate_value::json;
 
 /// How long a new policy set waits for its params, before their policies fail for want of them.
 const PARAMS_PATIENCE: Duration = Duration::from_secs(3);
@@ -193,7 +193,7 @@ impl Mirror {
 }
 
 /// Only what a policy is made from is kept, so that a status that is written changes nothing.
-fn essentials(object: &tollgate_cel::Document) -> (String, Json) {
+fn essentials(object: &tollgate_value::Document) -> (String, Json) {
     let (object, write) = (object.value(), |value| json::write(value, &mut { usize::MAX }).unwrap_or_default());
     let metadata =
         ["namespace", "name", "uid", "generation"].map(|field| (field, write(object.get("metadata").get(field))));

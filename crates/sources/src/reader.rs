@@ -8,11 +8,11 @@ use metrics::{Counter, counter, describe_counter};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::{Semaphore, watch};
-use tollgate_cel::Document;
 use tollgate_cluster::{Api, Error};
 use tollgate_engine::{Fact, Found, Live, Reader, Schemas, Want};
 use tollgate_policy::plugins::SERVICE_ACCOUNTS;
 use tollgate_serve::logging::Throttle;
+use tollgate_value::Document;
 
 use crate::images::Backends;
 

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
+use tollgate_policy::Document;
 use tollgate_policy::files::{self, Found, Search};
 use tollgate_policy::matching::Operation;
-use tollgate_policy::{Document, secrets};
 use tollgate_sources::Sources;
+use tollgate_value::secrets;
 
 use crate::input::{self, Input};
 use crate::judge::{Judge, Manner, Ruling};

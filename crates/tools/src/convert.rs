@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use serde_json::Value as Json;
 use tollgate_engine::Engine;
-use tollgate_policy::{Document, Phase, Policy, Set, foreign, secrets, targets};
+use tollgate_policy::{Document, Phase, Policy, Set, foreign, targets};
+use tollgate_value::secrets;
 
 use crate::{Error, Grade, input, notice};
 

@@ -36,7 +36,7 @@ pub(crate) struct Judge {
     validating: Vec<u64>,
     kinds: Kinds,
     /// Those among the manifests, which outrank the cluster's, and those that were assumed.
-    namespaces: HashMap<String, Arc<tollgate_cel::Document>>,
+    namespaces: HashMap<String, Arc<tollgate_value::Document>>,
     tally: Tally,
     /// How many objects have had their names generated.
     generated: u64,
@@ -150,7 +150,7 @@ impl Judge {
         }
         match &*kind.kind {
             "Namespace" => drop(
-                self.namespaces.insert(write.field("name").into(), tollgate_cel::Document::from_json(object).into()),
+                self.namespaces.insert(write.field("name").into(), tollgate_value::Document::from_json(object).into()),
             ),
             "CustomResourceDefinition" => self.kinds.define(object),
             _ => {}

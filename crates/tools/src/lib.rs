@@ -62,7 +62,7 @@ async fn load(sources: Sources) -> Result<Once, Error> {
 
 /// The nearest of `known` that `name` may be a misspelling of.
 fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let name = tollgate_policy::text::truncate(name, 100).to_lowercase();
+    let name = tollgate_value::text::truncate(name, 100).to_lowercase();
     let distances = known.into_iter().map(|it| (strsim::osa_distance(&name, &it.to_lowercase()), it));
     distances.filter(|(distance, _)| *distance <= (name.len() / 4).clamp(1, 3)).min().map(|(_, it)| it)
 }

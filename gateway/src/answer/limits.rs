@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tollgate_policy::text::truncate;
 use tollgate_proto::Annotation;
+use tollgate_value::text::truncate;
 use twox_hash::XxHash3_64;
 
 /// In characters. Past the total, every warning is cut to the short length.

@@ -11,17 +11,18 @@ use base64::Engine;
 use serde::Serialize;
 use serde_json::json;
 use tollgate_policy::Phase;
-use tollgate_policy::text::truncate;
 use tollgate_proto::{
     Annotation, Denial, FailedOpen, OnFailure, PolicyResult, QuotaCharge, RateCharge, ReviewResponse,
     ValidationFailure, Verdict,
 };
+use tollgate_value::text::truncate;
 
-pub(crate) use self::fallback::{CAUSES, Fallback, Source};
 use crate::Envelope;
 use crate::observe::Stages;
 use crate::pool::Failure;
 use crate::routes::Route;
+
+pub(crate) use self::fallback::{CAUSES, Fallback, Source};
 
 /// How long a new or deleted policy may take to reach every pool. Kubelets update a ConfigMap mount about once a minute.
 const SPREADING: Duration = Duration::from_secs(120);

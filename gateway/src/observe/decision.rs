@@ -5,9 +5,9 @@ use std::time::Duration;
 use hyper::StatusCode;
 use serde::{Serialize, Serializer};
 use tollgate_policy::Phase;
-use tollgate_policy::text::truncate;
 use tollgate_serve::logging::Sink;
 use tollgate_serve::trace::Span;
+use tollgate_value::text::truncate;
 
 use super::{Decision, Outcome, Stage, Stages, short};
 use crate::answer::Answer;

@@ -10,15 +10,16 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 use tollgate_policy::Phase;
-use tollgate_policy::text::truncate;
 use tollgate_serve::trace::Span;
+use tollgate_value::text::truncate;
 
-pub use self::decision::DecisionLog;
 use self::meters::{InFlight, Meters};
-pub use self::recorder::Recorder;
-pub(crate) use self::stages::{Stage, Stages};
 use crate::answer::Answer;
 use crate::{Envelope, Settings};
+
+pub use self::decision::DecisionLog;
+pub use self::recorder::Recorder;
+pub(crate) use self::stages::{Stage, Stages};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Outcome {

@@ -4,9 +4,10 @@
 //! expression is a variable, so that one which does not compile spares the others of its policy.
 
 use serde_json::{Value, json};
-use tollgate_cel::{Arena, Environment, Expect, Frame, Limits, json as values};
+use tollgate_cel::{Environment, Expect, Frame};
 use tollgate_rig::fixtures::*;
 use tollgate_rig::{Client, Cluster, eventually, short_or_full};
+use tollgate_value::{Arena, Limits, json as values};
 
 use super::generator::Generator;
 

@@ -4,12 +4,13 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use tollgate_cel::{Arena, Document, Environment, Expect, Frame, Limits, json};
+use tollgate_cel::{Environment, Expect, Frame};
 use tollgate_engine::{Engine, Request};
 use tollgate_gateway::Envelope;
-use tollgate_policy::quantity::Quantity;
 use tollgate_policy::quota::{self, Amount};
 use tollgate_policy::{Phase, Set, files, finalizers};
+use tollgate_value::quantity::Quantity;
+use tollgate_value::{Arena, Document, Limits, json};
 
 pub type Target = fn(&[u8]);
 
@@ -102,7 +103,7 @@ mod tests {
             let seeds: Vec<_> =
                 std::fs::read_dir(format!("{}/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap().collect();
             assert!(!seeds.is_empty());
-            tollgate_cel::with_parser_stack(|| {
+            tollgate_value::with_parser_stack(|| {
                 seeds.into_iter().for_each(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap()))
             });
         }

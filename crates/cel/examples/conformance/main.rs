@@ -12,7 +12,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use textproto::Node;
-use tollgate_cel::{Arena, Environment, Expect, Frame, Limits, Map, Value};
+use tollgate_cel::{Environment, Expect, Frame};
+use tollgate_value::{Arena, Limits, Map, Value};
 
 fn value<'a>(arena: &'a Arena, node: &'a Node) -> Value<'a> {
     let (kind, inner) = &node.fields[0];
@@ -106,7 +107,7 @@ fn main() -> ExitCode {
             let line = listed
                 .iter()
                 .find(|line| line.strip_suffix('*').map_or(name == **line, |start| name.starts_with(start)));
-            match ((!is_out_of_scope(test)).then(|| tollgate_cel::with_parser_stack(|| run(test))), line) {
+            match ((!is_out_of_scope(test)).then(|| tollgate_value::with_parser_stack(|| run(test))), line) {
                 (None, _) => skipped += 1,
                 (Some(None), _) => passed += 1,
                 (Some(Some(_)), Some(line)) => {

@@ -2,12 +2,13 @@
 
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, Expr};
+use tollgate_value::Value;
 
 use super::{Compiled, Compiler, Problem, all_constant, undeclared};
 use crate::library::{self, Body, Style, format, lists, regex};
 use crate::node::Node;
 use crate::types::{self, Type};
-use crate::{Error, Frame, Value, operators};
+use crate::{Error, Frame, operators};
 
 impl<'a> Compiler<'a> {
     pub(super) fn call(&mut self, id: u64, call: &'a CallExpr) -> Compiled {

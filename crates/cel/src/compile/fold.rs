@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use tollgate_value::{Arena, Limits};
+
 use super::{Compiler, Environment, constant};
+use crate::Frame;
 use crate::library::regex::Pattern;
 use crate::node::Node;
-use crate::{Arena, Frame, Limits, json};
 
 /// The largest value that is folded into a constant.
 const MAX_CONSTANT_BYTES: usize = 1 << 20;
@@ -20,7 +22,7 @@ impl Compiler<'_> {
         let limits = Limits { deadline: Some(Instant::now() + Duration::from_millis(50)), cancelled: None };
         let room = MAX_FOLDED_BYTES.saturating_sub(self.kept_bytes).clamp(256, MAX_CONSTANT_BYTES);
         let folded = match node.eval(&mut Frame::new(&environment, &arena, &[], limits)) {
-            Ok(value) => Ok(Some(json::footprint(&value, room)).filter(|size| *size <= room).map(|size| {
+            Ok(value) => Ok(Some(tollgate_value::footprint(&value, room)).filter(|size| *size <= room).map(|size| {
                 self.kept_bytes += size;
                 constant(value)
             })),

@@ -2,12 +2,13 @@
 
 use cel::IdedExpr;
 use cel::common::ast::{EntryExpr, IdedEntryExpr, ListExpr, LiteralValue};
+use tollgate_value::{Map, Struct, Value};
 
 use super::{Compiled, Compiler, Problem, all_constant, constant, undeclared};
+use crate::Frame;
 use crate::error::{Eval, NO_OVERLOAD};
 use crate::node::Node;
 use crate::types::Type;
-use crate::{Frame, Map, Struct, Value};
 
 pub(super) fn scalar(literal: &LiteralValue) -> Value<'_> {
     match literal {

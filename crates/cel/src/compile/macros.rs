@@ -4,16 +4,16 @@ use std::ops::ControlFlow;
 
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, Expr, operators as op};
+use tollgate_value::{Map, Name, Opaque, Value};
 
 use super::operators::{Undecided, is_among, short_texts};
 use super::{Compiled, Compiler, Problem};
 use crate::error::{Eval, NO_OVERLOAD};
 use crate::go::{self, Plain};
 use crate::library::lists;
-use crate::name::Name;
 use crate::node::Node;
 use crate::types::{self, BOOL, INT, Type};
-use crate::{Frame, Map, Opaque, Value, operators};
+use crate::{Frame, operators};
 
 /// What every comprehension has.
 struct Loop {

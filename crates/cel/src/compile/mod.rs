@@ -10,12 +10,12 @@ mod operators;
 
 use cel::IdedExpr;
 use cel::common::ast::{Expr, SourceInfo};
-pub use tollgate_policy::text::syntax::with_parser_stack;
+use tollgate_value::{Document, Value, with_parser_stack};
 
-pub use self::diagnostic::CompileError;
 use crate::node::Node;
 use crate::types::{self, Type};
-use crate::{Document, Value};
+
+pub use self::diagnostic::CompileError;
 
 /// kube-apiserver's limits on one expression.
 const MAX_CHARACTERS: usize = 100_000;

@@ -2,13 +2,12 @@
 
 use cel::IdedExpr;
 use cel::common::ast::{Expr, SelectExpr};
+use tollgate_value::{Name, Opaque, Value};
 
 use super::{Compiled, Compiler, Problem, constant, undeclared};
 use crate::library::authorizer;
-use crate::name::Name;
 use crate::node::{Node, Root};
 use crate::types::{self, Type};
-use crate::{Opaque, Value};
 
 pub(super) struct Local<'a> {
     name: &'a str,

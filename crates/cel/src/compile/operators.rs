@@ -4,13 +4,13 @@ use std::cmp::Ordering;
 
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, Expr, LiteralValue, operators as op};
+use tollgate_value::{Name, Value};
 
 use super::{Compiled, Compiler, Problem, all_constant};
 use crate::error::Eval;
-use crate::name::Name;
 use crate::node::Node;
 use crate::types::{self, BOOL, Type};
-use crate::{Error, Frame, Value, operators};
+use crate::{Error, Frame, operators};
 
 impl<'a> Compiler<'a> {
     /// `None` if the call is not an operator.

@@ -3,11 +3,13 @@
 //! Every value here begins with the namespace and name of a service account, which are empty for the requester. A path
 //! check goes on with its path; a group or resource check with as much as it has of the fields in [`check`]'s order.
 
+use tollgate_value::Opaque as Kind;
+use tollgate_value::Value::{self, *};
+
 use super::named_formats::{is_label, is_subdomain};
 use super::{Function, method, overloads};
 use crate::error::{Eval, NO_OVERLOAD, fixed};
-use crate::value::Value::{self, *};
-use crate::{Access, Frame, Opaque as Kind, Target};
+use crate::{Access, Frame, Target};
 
 /// kube-apiserver's price for a check, which lets an expression make two.
 const COST: usize = 350_000;

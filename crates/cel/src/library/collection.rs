@@ -1,9 +1,11 @@
 //! `cluster.<name>`: the objects of a kind that the policy has declared that it reads.
 
+use tollgate_value::Opaque as Kind;
+use tollgate_value::Value::{self, *};
+
 use super::{Function, method, overloads};
+use crate::Frame;
 use crate::error::{Eval, NO_OVERLOAD};
-use crate::value::Value::{self, *};
-use crate::{Frame, Opaque as Kind};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     method(

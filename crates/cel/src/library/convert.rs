@@ -1,12 +1,11 @@
 //! Conversions between types, `type` and `size`.
 
-use std::fmt;
+use tollgate_value::Value::{self, *};
+use tollgate_value::go::{DoubleText, DurationText, Rfc3339};
 
-use super::time::Rfc3339;
 use super::{Function, Native, global, method, overloads};
 use crate::error::{Eval, NO_OVERLOAD, fixed};
 use crate::operators::{OVERFLOW, UNSIGNED_OVERFLOW};
-use crate::value::Value::{self, *};
 use crate::{Error, Frame};
 
 const SIZE: Native = overloads! { frame =>
@@ -121,32 +120,4 @@ pub(super) fn string<'a>(frame: &mut Frame<'a>, value: Value<'a>) -> Eval<'a, &'
         Timestamp(at) => frame.print(format_args!("{}", Rfc3339(at))),
         _ => return super::network::string(frame, value).ok_or(NO_OVERLOAD),
     })
-}
-
-/// A double as Go's `%g` prints it.
-pub struct DoubleText(pub f64);
-
-impl fmt::Display for DoubleText {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shortest = format!("{:e}", self.0);
-        // Of two forms that are equally short and near, Go takes the even one.
-        let places = shortest.split(['.', 'e']).nth(1).filter(|_| shortest.contains('.')).map_or(0, str::len);
-        let even = format!("{:.places$e}", self.0);
-        let scientific = if even.parse() == Ok(self.0) { even } else { shortest };
-        match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
-            Some((_, -4..6)) => write!(f, "{}", self.0),
-            Some((digits, power)) => write!(f, "{digits}e{power:+03}"),
-            None if self.0.is_nan() => f.write_str("NaN"),
-            None => f.write_str(if self.0 > 0.0 { "+Inf" } else { "-Inf" }),
-        }
-    }
-}
-
-/// Nanoseconds, printed as seconds.
-pub(crate) struct DurationText(pub i64);
-
-impl fmt::Display for DurationText {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}s", (self.0 / 1_000_000_000) as f64 + (self.0 % 1_000_000_000) as f64 / 1e9)
-    }
 }

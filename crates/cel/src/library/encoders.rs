@@ -2,10 +2,10 @@
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use tollgate_value::Value::*;
 
 use super::{Function, global, overloads};
 use crate::error::fixed;
-use crate::value::Value::*;
 
 const LENIENT: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,

@@ -1,10 +1,11 @@
 //! `string.format`, as version 2 of cel-go's strings library prints in the en-US locale.
 
+use tollgate_value::Quoted;
+use tollgate_value::Value::{self, *};
+
 use super::{Function, convert, method, overloads};
 use crate::error::Eval;
-use crate::types;
-use crate::value::Value::{self, *};
-use crate::{Frame, Quoted};
+use crate::{Frame, types};
 
 pub(super) const FUNCTIONS: &[Function] = &[method(
     "format",

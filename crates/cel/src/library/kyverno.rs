@@ -2,11 +2,13 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use tollgate_value::Opaque as Kind;
+use tollgate_value::Value::{self, *};
+
 use super::collection::objects;
 use super::{Function, Native, global, method, overloads};
+use crate::Frame;
 use crate::error::{Eval, fixed};
-use crate::value::Value::{self, *};
-use crate::{Frame, Opaque as Kind};
 
 const IMAGE: Native = overloads! { frame =>
     [String(text)] => {
@@ -56,7 +58,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         overloads! { _ =>
             [] => {
                 let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-                Ok(Timestamp(crate::Timestamp { seconds: now.as_secs() as i64, nanos: now.subsec_nanos(), offset: 0 }))
+                Ok(Timestamp(tollgate_value::Timestamp { seconds: now.as_secs() as i64, nanos: now.subsec_nanos(), offset: 0 }))
             },
         },
     ),
@@ -83,7 +85,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 fn map<'a, const N: usize>(frame: &Frame<'a>, fields: [(&'a str, Value<'a>); N]) -> Value<'a> {
-    Map(crate::Map::new(frame.arena.alloc(fields.map(|(name, value)| (String(name), value)))))
+    Map(tollgate_value::Map::new(frame.arena.alloc(fields.map(|(name, value)| (String(name), value)))))
 }
 
 /// The entries of `base` under the `own` ones. An own entry that is null is left out.
@@ -93,7 +95,7 @@ fn overlaid<'a>(frame: &mut Frame<'a>, base: Value<'a>, own: &[(&'a str, Value<'
     let all = kept.chain(own.iter().copied().filter(|(_, value)| !value.is_null()));
     entries.extend(all.map(|(name, value)| (String(name), value)));
     frame.charge(entries.len(), 0)?;
-    Ok(Map(crate::Map::new(entries.into_bump_slice_mut())))
+    Ok(Map(tollgate_value::Map::new(entries.into_bump_slice_mut())))
 }
 
 /// A workload as a policy on pods is to see it: with its template's spec, labels and annotations, and with an owner. It

@@ -3,10 +3,10 @@
 use std::cmp::Ordering;
 
 use bumpalo::collections::Vec as ArenaVec;
+use tollgate_value::Value::{self, *};
 
 use super::{BARE_NO_OVERLOAD, Function, Native, global, method, overloads};
 use crate::error::{Eval, NO_OVERLOAD, fixed};
-use crate::value::Value::{self, *};
 use crate::{Frame, operators, types};
 
 const EXTREME: &str = "list(int) -> int; list(uint) -> uint; list(double) -> double; list(bool) -> bool; \

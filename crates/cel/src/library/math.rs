@@ -2,10 +2,11 @@
 
 use std::cmp::Ordering;
 
+use tollgate_value::Value::{self, *};
+
 use super::{Body, Function, Style, global, overloads};
 use crate::error::{Eval, NO_OVERLOAD, fixed};
 use crate::operators::{self, OVERFLOW};
-use crate::value::Value::{self, *};
 use crate::{Error, Frame};
 
 const AMONG: &str = "int -> int; uint -> uint; double -> double; list -> dyn";

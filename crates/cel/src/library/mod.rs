@@ -21,8 +21,10 @@ mod strings;
 pub(crate) mod time;
 mod url;
 
+use tollgate_value::Value;
+
 use crate::error::{Eval, fixed};
-use crate::{Error, Frame, Value};
+use crate::{Error, Frame};
 
 pub(crate) const MAX_OPERANDS: usize = 4;
 
@@ -71,6 +73,7 @@ macro_rules! overloads {
         }
     };
 }
+
 use overloads;
 
 fn all() -> impl Iterator<Item = &'static Function> {

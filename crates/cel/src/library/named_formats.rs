@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use regex_automata::meta::Regex;
+use tollgate_value::Opaque as Kind;
+use tollgate_value::Value::{self, Opaque, Optional};
 
 use super::{Function, global, method, overloads, time};
-use crate::Opaque as Kind;
-use crate::value::Value::{self, Opaque, Optional};
 
 macro_rules! functions {
     ($($name:literal),*) => {

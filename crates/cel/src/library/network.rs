@@ -2,10 +2,12 @@
 
 use std::net::IpAddr;
 
+use tollgate_value::Value::{self, Bool, Bytes, Int, Opaque};
+use tollgate_value::{Opaque as Kind, Quoted};
+
 use super::{BARE_NO_OVERLOAD, Function, global, method, overloads};
+use crate::Frame;
 use crate::error::{Eval, NO_OVERLOAD};
-use crate::value::Value::{self, Bool, Bytes, Int, Opaque};
-use crate::{Frame, Opaque as Kind, Quoted};
 
 const CIDR_ERROR: &str = "network address parse error during conversion from string";
 

@@ -1,8 +1,9 @@
 //! Optional values. `or`, `orValue`, `optMap` and `optFlatMap` are lazy, so they are compiled as macros.
 
+use tollgate_value::Value::{self, *};
+
 use super::{Function, Native, global, method, overloads};
 use crate::error::{NO_OVERLOAD, fixed};
-use crate::value::Value::{self, *};
 
 const UNWRAP: Native = overloads! { frame =>
     [List(items)] => {

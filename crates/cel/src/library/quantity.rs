@@ -2,12 +2,12 @@
 
 use std::cmp::Ordering;
 
-use tollgate_policy::quantity;
+use tollgate_value::Value::{self, *};
+use tollgate_value::{Opaque as Kind, quantity};
 
 use super::{Function, Native, global, method, overloads};
+use crate::Frame;
 use crate::error::{Eval, NO_OVERLOAD, fixed};
-use crate::value::Value::{self, *};
-use crate::{Frame, Opaque as Kind};
 
 const SIGN: Native = overloads! { _ => [Quantity(q, _)] => Ok(Int(q.signum())) };
 

@@ -2,10 +2,12 @@
 
 use std::cmp::Ordering;
 
+use tollgate_value::Value::{self, Bool, Int, Opaque, Uint};
+use tollgate_value::{Opaque as Kind, Quoted};
+
 use super::{Function, global, method, overloads};
 use crate::error::{Eval, NO_OVERLOAD};
-use crate::value::Value::{self, Bool, Int, Opaque, Uint};
-use crate::{Frame, Opaque as Kind, Quoted, operators};
+use crate::{Frame, operators};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     global("semver", "string -> Semver; string, bool -> Semver", |frame, operands| {

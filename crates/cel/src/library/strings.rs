@@ -1,9 +1,10 @@
 //! Strings. Positions count characters, not bytes.
 
+use tollgate_value::Value::{self, *};
+
 use super::{Function, global, method, overloads};
 use crate::error::{Eval, NO_OVERLOAD};
 use crate::go::Plain;
-use crate::value::Value::{self, *};
 use crate::{Error, Frame, operators};
 
 pub(super) const FUNCTIONS: &[Function] = &[

@@ -1,17 +1,16 @@
 //! Timestamps and durations.
 
-use std::fmt;
 use std::ops::RangeInclusive;
 
-use jiff::SignedDuration;
 use jiff::civil::{self, DateTime};
 use jiff::tz::TimeZone;
+use tollgate_value::Value::{self, Duration, Int, String};
+use tollgate_value::{Quoted, Timestamp};
 
 use super::convert::unconvertible;
 use super::{Function, global, method, overloads};
 use crate::error::{Eval, NO_OVERLOAD, fixed};
-use crate::value::Value::{self, Duration, Int, String};
-use crate::{Error, Frame, Quoted, Timestamp};
+use crate::{Error, Frame};
 
 /// The seconds of the years 1 to 9999.
 pub(super) const RANGE: RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
@@ -29,7 +28,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
             [Duration(nanos)] => Ok(Duration(nanos)),
             [String(text)] => {
                 frame.work(text.len())?;
-                let nanos = tollgate_policy::duration::parse_nanos(text);
+                let nanos = tollgate_value::duration::parse_nanos(text);
                 nanos.map(Duration).ok_or_else(|| unconvertible(frame, "google.protobuf.Duration"))
             },
         },
@@ -66,19 +65,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
 ];
 
-pub(crate) fn nanos(at: Timestamp) -> i128 {
-    i128::from(at.seconds) * i128::from(SECOND) + i128::from(at.nanos)
-}
-
 pub(crate) fn shift<'a>(at: Timestamp, by: i128) -> Eval<'a> {
-    let total = nanos(at) + by;
+    let total = at.unix_nanos() + by;
     let seconds = total.div_euclid(SECOND.into()).try_into().ok().filter(|seconds| RANGE.contains(seconds));
     let nanos = total.rem_euclid(SECOND.into()) as u32;
     Ok(Value::Timestamp(Timestamp { seconds: seconds.ok_or(OUT_OF_RANGE)?, nanos, ..at }))
-}
-
-fn wall_clock(at: Timestamp, offset: i32) -> Option<DateTime> {
-    EPOCH.checked_add(SignedDuration::new(at.seconds + i64::from(offset), at.nanos as i32)).ok()
 }
 
 /// A calendar field of a timestamp, in UTC or a given zone; or a whole duration in units of `unit` nanoseconds.
@@ -92,7 +83,7 @@ fn part<'a>(frame: &mut Frame<'a>, operands: &[Value<'a>], unit: Option<i64>, fi
         }
         _ => return Err(NO_OVERLOAD),
     };
-    wall_clock(at, offset).map(|clock| Int(field(clock))).ok_or(OUT_OF_RANGE)
+    at.wall_clock(offset).map(|clock| Int(field(clock))).ok_or(OUT_OF_RANGE)
 }
 
 /// `zone` is an IANA name, or an offset such as `-08:00`.
@@ -146,23 +137,4 @@ fn parse(text: &str) -> Option<Timestamp> {
     };
     let clock: DateTime = clock.parse().ok().filter(|_| !clock.ends_with("60"))?;
     Some(Timestamp { seconds: clock.duration_since(EPOCH).as_secs() - i64::from(offset), nanos, offset })
-}
-
-pub(crate) struct Rfc3339(pub Timestamp);
-
-impl fmt::Display for Rfc3339 {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (wall_clock(self.0, self.0.offset), self.0.offset / 60) {
-            (Some(clock), minutes) if minutes != 0 => {
-                write!(
-                    f,
-                    "{clock}{}{:02}:{:02}",
-                    if minutes < 0 { '-' } else { '+' },
-                    minutes.abs() / 60,
-                    minutes.abs() % 60
-                )
-            }
-            _ => write!(f, "{}Z", wall_clock(self.0, 0).unwrap_or(DateTime::MAX)),
-        }
-    }
 }

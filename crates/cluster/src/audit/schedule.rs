@@ -9,8 +9,8 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tollgate_engine::{Engine, Engines, Verdict};
 use tollgate_policy::definitions::{AuditSample, AuditStatus};
-use tollgate_policy::text::truncate;
 use tollgate_serve::metrics::Scoped;
+use tollgate_value::text::truncate;
 
 use super::{Audit, Counts, Judged, Progress};
 use crate::status::Statuses;

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use tollgate_cel::{Document, Value};
 use tollgate_engine::counting::{entry_name, identity};
 use tollgate_engine::usage::{Usage, released_at};
 use tollgate_ledger::stored_name;
 use tollgate_policy::quota::PODS;
+use tollgate_value::{Document, Value};
 
 use super::tally::{Sighting, Tally};
 use crate::Event;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use tollgate_cel::Value;
 use tollgate_engine::counting::Counting;
 use tollgate_engine::usage::Usage;
 use tollgate_ledger::{BATCH, MAX_AMOUNT, Observation, SHORTENED_BYTES, Time};
+use tollgate_value::Value;
 
 use super::census::{Name, Seen, split};
 

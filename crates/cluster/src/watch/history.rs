@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value as Json;
 use tokio::sync::watch;
-use tollgate_cel::{Document, Value};
+use tollgate_value::{Document, Value};
 
 use super::METADATA_LIST;
 use crate::api::{CALL_TIMEOUT, escape};

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 use tokio_stream::wrappers::ReceiverStream;
-use tollgate_cel::{Arena, Document, Map, Value, json};
+use tollgate_value::{Arena, Document, Map, Value, json};
 
 use self::history::Witness;
 use crate::discovery::Served;

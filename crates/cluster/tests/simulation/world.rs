@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::sleep;
-use tollgate_cel::Document;
 use tollgate_cluster::quota::Cluster;
 use tollgate_cluster::{Error, Event};
 use tollgate_policy::definitions::QuotaStatus;
+use tollgate_value::Document;
 
 use crate::HORIZON;
 

@@ -1,7 +1,7 @@
 //! Recognising an update that does nothing but wind an object down.
 
-use tollgate_cel::Value;
 use tollgate_policy::matching::Operation;
+use tollgate_value::Value;
 
 use crate::review::Review;
 

@@ -6,9 +6,9 @@
 
 mod change;
 
-use tollgate_cel::Arena;
 use tollgate_policy::matching::Operation;
 use tollgate_policy::{Dialect, Spec};
+use tollgate_value::Arena;
 
 use self::change::Change;
 use crate::compile::{NAMESPACE_OBJECT, OBJECT};

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use serde_json::Value as Json;
-use tollgate_cel::{Quoted, Value, json};
+use tollgate_value::{Quoted, Value, json};
 
 use super::conformity::{self, identity};
 use crate::schema::{Form, List, Schemas, Shape};

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use serde_json::Value as Json;
-use tollgate_cel::Quoted;
+use tollgate_value::Quoted;
 
 use crate::schema::{Form, List, Scalar, Schemas, Shape};
 

@@ -1,8 +1,8 @@
 //! The object as the policies so far have left it.
 
 use serde_json::Value as Json;
-use tollgate_cel::{Arena, Value, json, memory};
-use tollgate_policy::diff::diff;
+use tollgate_value::diff::diff_trees;
+use tollgate_value::{Arena, Value, json, memory};
 
 use crate::evaluation::Failure;
 use crate::weight;
@@ -133,6 +133,6 @@ impl<'a> Draft<'a> {
 
     pub fn into_patch(self) -> Option<Vec<u8>> {
         let (sent, current) = self.trees?;
-        Some(diff(&sent, &current)).filter(|patch| !patch.is_empty()).map(|patch| patch.to_string().into_bytes())
+        Some(diff_trees(&sent, &current)).filter(|patch| !patch.is_empty()).map(|patch| patch.to_string().into_bytes())
     }
 }

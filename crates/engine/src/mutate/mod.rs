@@ -11,20 +11,21 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::Value as Json;
-use tollgate_cel::{Arena, Document, Quoted};
 use tollgate_policy::matching::Match;
 use tollgate_policy::{Binding, Dialect, FailurePolicy, Kind, PatchType, Phase, Reason, Spec};
+use tollgate_value::{Arena, Document, Quoted};
 
 use self::apply::Merger;
 use self::draft::COPIES;
-pub(crate) use self::draft::{Draft, Edit, MAX_PATCH_BYTES};
-pub(crate) use self::rounds::Rounds;
 use crate::compile::{Mutator, NAMESPACE_OBJECT};
 use crate::evaluation::{BUDGET, Failure, Turn, contain, recycle};
 use crate::matching::{self, Applies, Params};
 use crate::outcome::{Cause, Finding, Report, Verdict};
 use crate::schema::{BUILT_IN, Schemas, Shape};
 use crate::{plugins, weight};
+
+pub(crate) use self::draft::{Draft, Edit, MAX_PATCH_BYTES};
+pub(crate) use self::rounds::Rounds;
 
 /// What a mutation's expression gave.
 enum Change {

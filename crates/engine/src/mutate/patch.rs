@@ -6,8 +6,8 @@
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation};
 use serde_json::{Value as Json, json};
-use tollgate_cel::{Struct, Value, json::write};
-use tollgate_policy::MAX_DEPTH;
+use tollgate_value::json::write;
+use tollgate_value::{MAX_DEPTH, Struct, Value};
 
 use crate::weight::{TREE_MAP, TREE_NODE};
 

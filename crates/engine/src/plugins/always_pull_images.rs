@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use tollgate_cel::Quoted;
+use tollgate_value::Quoted;
 
 use super::common::Fields;
 use super::common::pods::{CONTAINER_LISTS, containers, volumes};

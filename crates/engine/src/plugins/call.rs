@@ -4,11 +4,12 @@ use std::fmt::Display;
 use std::time::Instant;
 
 use serde_json::Value as Json;
-use tollgate_cel::{Access, Arena, Decision, Quoted, Target, Value};
+use tollgate_cel::{Access, Decision, Target};
 use tollgate_policy::Reason;
 use tollgate_policy::matching::{Attributes, Operation};
 use tollgate_policy::plugins::Stored;
-use tollgate_policy::text::truncate;
+use tollgate_value::text::truncate;
+use tollgate_value::{Arena, Quoted, Value};
 
 use super::common::Fields;
 use crate::evaluation::{Failure, Turn};

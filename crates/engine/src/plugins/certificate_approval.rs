@@ -1,6 +1,6 @@
 //! CertificateApproval.
 
-use tollgate_cel::Quoted;
+use tollgate_value::Quoted;
 
 use super::common::Fields;
 use super::common::certificates::may_act_for;

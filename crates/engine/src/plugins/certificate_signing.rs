@@ -1,6 +1,6 @@
 //! CertificateSigning.
 
-use tollgate_cel::Quoted;
+use tollgate_value::Quoted;
 
 use super::common::certificates::may_act_for;
 use super::common::{Fields, same};

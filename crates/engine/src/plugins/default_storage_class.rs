@@ -1,7 +1,7 @@
 //! DefaultStorageClass.
 
-use tollgate_cel::Value;
 use tollgate_policy::plugins::STORAGE_CLASSES;
+use tollgate_value::Value;
 
 use super::common::{Fields, default_class};
 use super::{Call, Plugin, Ruling};

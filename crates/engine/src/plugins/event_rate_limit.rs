@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
-use tollgate_cel::Value;
-use tollgate_policy::text::truncate;
+use tollgate_value::Value;
+use tollgate_value::text::truncate;
 
 use super::common::Fields;
 use super::{Call, Config, Plugin, Ruling};

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
-use tollgate_cel::Document;
+use tollgate_value::Document;
 
 use super::common::Fields;
 use super::{Call, Config, Plugin, Ruling};
@@ -98,7 +98,7 @@ impl ImagePolicyWebhook {
             .cloned()
             .ok_or("the backend gave no status")?;
         if review.len() <= MAX_CACHED_BYTES
-            && tollgate_cel::json::write(status.value(), &mut { MAX_CACHED_BYTES }).is_ok()
+            && tollgate_value::json::write(status.value(), &mut { MAX_CACHED_BYTES }).is_ok()
         {
             let (now, mut cache) = (Instant::now(), self.cache.lock());
             if cache.len() >= MAX_CACHED {

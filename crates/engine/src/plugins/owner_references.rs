@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use tollgate_cel::{Decision, Quoted, Value};
-use tollgate_policy::text::truncate;
+use tollgate_cel::Decision;
+use tollgate_value::text::truncate;
+use tollgate_value::{Quoted, Value};
 
 use super::call::Stop;
 use super::common::{Fields, same};

@@ -1,7 +1,7 @@
 //! Priority: a pod gets the priority and the preemption policy of its class.
 
-use tollgate_cel::Value;
 use tollgate_policy::plugins::PRIORITY_CLASSES;
+use tollgate_value::Value;
 
 use super::common::Fields;
 use super::{Call, Plugin, Ruling};

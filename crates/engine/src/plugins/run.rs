@@ -1,9 +1,9 @@
 //! A plugin's turn: whether it applies, and what becomes of its ruling.
 
-use tollgate_cel::{Arena, Value};
 use tollgate_policy::matching::Match;
-use tollgate_policy::text::truncate;
 use tollgate_policy::{Action, Binding, Phase, Reason};
+use tollgate_value::text::truncate;
+use tollgate_value::{Arena, Value};
 
 use super::call::{Call, Refusal, Stop};
 use crate::evaluation::{Turn, contain};

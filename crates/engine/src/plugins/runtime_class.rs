@@ -1,7 +1,7 @@
 //! RuntimeClass: a pod gets the overhead and the scheduling of its class.
 
-use tollgate_cel::{Quoted, Value};
 use tollgate_policy::plugins::RUNTIME_CLASSES;
+use tollgate_value::{Quoted, Value};
 
 use super::common::Fields;
 use super::common::tolerations::{Toleration, merge};

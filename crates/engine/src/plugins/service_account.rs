@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use serde_json::json;
-use tollgate_cel::{Quoted, Value};
 use tollgate_policy::Reason;
 use tollgate_policy::plugins::SERVICE_ACCOUNTS;
+use tollgate_value::{Quoted, Value};
 use twox_hash::XxHash3_64;
 
 use super::call::Stop;

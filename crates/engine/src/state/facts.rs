@@ -9,8 +9,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tollgate_cel::{Decision, Document};
+use tollgate_cel::Decision;
 use tollgate_policy::plugins::Stored;
+use tollgate_value::Document;
 
 /// How long an authorization decision is used, whether it allows or not.
 const DECISION_LIFETIME: Duration = Duration::from_secs(5);

@@ -1,9 +1,10 @@
 //! Rego's `data.inventory`: every object in the files but Secrets, and the cluster's objects of the kinds that a policy
 //! reads. Each object is converted once, and a change costs only as much as the objects that changed.
 
+use tollgate_policy::Read;
 use tollgate_policy::matching::fits_wildcard;
-use tollgate_policy::{Read, secrets};
 use tollgate_rego::Value;
+use tollgate_value::secrets;
 
 use super::{State, Table, Unavailable};
 
@@ -123,7 +124,7 @@ fn set(tree: &mut Value, path: &[&str], object: Option<Value>) {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use tollgate_cel::Document;
+    use tollgate_value::Document;
 
     use super::*;
     use crate::state::Live;

@@ -9,15 +9,16 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value as Json;
-use tollgate_cel::{Document, Value};
 use tollgate_policy::matching::Resource;
 use tollgate_policy::selector::NAMESPACE_NAME_LABEL;
 use tollgate_policy::{ParamKind, ParamRef, built_in};
+use tollgate_value::{Document, Value};
+
+use crate::{Compiled, Schemas};
 
 pub use self::facts::{Decisions, Fact, Facts, Found, Reader, Want};
 pub(crate) use self::inventory::Inventory;
 pub use self::table::Table;
-use crate::{Compiled, Schemas};
 
 /// What the watches on a cluster have delivered. It outlives any one policy set.
 #[derive(Default)]

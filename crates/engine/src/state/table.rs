@@ -5,8 +5,8 @@ use std::ops::Bound::{Included, Unbounded};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use tollgate_cel::Document;
 use tollgate_policy::ParamRef;
+use tollgate_value::Document;
 
 use super::label;
 

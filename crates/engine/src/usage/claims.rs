@@ -1,7 +1,7 @@
 //! PersistentVolumeClaims and ResourceClaims.
 
-use tollgate_cel::Value;
 use tollgate_policy::quota::{Amount, DEVICE_CLASS, STORAGE_CLASS, VOLUME_CLAIMS};
+use tollgate_value::Value;
 
 use super::{Amounts, Usage, amount, combine};
 

@@ -5,8 +5,8 @@ mod pod;
 
 use std::collections::BTreeMap;
 
-use tollgate_cel::Value;
 use tollgate_policy::quota::{self, Amount, Limit, Quota, ScopeName, ScopeRequirement};
+use tollgate_value::Value;
 
 pub use pod::released_at;
 pub(crate) use pod::{asks_for_nothing, unspecified};

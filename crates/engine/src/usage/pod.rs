@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tollgate_cel::Value;
 use tollgate_policy::quota::{Amount, PODS, Quota};
+use tollgate_value::Value;
 
 use super::{Amounts, Usage, amount, combine};
 

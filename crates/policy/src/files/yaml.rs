@@ -5,11 +5,11 @@ use std::collections::{HashMap, HashSet};
 
 use granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, StrInput};
 use serde_json::{Map, Value};
+use tollgate_value::secrets;
 
 use super::scalar;
 use super::spelling::Edit;
 use crate::document::Lines;
-use crate::secrets;
 
 const MAX_DEPTH: usize = 200;
 /// Bytes that anchors and aliases may copy in one file, with each node counted as `NODE_WEIGHT`.

@@ -23,7 +23,7 @@ pub(super) fn pool(document: &Document, written: Option<String>) -> Result<Strin
 }
 
 pub(super) fn duration(document: &Document, field: &str, text: &str) -> Result<Duration, Error> {
-    crate::duration::parse_positive(text).map_err(|error| document.error(field, error))
+    tollgate_value::duration::parse_positive(text).map_err(|error| document.error(field, error))
 }
 
 pub(super) fn resources(document: &Document, field: &str, resources: &MatchResources) -> Result<(), Error> {

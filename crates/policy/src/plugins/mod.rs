@@ -44,7 +44,7 @@ pub(crate) fn find(name: &str) -> Result<Named, String> {
     if name == "PersistentVolumeLabel" {
         return Err("PersistentVolumeLabel needs a cloud's API, and Kubernetes has removed it".into());
     }
-    let name = crate::text::truncate(name, 100);
+    let name = tollgate_value::text::truncate(name, 100);
     let known = CATALOGUE.iter().map(|entry| entry.name).chain(IDLE.map(|(name, _)| name));
     let nearest = known.min_by_key(|known| strsim::levenshtein(&known.to_lowercase(), &name.to_lowercase()));
     Err(format!("there is no admission plugin {name:?}; did you mean {}?", nearest.unwrap_or_default()))

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use tollgate_value::secrets;
 
 use crate::matching::{Attributes, Operation};
-use crate::secrets;
 
 /// The options of `exec`, `attach`, `portforward` and `proxy` that are safe. A command or a URL may hold a password.
 const SAFE_OPTIONS: [&str; 8] = ["apiVersion", "kind", "container", "stdin", "stdout", "stderr", "tty", "ports"];

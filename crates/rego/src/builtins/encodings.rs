@@ -10,8 +10,7 @@ use base64::engine::general_purpose::PAD;
 use percent_encoding::percent_decode_str;
 use regorus::Value;
 use regorus::value::Object;
-use tollgate_cel::{Arena, json};
-use tollgate_policy::scan;
+use tollgate_value::{Arena, json, scan};
 
 use super::{Call, numbers};
 use crate::convert;

@@ -4,7 +4,8 @@ use std::fmt::{self, Write};
 
 use anyhow::Result;
 use regorus::Value;
-use tollgate_cel::{DoubleText, Quoted};
+use tollgate_value::Quoted;
+use tollgate_value::go::DoubleText;
 
 use super::needs::GROWTH;
 use crate::{Error, meter};

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use anyhow::{Context, Result, bail, ensure};
 use regorus::Value;
-use tollgate_policy::duration::parse_nanos;
+use tollgate_value::duration::parse_nanos;
 
 use super::Call;
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use regorus::Value;
-use tollgate_cel::memory::EVALUATION_LIMIT;
+use tollgate_value::memory::EVALUATION_LIMIT;
 
 use crate::meter::NEGLIGIBLE;
 use crate::size::{HEADER, SLOT, deep, members, shallow};
@@ -151,7 +151,7 @@ pub(super) fn from_query(values: &[Value]) -> usize {
 
 /// Each key and value is parsed into one form, and converted into another.
 pub(super) fn from_json(values: &[Value]) -> usize {
-    let (json, mut parts, mut scanner) = (text(&values[0]), 0, tollgate_policy::scan::Scanner::new(text(&values[0])));
+    let (json, mut parts, mut scanner) = (text(&values[0]), 0, tollgate_value::scan::Scanner::new(text(&values[0])));
     while let Some(byte) = scanner.take() {
         parts += match byte {
             b'"' if scanner.string().is_none() => break,

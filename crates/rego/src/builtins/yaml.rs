@@ -10,9 +10,9 @@ use granit_parser::{Event, Parser, ScalarStyle, StructureStyle};
 use regorus::Value;
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, EnumAccess, IgnoredAny, MapAccess, SeqAccess, VariantAccess, Visitor};
-use tollgate_cel::memory::EVALUATION_LIMIT;
-use tollgate_cel::{Arena, json};
 use tollgate_policy::files::{self, Unread};
+use tollgate_value::memory::EVALUATION_LIMIT;
+use tollgate_value::{Arena, json};
 
 use super::Call;
 use super::needs::GROWTH;

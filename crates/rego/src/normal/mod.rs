@@ -19,7 +19,7 @@ mod terms;
 use foldhash::{HashMap, HashSet};
 use regorus::Value;
 use regorus::unstable::Span;
-use tollgate_policy::text::syntax::parse_rego;
+use tollgate_policy::syntax::parse_rego;
 
 use self::names::Names;
 use self::pruning::Demands;

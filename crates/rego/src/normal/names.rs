@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use regorus::unstable::{Expr, Module};
-pub(super) use tollgate_policy::text::syntax::{Step, head, path, steps, string, variable};
+pub(super) use tollgate_policy::syntax::{Step, head, path, steps, string, variable};
 
 use super::{Written, problem};
 

@@ -24,8 +24,8 @@ fn scale(count: usize) -> usize {
 }
 
 fn ours(module: &str, input: &Json) -> Result<Json, String> {
-    let input = tollgate_rego::convert(tollgate_cel::Document::from_json(input).value());
-    let program = tollgate_cel::with_parser_stack(|| Program::new(&[module, LIBRARY], Some(&input["parameters"])));
+    let input = tollgate_rego::convert(tollgate_value::Document::from_json(input).value());
+    let program = tollgate_value::with_parser_stack(|| Program::new(&[module, LIBRARY], Some(&input["parameters"])));
     let program = program.map_err(|it| it.to_string())?;
     let result = program.evaluate(input.clone(), input["inventory"].clone(), Instant::now() + Duration::from_secs(60));
     result.map(|value| if value == Value::Undefined { Json::Null } else { json!(value) }).map_err(|it| it.to_string())
@@ -96,7 +96,7 @@ fn every_case_gives_what_opa_gives() {
 
 fn compile(body: &str) -> Result<Program, String> {
     let module = format!("package t\n\nviolation[{{\"msg\": \"no\"}}] {{\n  true\n  {body}\n}}");
-    tollgate_cel::with_parser_stack(|| Program::new(&[&module], None)).map_err(|error| error.to_string())
+    tollgate_value::with_parser_stack(|| Program::new(&[&module], None)).map_err(|error| error.to_string())
 }
 
 #[test]

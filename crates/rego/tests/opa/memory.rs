@@ -11,7 +11,7 @@ fn run(body: &str, is_interpreted: bool) -> Result<Vec<String>, Error> {
         "package t\nhuge(d0) := d40 if {{ {doublings} true }}\nviolation contains {{\"msg\": \"no\"}} if {{ {body} }}\n{}",
         if is_interpreted { "interpreted[\"a\"] := 1" } else { "" }
     );
-    let program = tollgate_cel::with_parser_stack(|| Program::new(&[&module], None)).unwrap();
+    let program = tollgate_value::with_parser_stack(|| Program::new(&[&module], None)).unwrap();
     let input = object([("text", "a,".repeat(25_000).into()), ("big", "a,".repeat(500_000).into())]);
     program.messages(input, Value::Undefined, Instant::now() + Duration::from_secs(120))
 }

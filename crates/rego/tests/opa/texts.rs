@@ -74,7 +74,7 @@ fn text_is_read_as_opa_reads_it_or_fails_the_policy() {
         for call in calls {
             let module = format!("package t\nviolation := [[v | v := {}] | some s in input.texts]", call.trim());
             let expected = theirs(&module, true, &json!({"texts": texts})).unwrap();
-            let program = tollgate_cel::with_parser_stack(|| Program::new(&[&module], None)).unwrap();
+            let program = tollgate_value::with_parser_stack(|| Program::new(&[&module], None)).unwrap();
             let (mut refused, mut wrong) = (0, Vec::new());
             for (text, expected) in texts.iter().zip(expected.as_array().unwrap()) {
                 let input = tollgate_rego::object([("texts", vec![Value::from(text.as_str())].into())]);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 use tollgate_policy::built_in;
-use tollgate_policy::quantity::Quantity;
+use tollgate_value::quantity::Quantity;
 use twox_hash::XxHash3_128;
 
 use super::{Kind, SUFFIX, fill, items, items_mut, services, text};

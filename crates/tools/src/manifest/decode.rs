@@ -4,7 +4,7 @@
 use base64::Engine;
 use serde_json::Value as Json;
 use tollgate_engine::{Holds, Place};
-use tollgate_policy::{quantity, secrets};
+use tollgate_value::{quantity, secrets};
 
 use super::custom::Pruner;
 use super::{Kind, defaults};

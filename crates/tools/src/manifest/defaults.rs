@@ -7,8 +7,8 @@ use base64::Engine;
 use foldhash::HashMap;
 use serde_json::{Value as Json, json};
 use tollgate_engine::Place;
-use tollgate_policy::quantity::Quantity;
 use tollgate_policy::selector::NAMESPACE_NAME_LABEL;
+use tollgate_value::quantity::Quantity;
 
 use super::{Kind, fill, items, items_mut, text};
 
@@ -110,7 +110,7 @@ fn requested(spec: &Json, name: &str) -> Option<String> {
     }
     let total = items(&spec["containers"]).iter().map(millis).fold(lasting, add).max(peak)?;
     let is_binary = name == "memory" && total.is_multiple_of(1_024_000);
-    tollgate_policy::quantity::canonical(&if is_binary {
+    tollgate_value::quantity::canonical(&if is_binary {
         format!("{}Ki", total / 1_024_000)
     } else {
         format!("{total}m")

@@ -97,7 +97,7 @@ async fn served(key: &[String; 2], engine: &Engine) -> Option<(String, bool)> {
     let mapping = found.objects.first()?.value();
     Some((
         mapping.get("resource").as_str()?.to_owned(),
-        matches!(mapping.get("namespaced"), tollgate_cel::Value::Bool(true)),
+        matches!(mapping.get("namespaced"), tollgate_value::Value::Bool(true)),
     ))
 }
 

@@ -2,7 +2,8 @@
 
 use serde_json::{Value as Json, json};
 use tollgate_policy::matching::Operation;
-use tollgate_policy::{Document, Error, Origin, scope, secrets};
+use tollgate_policy::{Document, Error, Origin, scope};
+use tollgate_value::secrets;
 
 use super::creation::{reset, store};
 use super::decode::{Problem, decode};

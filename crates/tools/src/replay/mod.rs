@@ -14,15 +14,17 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 use tollgate_engine::{Engine, Inspection, Outcome, Verdict, Want, bare_namespace};
 use tollgate_policy::recording::{Entry, UNKNOWN};
-use tollgate_policy::text::truncate;
-use tollgate_policy::{Mutation, Phase, Spec, secrets};
+use tollgate_policy::{Mutation, Phase, Spec};
 use tollgate_sources::Sources;
+use tollgate_value::secrets;
+use tollgate_value::text::truncate;
 
 use self::lines::Lines;
-pub use self::lines::print;
 use self::summary::{Change, Example, Summary};
 use crate::judge::grade;
 use crate::{Error, Format, Grade, load, notice};
+
+pub use self::lines::print;
 
 pub struct Replay {
     pub sources: Sources,

@@ -3,7 +3,7 @@
 use json_patch::{Patch, PatchOperation};
 use serde::{Serialize, Serializer};
 use serde_json::Value as Json;
-use tollgate_policy::secrets;
+use tollgate_value::secrets;
 
 const WITHHELD: &str = "(withheld)";
 

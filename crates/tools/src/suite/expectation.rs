@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::Value as Json;
-use tollgate_policy::text::truncate;
+use tollgate_value::text::truncate;
 
 use crate::Grade;
 use crate::judge::Ruling;

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value as Json, json};
 use tollgate_engine::{Cause, Compiled, Engine, Finding, Inspected, Verdict};
-use tollgate_policy::{Dialect, Document, Error, Phase, Set, built_in, diff, foreign};
+use tollgate_policy::{Dialect, Document, Error, Phase, Set, built_in, foreign};
+use tollgate_value::diff;
 
 use super::{compile, outcome, verbatim};
 use crate::report::{Note, Row, shown_path};
@@ -309,7 +310,7 @@ impl Run<'_> {
         };
         match (patched.into_iter().map(placed).find(is_it), &expected.patched_resources) {
             (Some(wanted), _) => {
-                let operations = diff::diff(&tidied(&write.object), &tidied(&wanted.json));
+                let operations = diff::diff_trees(&tidied(&write.object), &tidied(&wanted.json));
                 let is_private = write.has_private_parts();
                 let differs =
                     operations.iter().map(|it| format!("the patched object differs at {}", shown_path(it, is_private)));

@@ -6,14 +6,15 @@ mod pattern;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-pub use self::pattern::GoRegex;
-pub(crate) use pattern::Pattern;
+use tollgate_value::Value::{self, Bool, Int};
 
 use super::strings::at_most;
 use super::{Body, Function, Style};
 use crate::Frame;
 use crate::error::{Eval, NO_OVERLOAD};
-use crate::value::Value::{self, Bool, Int};
+
+pub use self::pattern::GoRegex;
+pub(crate) use pattern::Pattern;
 
 /// Takes the text, the pattern and any further operands.
 pub(crate) type Native = for<'a> fn(&mut Frame<'a>, &'a str, &Pattern, &[Value<'a>]) -> Eval<'a>;

@@ -178,7 +178,9 @@ impl Pattern {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Arena, Environment, Limits};
+    use tollgate_value::{Arena, Limits};
+
+    use crate::Environment;
 
     #[test]
     fn a_stepwise_search_finds_what_the_engine_finds() {

@@ -4,11 +4,14 @@ mod syntax;
 
 use std::collections::BTreeMap;
 
-pub(super) use self::syntax::check_request_uri;
+use tollgate_value::Opaque as Kind;
+use tollgate_value::Value::{self, *};
+
 use super::{Function, global, method, overloads};
+use crate::Frame;
 use crate::error::Eval;
-use crate::value::Value::{self, *};
-use crate::{Frame, Opaque as Kind};
+
+pub(super) use self::syntax::check_request_uri;
 
 const PART: &str = "URL -> string";
 
@@ -68,5 +71,5 @@ fn query<'a>(frame: &mut Frame<'a>, text: &str) -> Eval<'a> {
     let arena = frame.arena;
     let entries =
         values.iter().map(|(key, values)| (String(arena.alloc_str(key)), List(arena.alloc_slice_copy(values))));
-    Ok(Map(crate::Map::new(arena.alloc_slice_fill_iter(entries))))
+    Ok(Map(tollgate_value::Map::new(arena.alloc_slice_fill_iter(entries))))
 }

@@ -2,8 +2,8 @@
 //! normalises much that Go keeps or refuses.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use tollgate_value::Quoted;
 
-use crate::Quoted;
 use crate::library::network::parse_address;
 
 #[derive(Default)]

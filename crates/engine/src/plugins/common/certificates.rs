@@ -1,7 +1,7 @@
 //! Signers, and the subjects of certificate requests.
 
 use base64::Engine;
-use tollgate_cel::Value;
+use tollgate_value::Value;
 use x509_parser::asn1_rs::{Any, Class, Tag};
 use x509_parser::pem::Pem;
 use x509_parser::prelude::FromDer;

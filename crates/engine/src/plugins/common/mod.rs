@@ -7,7 +7,7 @@ pub mod tolerations;
 use std::cmp::Reverse;
 
 use serde_json::Value as Json;
-use tollgate_cel::{Value, json};
+use tollgate_value::{Value, json};
 
 pub trait Fields<'a> {
     /// Empty unless the field is a string.

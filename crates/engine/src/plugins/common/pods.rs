@@ -1,6 +1,6 @@
 //! The parts of a pod's spec.
 
-use tollgate_cel::Value;
+use tollgate_value::Value;
 
 use super::Fields;
 

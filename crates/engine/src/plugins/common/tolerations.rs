@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
-use tollgate_cel::Value;
+use tollgate_value::Value;
 
 use super::Fields;
 use crate::plugins::call::{Call, Ruling};

@@ -4,8 +4,8 @@ mod size;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tollgate_cel::Value;
 use tollgate_policy::plugins::LIMIT_RANGES;
+use tollgate_value::Value;
 
 use self::size::{Size, Sizes, of_pod, sizes};
 use super::common::{Fields, aggregate};

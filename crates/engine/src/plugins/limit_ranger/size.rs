@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use tollgate_cel::Value;
+use tollgate_value::Value;
 
 use crate::plugins::common::Fields;
 use crate::usage::amount;

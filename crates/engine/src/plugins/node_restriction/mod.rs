@@ -6,8 +6,8 @@ mod nodes;
 mod pods;
 mod tokens;
 
-use tollgate_cel::Quoted;
 use tollgate_policy::matching::Operation;
+use tollgate_value::Quoted;
 
 use super::common::certificates::subjects;
 use super::common::{Fields, same_but_for};

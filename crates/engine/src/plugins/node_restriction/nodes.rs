@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use tollgate_cel::{Quoted, Value};
 use tollgate_policy::matching::Operation;
+use tollgate_value::{Quoted, Value};
 
 use crate::plugins::common::{Fields, same};
 use crate::plugins::{Call, Ruling};

@@ -1,8 +1,8 @@
 //! A kubelet creates mirror pods, and touches no pod of another node.
 
-use tollgate_cel::{Quoted, Value};
 use tollgate_policy::matching::Operation;
 use tollgate_policy::plugins::Stored;
+use tollgate_value::{Quoted, Value};
 
 use crate::plugins::call::Stop;
 use crate::plugins::common::pods::{MIRROR, refers_to_config_maps, refers_to_secrets, volumes};

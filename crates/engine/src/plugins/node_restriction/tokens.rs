@@ -1,7 +1,7 @@
 //! A kubelet gets tokens only for its own pods, and for audiences that they have a use for.
 
-use tollgate_cel::{Quoted, Value};
 use tollgate_policy::plugins::Stored;
+use tollgate_value::{Quoted, Value};
 
 use super::pods::pod;
 use crate::plugins::common::pods::{projections, volumes};

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use tollgate_cel::{Quoted, Value};
+use tollgate_value::{Quoted, Value};
 
 use super::levels::{Level, Standard};
 use crate::plugins::common::{Fields, pods};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tollgate_cel::{Quoted, Value};
+use tollgate_value::{Quoted, Value};
 
 pub(super) const MODES: [&str; 3] = ["enforce", "audit", "warn"];
 /// For each mode, the labels of its level and of its version.

@@ -6,9 +6,9 @@ mod levels;
 use std::collections::{BTreeMap, HashMap};
 
 use serde::Deserialize;
-use tollgate_cel::{Quoted, Value};
 use tollgate_policy::Reason;
 use tollgate_policy::plugins::Stored;
+use tollgate_value::{Quoted, Value};
 
 use self::controls::violations;
 use self::levels::{LABELS, MODES, Standard, Standards};

@@ -7,10 +7,10 @@ mod flow;
 mod rego;
 
 use serde_json::Value as Json;
+use tollgate_value::with_parser_stack;
 
 use self::flow::Contents;
 use crate::matching::Operation;
-use crate::text::syntax::with_parser_stack;
 
 /// This is what was learnt from a template's code. Code that does not parse tells nothing, and is refused when it is
 /// compiled.

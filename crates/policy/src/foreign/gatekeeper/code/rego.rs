@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::Reading;
 use super::flow::{Contents, Flow, Term};
-use crate::text::syntax::{Step, head, parse_rego, path, steps, string, variable};
+use crate::syntax::{Step, head, parse_rego, path, steps, string, variable};
 
 const INVENTORY: &str = "data.inventory";
 /// A reference is followed through this many names that stand for another reference.

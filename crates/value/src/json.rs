@@ -1,18 +1,15 @@
 //! Between JSON and values. An integer literal that fits 64 signed bits is an `int`, any other number a `double`.
 
-use std::fmt;
-
 use base64::Engine;
 use bumpalo::collections::String as ArenaString;
-use self_cell::{MutBorrow, self_cell};
 use serde::de;
 use serde_json::Value as Json;
-use tollgate_policy::MAX_DEPTH;
-use tollgate_policy::scan::{self, Scanner, Text};
 
-use crate::library::{convert, time};
+use crate::go::{DurationText, Rfc3339};
+use crate::scan::{self, Scanner, Text};
 use crate::value::Entry;
-use crate::{Arena, Map, Struct, Value};
+use crate::weight::TREE_MAP;
+use crate::{Arena, MAX_DEPTH, Map, Struct, Value};
 
 /// Parses JSON text. Strings without escapes are borrowed from it.
 pub fn parse<'a>(arena: &'a Arena, text: &'a str) -> Result<Value<'a>, serde_json::Error> {
@@ -115,21 +112,33 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// A view of a JSON tree, which lends its strings.
+/// Gives a view of a `serde_json` tree, which lends its strings. Numbers become what [`parse`] would make of them.
 pub fn borrow<'a>(arena: &'a Arena, json: &'a Json) -> Value<'a> {
+    borrow_with(arena, json, |large| Value::Double(large as f64))
+}
+
+/// Like [`borrow`], and keeps an integer exact that fits only 64 unsigned bits. Use it for values that are written back.
+pub fn borrow_exactly<'a>(arena: &'a Arena, json: &'a Json) -> Value<'a> {
+    borrow_with(arena, json, Value::Uint)
+}
+
+fn borrow_with<'a>(arena: &'a Arena, json: &'a Json, large: fn(u64) -> Value<'a>) -> Value<'a> {
+    let inner = |json| borrow_with(arena, json, large);
     match json {
         Json::Null => Value::Null,
         Json::Bool(flag) => Value::Bool(*flag),
-        Json::Number(n) => n.as_i64().map_or_else(|| Value::Double(n.as_f64().unwrap_or(f64::NAN)), Value::Int),
+        Json::Number(n) if let Some(whole) = n.as_i64() => Value::Int(whole),
+        Json::Number(n) => n.as_u64().map_or_else(|| Value::Double(n.as_f64().unwrap_or(f64::NAN)), large),
         Json::String(text) => Value::String(text),
-        Json::Array(items) => Value::List(arena.alloc_slice_fill_iter(items.iter().map(|item| borrow(arena, item)))),
+        Json::Array(items) => Value::List(arena.alloc_slice_fill_iter(items.iter().map(inner))),
         Json::Object(fields) => {
-            let entries = fields.iter().map(|(key, value)| (Value::String(key), borrow(arena, value)));
+            let entries = fields.iter().map(|(key, value)| (Value::String(key), inner(value)));
             Value::Map(Map::new(arena.alloc_slice_fill_iter(entries)))
         }
     }
 }
 
+/// This error says why a value has no JSON form.
 #[derive(Debug, thiserror::Error)]
 pub enum Unwritable {
     #[error("a value of type {0} cannot be written as JSON")]
@@ -140,21 +149,21 @@ pub enum Unwritable {
     Size,
 }
 
-/// Writes a value as a JSON tree, taking its size out of `budget`: the length of each string, 16 for each node, and
-/// 600 for the smallest tree map. Values share structure, so a small one may stand for a huge tree.
-pub fn write(value: Value<'_>, budget: &mut usize) -> Result<Json, Unwritable> {
-    write_at(value, budget, 0)
-}
-
-fn write_at(value: Value<'_>, budget: &mut usize, depth: usize) -> Result<Json, Unwritable> {
+/// Takes the size of one part out of `budget`: the length of a string, 16 for each node, and 600 for the smallest tree
+/// map. Values share structure, so a small one may stand for a huge tree.
+fn pay_for(value: Value<'_>, budget: &mut usize, depth: usize) -> Result<(), Unwritable> {
     let length = match value {
         Value::String(text) => text.len(),
         Value::Bytes(bytes) => bytes.len(),
-        Value::Map(map) if !map.entries().is_empty() => 600,
+        Value::Map(map) if !map.entries().is_empty() => TREE_MAP,
         _ => 0,
     };
     *budget = budget.checked_sub(16 + length).filter(|_| depth <= MAX_DEPTH).ok_or(Unwritable::Size)?;
-    let mut inner = |value: &Value<'_>| write_at(*value, budget, depth + 1);
+    Ok(())
+}
+
+/// Gives the JSON form of a value that has no parts.
+fn scalar(value: Value<'_>) -> Result<Json, Unwritable> {
     Ok(match value {
         Value::Null => Json::Null,
         Value::Bool(flag) => flag.into(),
@@ -165,8 +174,21 @@ fn write_at(value: Value<'_>, budget: &mut usize, depth: usize) -> Result<Json, 
         Value::Double(n) if n.is_finite() => n.into(),
         Value::String(text) => text.into(),
         Value::Bytes(bytes) => base64::engine::general_purpose::STANDARD.encode(bytes).into(),
-        Value::Duration(nanos) => convert::DurationText(nanos).to_string().into(),
-        Value::Timestamp(at) => time::Rfc3339(at).to_string().into(),
+        Value::Duration(nanos) => DurationText(nanos).to_string().into(),
+        Value::Timestamp(at) => Rfc3339(at).to_string().into(),
+        other => return Err(Unwritable::Type(other.type_name().to_owned())),
+    })
+}
+
+/// Writes a value as a `serde_json` tree, and takes its size out of `budget`.
+pub fn write(value: Value<'_>, budget: &mut usize) -> Result<Json, Unwritable> {
+    write_at(value, budget, 0)
+}
+
+fn write_at(value: Value<'_>, budget: &mut usize, depth: usize) -> Result<Json, Unwritable> {
+    pay_for(value, budget, depth)?;
+    let mut inner = |value: &Value<'_>| write_at(*value, budget, depth + 1);
+    Ok(match value {
         Value::Optional(Some(value)) => inner(value)?,
         Value::List(items) => Json::Array(items.iter().map(inner).collect::<Result<_, _>>()?),
         Value::Map(map) | Value::Struct(&Struct { fields: map, .. }) => {
@@ -177,92 +199,38 @@ fn write_at(value: Value<'_>, budget: &mut usize, depth: usize) -> Result<Json, 
             }
             Json::Object(fields)
         }
-        other => return Err(Unwritable::Type(other.type_name().to_owned())),
+        other => scalar(other)?,
     })
 }
 
-self_cell! {
-    struct Cell {
-        owner: MutBorrow<Arena>,
-        #[covariant]
-        dependent: Value,
-    }
+/// Gives the value that [`write()`] would write, with only JSON's types and with its fields sorted. It borrows the strings
+/// of `value`, and takes the same size out of `budget`.
+pub fn normalize<'a>(arena: &'a Arena, value: Value<'a>, budget: &mut usize) -> Result<Value<'a>, Unwritable> {
+    normalize_at(arena, value, budget, 0)
 }
 
-/// A value that owns its memory, and can be shared between threads: a constant, a param or a namespace.
-pub struct Document(Cell);
-
-impl Document {
-    pub fn from_json(json: &Json) -> Self {
-        Self::new(borrow(&Arena::new(), json))
-    }
-
-    pub fn new(value: Value<'_>) -> Self {
-        let arena = Arena::with_capacity(footprint(&value, usize::MAX));
-        Self(Cell::new(MutBorrow::new(arena), |arena| copy(arena.borrow_mut(), &value)))
-    }
-
-    #[inline]
-    pub fn value(&self) -> Value<'_> {
-        *self.0.borrow_dependent()
-    }
-}
-
-impl fmt::Debug for Document {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The contents may be a Secret's.
-        f.debug_tuple("Document").field(&self.value().type_name()).finish()
-    }
-}
-
-/// The bytes that a copy takes. Counting stops soon after `limit`.
-pub(crate) fn footprint(value: &Value<'_>, limit: usize) -> usize {
-    let sum = |values: &mut dyn Iterator<Item = &Value<'_>>| {
-        let mut total = 0;
-        for value in values {
-            total += size_of::<Value<'_>>() + footprint(value, limit.saturating_sub(total));
-            if total > limit {
-                break;
-            }
+fn normalize_at<'a>(
+    arena: &'a Arena,
+    value: Value<'a>,
+    budget: &mut usize,
+    depth: usize,
+) -> Result<Value<'a>, Unwritable> {
+    pay_for(value, budget, depth)?;
+    let mut inner = |value: &Value<'a>| normalize_at(arena, *value, budget, depth + 1);
+    Ok(match value {
+        Value::String(_) => value,
+        Value::Optional(Some(value)) => inner(value)?,
+        Value::List(items) => Value::List(arena.alloc_slice_try_fill_iter(items.iter().map(inner))?),
+        Value::Map(map) | Value::Struct(&Struct { fields: map, .. }) => {
+            let entries = map.entries().iter().map(|(key, value)| match inner(key)? {
+                name @ Value::String(_) => Ok((name, inner(value)?)),
+                _ => Err(Unwritable::Key(key.type_name().to_owned())),
+            });
+            Value::Map(Map::distinct(arena.alloc_slice_try_fill_iter(entries)?))
         }
-        total
-    };
-    match value {
-        Value::String(text) | Value::Type(text) => text.len().next_multiple_of(8),
-        Value::Bytes(bytes) => bytes.len().next_multiple_of(8),
-        Value::List(items) | Value::Opaque(_, items) => sum(&mut items.iter()),
-        Value::Optional(inner) => sum(&mut inner.iter().copied()),
-        Value::Map(map) | Value::Struct(Struct { fields: map, .. }) => {
-            sum(&mut map.entries().iter().flat_map(|(key, value)| [key, value]))
-        }
-        _ => 0,
-    }
-}
-
-fn copy<'a>(arena: &'a Arena, value: &Value<'_>) -> Value<'a> {
-    let copy_map = |map: &Map<'_>| {
-        Map::new(arena.alloc_slice_fill_iter(map.entries().iter().map(|(k, v)| (copy(arena, k), copy(arena, v)))))
-    };
-    match *value {
-        Value::Null => Value::Null,
-        Value::Bool(flag) => Value::Bool(flag),
-        Value::Int(n) => Value::Int(n),
-        Value::Uint(n) => Value::Uint(n),
-        Value::Double(n) => Value::Double(n),
-        Value::Duration(nanos) => Value::Duration(nanos),
-        Value::Timestamp(at) => Value::Timestamp(at),
-        Value::String(text) => Value::String(arena.alloc_str(text)),
-        Value::Type(name) => Value::Type(arena.alloc_str(name)),
-        Value::Bytes(bytes) => Value::Bytes(arena.alloc_slice_copy(bytes)),
-        Value::Quantity(quantity, is_computed) => Value::Quantity(arena.alloc(*quantity), is_computed),
-        Value::Optional(inner) => Value::Optional(inner.map(|inner| &*arena.alloc(copy(arena, inner)))),
-        Value::List(items) => Value::List(arena.alloc_slice_fill_iter(items.iter().map(|item| copy(arena, item)))),
-        Value::Opaque(kind, parts) => {
-            Value::Opaque(kind, arena.alloc_slice_fill_iter(parts.iter().map(|part| copy(arena, part))))
-        }
-        Value::Map(map) => Value::Map(copy_map(&map)),
-        Value::Struct(Struct { name, fields }) => {
-            Value::Struct(arena.alloc(Struct { name: arena.alloc_str(name), fields: copy_map(fields) }))
-        }
-    }
+        other => match scalar(other)? {
+            Json::String(text) => Value::String(arena.alloc_str(&text)),
+            json => crate::value::copy(arena, &borrow_exactly(arena, &json)),
+        },
+    })
 }

@@ -1,6 +1,4 @@
-//! Bounding, comparing and parsing text that comes from users.
-
-pub mod syntax;
+//! Shortening and comparing text that comes from users.
 
 /// The longest prefix of `text` that has at most `max` bytes and ends on a character.
 pub fn truncate(text: &str, max: usize) -> &str {

@@ -4,7 +4,8 @@
 use serde::de::{Error, IgnoredAny};
 use wide::u8x16;
 
-use crate::MAX_DEPTH;
+/// Arrays and objects in a review may nest this deep.
+pub const MAX_DEPTH: usize = 500;
 
 pub struct Scanner<'a> {
     text: &'a str,

@@ -3,28 +3,10 @@
 
 mod layout;
 
-use std::cell::Cell;
 use std::num::NonZeroU32;
 
 use regorus::Source;
 use regorus::unstable::{Expr, Module, Parser, Rule, RuleHead};
-
-/// Runs `job` on a stack that is large enough for a parser. Compiling does so by itself; wrapping a batch of
-/// compilations saves starting a thread for each.
-pub fn with_parser_stack<T: Send>(job: impl FnOnce() -> T + Send) -> T {
-    thread_local!(static ROOMY: Cell<bool> = const { Cell::new(false) });
-    if ROOMY.get() {
-        return job();
-    }
-    std::thread::scope(|scope| {
-        let thread =
-            std::thread::Builder::new().name("compile".into()).stack_size(128 << 20).spawn_scoped(scope, || {
-                ROOMY.set(true);
-                job()
-            });
-        thread.expect("a thread can be started").join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
-}
 
 /// This error says why a text is not a Rego module.
 #[derive(Debug, thiserror::Error)]

@@ -3,7 +3,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use tollgate_policy::quantity::{Error, Quantity};
+use tollgate_value::quantity::{Error, Quantity};
 
 /// A quantity's text, and its value in nano-units.
 fn written() -> impl Strategy<Value = (String, i128)> {

@@ -2,10 +2,13 @@
 
 use std::cmp::Ordering;
 
-use tollgate_policy::quantity::Quantity;
-use tollgate_policy::text::is_same;
+use jiff::SignedDuration;
+use jiff::civil::{self, DateTime};
 
+use crate::Arena;
 use crate::name::Name;
+use crate::quantity::Quantity;
+use crate::text::is_same;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Value<'a> {
@@ -49,7 +52,7 @@ pub enum Opaque {
 }
 
 impl Opaque {
-    pub(crate) const NAMED: [(Self, &'static str); 13] = [
+    pub const NAMED: [(Self, &'static str); 13] = [
         (Self::Url, "kubernetes.URL"),
         (Self::Ip, "net.IP"),
         (Self::Cidr, "net.CIDR"),
@@ -65,7 +68,7 @@ impl Opaque {
         (Self::Image, "kyverno.Image"),
     ];
 
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         Self::NAMED[self as usize].1
     }
 }
@@ -85,7 +88,49 @@ pub struct Timestamp {
     pub offset: i32,
 }
 
+impl Timestamp {
+    pub fn unix_nanos(self) -> i128 {
+        i128::from(self.seconds) * 1_000_000_000 + i128::from(self.nanos)
+    }
+
+    /// Gives the date and time at `offset` seconds east of UTC, or `None` if that is out of range.
+    pub fn wall_clock(self, offset: i32) -> Option<DateTime> {
+        let since_epoch = SignedDuration::new(self.seconds + i64::from(offset), self.nanos as i32);
+        civil::datetime(1970, 1, 1, 0, 0, 0, 0).checked_add(since_epoch).ok()
+    }
+}
+
 impl<'a> Value<'a> {
+    /// Tells whether two JSON values are equal. Parts that they share are not visited, and `1` equals `1.0`.
+    pub fn same_json(&self, other: &Value<'_>) -> bool {
+        match (self, other) {
+            _ if self.shares_memory(other) => true,
+            (Self::Null, Value::Null) => true,
+            (Self::Bool(a), Value::Bool(b)) => a == b,
+            (Self::String(a), Value::String(b)) => a == b,
+            (Self::Double(a), Value::Double(b)) => a == b,
+            (Self::List(a), Value::List(b)) => a.len() == b.len() && a.iter().zip(*b).all(|(a, b)| a.same_json(b)),
+            (Self::Map(a), Value::Map(b)) => {
+                let is_kept = |(name, value): (&str, Value<'_>)| b.field(name).is_some_and(|it| it.same_json(&value));
+                a.fields().all(is_kept) && other.fields().all(|(name, _)| a.field(name).is_some())
+            }
+            _ => self.as_whole().is_some_and(|whole| other.as_whole() == Some(whole)),
+        }
+    }
+
+    /// Tells whether both are the very same list or map, as a part that an edit left alone is.
+    #[inline]
+    pub fn shares_memory(&self, other: &Value<'_>) -> bool {
+        fn place<T>(slice: &[T]) -> (usize, usize) {
+            (slice.as_ptr().addr(), slice.len())
+        }
+        match (self, other) {
+            (Self::List(a), Value::List(b)) => place(a) == place(b),
+            (Self::Map(a), Value::Map(b)) => place(a.0) == place(b.0),
+            _ => false,
+        }
+    }
+
     pub fn type_name(&self) -> &'a str {
         match self {
             Self::Null => "null_type",
@@ -108,6 +153,7 @@ impl<'a> Value<'a> {
     }
 
     /// A field of a map or struct, or null if there is none.
+    #[inline]
     pub fn get(&self, name: &str) -> Value<'a> {
         let found = match self {
             Self::Map(map) => map.field(name),
@@ -118,6 +164,7 @@ impl<'a> Value<'a> {
     }
 
     /// The items of a list. Anything else has none.
+    #[inline]
     pub fn items(&self) -> &'a [Value<'a>] {
         if let Self::List(items) = self { items } else { &[] }
     }
@@ -137,7 +184,8 @@ impl<'a> Value<'a> {
     }
 
     /// The value as a list index or an integer key, which a whole double may be.
-    pub(crate) fn as_whole(&self) -> Option<i128> {
+    #[inline]
+    pub fn as_whole(&self) -> Option<i128> {
         match *self {
             Self::Int(n) => Some(n.into()),
             Self::Uint(n) => Some(n.into()),
@@ -147,7 +195,7 @@ impl<'a> Value<'a> {
     }
 }
 
-pub(crate) type Entry<'a> = (Value<'a>, Value<'a>);
+pub type Entry<'a> = (Value<'a>, Value<'a>);
 
 /// Entries as written if there are few, else sorted by key: a scan is faster on the small maps that objects are made
 /// of, and a search keeps a loop over a large ConfigMap from going quadratic.
@@ -177,7 +225,7 @@ impl<'a> Key<'a> {
             Value::Double(n) if !n.is_nan() => Self::Rare("double", n.to_bits().into()),
             Value::Null => Self::Rare("null_type", 0),
             Value::Duration(nanos) => Self::Rare(value.type_name(), nanos.into()),
-            Value::Timestamp(at) => Self::Rare(value.type_name(), crate::library::time::nanos(at)),
+            Value::Timestamp(at) => Self::Rare(value.type_name(), at.unix_nanos()),
             Value::Type(name) => Self::Rare(name, i128::MIN),
             _ => Self::Other,
         }
@@ -186,6 +234,7 @@ impl<'a> Key<'a> {
 
 impl<'a> Map<'a> {
     /// Of two entries with one key, lookups find the later.
+    #[inline]
     pub fn new(entries: &'a mut [Entry<'a>]) -> Self {
         if entries.len() > SCAN_LIMIT {
             entries.sort_by(by_key);
@@ -194,7 +243,7 @@ impl<'a> Map<'a> {
     }
 
     /// Like `new`, but keeps only the last entry for each key.
-    pub(crate) fn distinct(entries: &'a mut [Entry<'a>]) -> Self {
+    pub fn distinct(entries: &'a mut [Entry<'a>]) -> Self {
         entries.sort_by(by_key);
         let mut kept = 0;
         for i in 0..entries.len() {
@@ -206,8 +255,17 @@ impl<'a> Map<'a> {
         Self(&entries[..kept])
     }
 
-    pub(crate) fn is_key(value: &Value<'_>) -> bool {
+    pub fn is_key(value: &Value<'_>) -> bool {
         Key::of(value) != Key::Other
+    }
+
+    /// Gives each field once, with the value that a lookup finds, even if the JSON text had its name twice.
+    pub fn fields(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> + use<'a> {
+        let map = *self;
+        map.0.iter().filter_map(move |(key, value)| {
+            let name = key.as_str()?;
+            std::ptr::eq(map.field(name)?, value).then_some((name, *value))
+        })
     }
 
     pub fn entries(&self) -> &'a [(Value<'a>, Value<'a>)] {
@@ -220,7 +278,7 @@ impl<'a> Map<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn named(&self, name: &Name) -> Option<&'a Value<'a>> {
+    pub fn named(&self, name: &Name) -> Option<&'a Value<'a>> {
         self.find(name.as_str(), |key| name.is(key))
     }
 
@@ -237,7 +295,8 @@ impl<'a> Map<'a> {
         None
     }
 
-    pub(crate) fn get(&self, key: &Value<'_>) -> Option<&'a Value<'a>> {
+    #[inline]
+    pub fn get(&self, key: &Value<'_>) -> Option<&'a Value<'a>> {
         match Key::of(key) {
             Key::String(name) => self.field(name),
             key if self.0.len() > SCAN_LIMIT => self.search(&key),
@@ -253,4 +312,33 @@ impl<'a> Map<'a> {
 
 fn by_key(a: &Entry<'_>, b: &Entry<'_>) -> Ordering {
     Key::of(&a.0).cmp(&Key::of(&b.0))
+}
+
+/// Copies a value and all of its parts into an arena.
+pub(crate) fn copy<'a>(arena: &'a Arena, value: &Value<'_>) -> Value<'a> {
+    let copy_map = |map: &Map<'_>| {
+        Map::new(arena.alloc_slice_fill_iter(map.entries().iter().map(|(k, v)| (copy(arena, k), copy(arena, v)))))
+    };
+    match *value {
+        Value::Null => Value::Null,
+        Value::Bool(flag) => Value::Bool(flag),
+        Value::Int(n) => Value::Int(n),
+        Value::Uint(n) => Value::Uint(n),
+        Value::Double(n) => Value::Double(n),
+        Value::Duration(nanos) => Value::Duration(nanos),
+        Value::Timestamp(at) => Value::Timestamp(at),
+        Value::String(text) => Value::String(arena.alloc_str(text)),
+        Value::Type(name) => Value::Type(arena.alloc_str(name)),
+        Value::Bytes(bytes) => Value::Bytes(arena.alloc_slice_copy(bytes)),
+        Value::Quantity(quantity, is_computed) => Value::Quantity(arena.alloc(*quantity), is_computed),
+        Value::Optional(inner) => Value::Optional(inner.map(|inner| &*arena.alloc(copy(arena, inner)))),
+        Value::List(items) => Value::List(arena.alloc_slice_fill_iter(items.iter().map(|item| copy(arena, item)))),
+        Value::Opaque(kind, parts) => {
+            Value::Opaque(kind, arena.alloc_slice_fill_iter(parts.iter().map(|part| copy(arena, part))))
+        }
+        Value::Map(map) => Value::Map(copy_map(&map)),
+        Value::Struct(Struct { name, fields }) => {
+            Value::Struct(arena.alloc(Struct { name: arena.alloc_str(name), fields: copy_map(fields) }))
+        }
+    }
 }

@@ -3,7 +3,7 @@
 /// Up to this length, a text is told by its ends alone.
 const SHORT: usize = 16;
 
-pub(crate) struct Name {
+pub struct Name {
     ends: [u64; 2],
     text: Box<str>,
 }

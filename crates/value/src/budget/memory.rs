@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::Halt;
+use super::Halt;
 
 /// The most that one evaluation of a policy may allocate, in any language.
 pub const EVALUATION_LIMIT: usize = 128 << 20;
