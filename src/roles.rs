@@ -9,17 +9,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::Handle;
-use tollgate_cluster::audit::Schedule;
-use tollgate_cluster::webhooks::{Address, Exemptions, Webhooks};
-use tollgate_cluster::{Api, Controller, Counters, Handover, Issuing, Publishing, TokenSettings, TokenStore, Trust};
+use tollgate_cluster::Api;
+use tollgate_controller::webhooks::{Address, Exemptions, Webhooks};
+use tollgate_controller::{
+    Controller, Counters, Handover, Issuing, Publishing, Schedule, TokenSettings, TokenStore, Trust,
+};
 use tollgate_engine::Engines;
 use tollgate_gateway::{DecisionLog, Fleet, Gateway, Recorder, Settings};
 use tollgate_ledger::{Ledger, Memory, Redis};
-use tollgate_policy::plugins;
 use tollgate_serve::logging::{Logs, Ring};
 use tollgate_serve::token::{self, Callers};
 use tollgate_serve::{Drain, ops, tls};
-use tollgate_sources::{Readiness, Sources};
+use tollgate_sources::{DIALECTS, Readiness, Sources};
 use tollgate_workers::Worker;
 
 use crate::cli::{self, DecisionStream, Process};
@@ -34,7 +35,7 @@ pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &m
     let (api, engines, policies) = load(&flags.sources, Purpose::Admitting, webhooks(&flags.leading)).await?;
     let redis = on(reactor, redis(&flags.counters)).await?;
     let memory = Arc::new(if api.is_some() { Memory::default() } else { Memory::unattended() });
-    let worker = Worker::new(None, engines.clone(), flags.process.budget, None, drain.clone());
+    let worker = Worker::new(None, DIALECTS, engines.clone(), flags.process.budget, None, drain.clone());
     let (fleet, joined) = Fleet::local(Arc::new(worker));
     let host = webhook_address(&flags.leading).map(Address::host);
     ensure!(host.is_none() || api.is_some(), "registering the webhooks needs --kubeconfig or --in-cluster");
@@ -133,7 +134,8 @@ pub async fn gateway(flags: &cli::Gateway, reactor: &Handle, drain: &Drain, logs
 
 pub async fn worker(flags: &cli::Worker, reactor: &Handle, drain: &Drain) -> Result<()> {
     let (_, engines, policies) = load(&flags.sources, Purpose::Admitting, None).await?;
-    let worker = Worker::new(Some(flags.pool.clone()), engines, flags.process.budget, flags.cores, drain.clone());
+    let worker =
+        Worker::new(Some(flags.pool.clone()), DIALECTS, engines, flags.process.budget, flags.cores, drain.clone());
     let tls_dir = tls_dir(&flags.process, None)?;
     let tls = tls::Acceptor::new(&tls_dir, Some(tls::Peers::of(&tls_dir, flags.peer_name.clone())))?;
     let _entered = reactor.enter();
@@ -171,8 +173,8 @@ async fn on<T>(reactor: &Handle, start: impl Future<Output = T>) -> T {
     start.await
 }
 
-pub fn plugin_flags(flags: &cli::Plugins) -> plugins::Flags {
-    plugins::Flags {
+pub fn plugin_flags(flags: &cli::Plugins) -> tollgate_plugins::Flags {
+    tollgate_plugins::Flags {
         enable: flags.enable_admission_plugins.clone(),
         disable: flags.disable_admission_plugins.clone(),
         config_file: flags.admission_control_config_file.clone(),
@@ -197,13 +199,13 @@ async fn load(
     let (plugins, notes) = plugin_flags(&flags.plugins).load()?;
     notes.iter().for_each(|note| tracing::info!("{note}"));
     if let Some(Webhooks { exemptions, .. }) = webhooks {
-        plugins.iter().try_for_each(|plugin| exemptions.check_plugin(plugin)).map_err(anyhow::Error::msg)?;
+        plugins.iter().try_for_each(|plugin| exemptions.check_plugin(plugin))?;
     }
     let api = match &flags.kubeconfig {
         Some(path) => Some(Api::from_kubeconfig(path).await),
         None => flags.in_cluster.then(Api::in_cluster),
     };
-    let api = api.transpose().map_err(anyhow::Error::msg)?;
+    let api = api.transpose()?;
     let (engines, readiness) = Sources {
         paths: flags.policies.clone(),
         plugins,

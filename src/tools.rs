@@ -1,6 +1,6 @@
 //! Puts each tool together with its flags.
 
-use anyhow::{Error, Result};
+use anyhow::Result;
 use tollgate_cluster::Api;
 use tollgate_sources::Sources;
 use tollgate_tools::audit::Audit;
@@ -90,7 +90,7 @@ async fn sources(flags: &Policies, needs_cluster: bool) -> Result<Sources> {
     Ok(Sources {
         paths: flags.policies.clone(),
         plugins: roles::plugin_flags(&flags.plugins).load()?.0,
-        cluster: cluster.transpose().map_err(Error::msg)?,
+        cluster: cluster.transpose()?,
         with_state: true,
         with_backends: false,
         strict: true,

@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use serde_json::Value;
-use tollgate_engine::Finding;
 use tollgate_rig::Reply;
-use tollgate_rig::fixtures::{create, sent_by};
+use tollgate_rig::fixtures::{create, patched, sent_by};
 
 use crate::pods;
 use crate::policies::Policies;
@@ -32,6 +31,8 @@ pub enum Expected {
     Violations(BTreeSet<String>),
     /// kube-apiserver's status, by whether the pod is admitted.
     Created(bool),
+    /// An AdmissionReview whose patch turns the first object into the second.
+    Patched(Box<[Value; 2]>),
 }
 
 pub fn review(i: usize, pod: &Value) -> Bytes {
@@ -44,12 +45,8 @@ impl Case {
     }
 
     pub fn reviews(policies: &Policies, pod: fn(usize) -> Value) -> Vec<Self> {
-        let message = |finding: &Finding| match finding {
-            Finding::Denial { message, .. } => Some(message.clone()),
-            _ => None,
-        };
         let case = |body: Bytes| {
-            let denials = policies.validate(&body).findings().filter_map(message).collect();
+            let denials = policies.engine.denials(&policies.validate(&body)).map(|denial| denial.text).collect();
             Self::new(body, Expected::Denials(denials))
         };
         (0..pods::COUNT).map(|i| case(review(i, &pod(i)))).collect()
@@ -59,6 +56,7 @@ impl Case {
         match &self.expected {
             Expected::Denials(all) | Expected::Violations(all) => !all.is_empty(),
             Expected::Created(is_created) => !is_created,
+            Expected::Patched(_) => false,
         }
     }
 
@@ -74,6 +72,7 @@ impl Case {
             Expected::Created(true) => reply.status == 201,
             Expected::Created(false) => matches!(reply.status, 401 | 403 | 413 | 422) && !fell_back(),
             _ if reply.status != 200 || fell_back() => false,
+            Expected::Patched(objects) => patched(&objects[0], &reply.json()["response"]) == objects[1],
             Expected::Violations(names) => texts(&reply.json(), "constraint") == *names,
             Expected::Denials(messages) => {
                 let response = &reply.json()["response"];

@@ -6,6 +6,7 @@ mod case;
 mod chart;
 mod direct;
 mod load;
+mod mutations;
 mod opa;
 mod plugins;
 mod pods;
@@ -37,7 +38,7 @@ struct Flags {
     #[arg(long, value_name = "PATH", default_values = [LIBRARY, CONSTRAINTS])]
     policies: Vec<PathBuf>,
     /// The parts to run
-    #[arg(long, value_delimiter = ',', default_value = "reviews,creates,scaling")]
+    #[arg(long, value_delimiter = ',', default_value = "reviews,mutations,creates,scaling")]
     only: Vec<Part>,
     /// The length of one measurement
     #[arg(long, default_value = "3", value_parser = positive)]
@@ -69,6 +70,8 @@ struct Flags {
 enum Part {
     /// tollgate and OPA, called directly
     Reviews,
+    /// Policies that add a label, beside policies that check one
+    Mutations,
     /// tollgate and native policies, through kube-apiserver
     Creates,
     /// More policies, and larger objects
@@ -104,8 +107,12 @@ async fn main() -> ExitCode {
     for policies in sets.iter().filter(|_| runs(Part::Creates)) {
         apiserver::measure(&site, policies, plan, &mut results).await;
     }
+    let other = flags.against.as_ref().map(Site::new);
     if runs(Part::Reviews) {
-        direct::measure(&site, flags.against.as_ref().map(Site::new).as_ref(), &sets, plan, &mut results).await;
+        direct::measure(&site, other.as_ref(), &sets, plan, &mut results).await;
+    }
+    if runs(Part::Mutations) {
+        mutations::measure(&site, other.as_ref(), plan, &mut results).await;
     }
     for policies in [&Policies::trivial()].into_iter().chain(&sets).filter(|_| runs(Part::Scaling)) {
         scaling::measure(&site, policies, plan, &mut results).await;

@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tollgate_engine::{Report, Verdict};
-use tollgate_policy::Action;
+use tollgate_policy::{Action, CustomStep};
 use tollgate_rig::{Client, Process, Protocol, Site, eventually, free_port};
 
 use crate::case::{Case, Expected, review};
@@ -35,7 +35,8 @@ pub fn without_cel(policies: &Policies) -> Option<Policies> {
     }
     let in_rego = Policies::of(&policies.name, documents);
     let all = in_rego.engine.policies();
-    (!all.is_empty() && all.iter().all(|compiled| compiled.policy.spec.rego.is_some())).then_some(in_rego)
+    (!all.is_empty() && all.iter().all(|compiled| compiled.policy.spec.custom(CustomStep::REGO).is_some()))
+        .then_some(in_rego)
 }
 
 /// Moves a module under `data.<home>`, and marks it if it is not Rego v0.
@@ -68,9 +69,10 @@ pub async fn start(site: &Site, policies: &Policies) -> Subject {
     let (folder, mut main) = (TempDir::new().unwrap(), "package bench\n".to_owned());
     for position in applied {
         let policy = &policies.engine.policies()[position].policy;
-        let (rego, home) = (policy.spec.rego.as_ref().unwrap(), format!("t{position}"));
-        let package = write_module(&folder, &home, 0, &rego.source);
-        rego.libs.iter().enumerate().for_each(|(i, source)| drop(write_module(&folder, &home, i + 1, source)));
+        let (rego, home) = (&policy.spec.custom(CustomStep::REGO).unwrap().config, format!("t{position}"));
+        let package = write_module(&folder, &home, 0, rego["source"].as_str().unwrap());
+        let libraries = rego["libs"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        libraries.enumerate().for_each(|(i, source)| drop(write_module(&folder, &home, i + 1, source)));
         let field = if policy.bindings[0].actions.contains(&Action::Deny) { "constraint" } else { "remark" };
         let (name, parameters) = (json!(policy.family()), policy.spec.parameters.clone().unwrap_or(json!({})));
         main += &format!(

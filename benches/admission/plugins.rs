@@ -1,12 +1,15 @@
-//! What PodSecurity and LimitRanger cost in the engine alone, beside reading the review.
+//! What PodSecurity and LimitRanger cost in the engine alone, additions reading the review.
 
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use serde_json::json;
 use tollgate_engine::Engine;
-use tollgate_policy::{Beside, Phase, Set, files, plugins};
+use tollgate_policy::load::Additions;
+use tollgate_policy::{Phase, files};
 use tollgate_rig::Site;
 use tollgate_rig::fixtures::{create, labelled, namespace};
+use tollgate_sources::DIALECTS;
 
 use crate::load::SLICE;
 use crate::pods::{COUNT, NAMESPACE, is_careless, pod};
@@ -14,9 +17,10 @@ use crate::policies::evaluate;
 use crate::subject::median;
 
 fn engine(site: &Site, names: &[&str]) -> Engine {
-    let flags = plugins::Flags { enable: names.iter().map(|name| (*name).to_owned()).collect(), ..Default::default() };
-    let beside = Beside { plugins: &flags.load().unwrap().0, ..Beside::default() };
-    Engine::new(Set::merge(files::read(&[site.policies()]).unwrap(), &beside).unwrap(), None)
+    let flags =
+        tollgate_plugins::Flags { enable: names.iter().map(|name| (*name).to_owned()).collect(), ..Default::default() };
+    let additions = Additions { built: &flags.load().unwrap().0, ..Additions::default() };
+    Engine::new(DIALECTS, DIALECTS.loader().merge(files::read(&[site.policies()]).unwrap(), &additions).unwrap(), None)
 }
 
 pub fn measure(site: &Site, length: Duration) {
@@ -30,7 +34,7 @@ pub fn measure(site: &Site, length: Duration) {
         "spec": {"limits": limits}});
     let home = labelled(namespace(NAMESPACE, json!({})), json!({"pod-security.kubernetes.io/enforce": "restricted"}));
     site.write_documents("state.yaml", &[home, range]);
-    let reviews: Vec<_> = (0..COUNT).map(|i| create(&pod(i)).to_string()).collect();
+    let reviews: Vec<_> = (0..COUNT).map(|i| Bytes::from(create(&pod(i)).to_string())).collect();
 
     let (none, both) = (engine(site, &[]), engine(site, &["PodSecurity", "LimitRanger"]));
     let mut subjects = [
@@ -46,7 +50,7 @@ pub fn measure(site: &Site, length: Duration) {
             while start.elapsed() < SLICE {
                 for (i, review) in reviews.iter().enumerate() {
                     let is_refused = is_careless(i) && *phase == Phase::Validate && !ids.is_empty();
-                    assert_eq!(evaluate(engine, &ids, *phase, review.as_bytes()).allowed(), !is_refused, "pod {i}");
+                    assert_eq!(evaluate(engine, &ids, *phase, review).allowed(), !is_refused, "pod {i}");
                 }
                 count += reviews.len();
             }

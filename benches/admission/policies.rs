@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tollgate_engine::{Compiled, Engine, Outcome, Request};
-use tollgate_policy::{DEFAULT_POOL, Phase, Set, files};
+use tollgate_engine::{AdmissionReview, Compiled, Engine, Outcome, Request};
+use tollgate_policy::{DEFAULT_POOL, Phase, files};
 use tollgate_rig::fixtures::{namespace, validating};
+use tollgate_sources::DIALECTS;
 
 use crate::pods::NAMESPACE;
 
@@ -46,7 +48,7 @@ impl Policies {
             .unwrap();
         let all = read(&paths)?;
         let documents = all.iter().map(|document| document.json.clone()).collect();
-        let engine = Engine::new(Set::from_documents(all).map_err(|error| error.to_string())?, None);
+        let engine = Engine::new(DIALECTS, DIALECTS.loader().load(all).map_err(|error| error.to_string())?, None);
         match engine.problems().first() {
             Some(problem) => Err(problem.to_string()),
             None => Ok(Self { name: name.to_owned(), paths, documents, engine, _added: folder }),
@@ -69,24 +71,13 @@ impl Policies {
         self.paths.iter().map(|path| format!("--policies={}", path.display())).collect()
     }
 
-    pub fn validate(&self, review: &[u8]) -> Outcome {
+    pub fn validate(&self, review: &Bytes) -> Outcome {
         let ids: Vec<_> = self.bound().map(|compiled| compiled.id).collect();
         evaluate(&self.engine, &ids, Phase::Validate, review)
     }
 }
 
-pub fn evaluate(engine: &Engine, policies: &[u64], phase: Phase, review: &[u8]) -> Outcome {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    let request = Request {
-        phase,
-        review,
-        pool: "",
-        also: policies,
-        skip: &[],
-        reinvocation: false,
-        deadline,
-        cancelled: None,
-        facts: None,
-    };
-    engine.evaluate(&request).unwrap()
+pub fn evaluate(engine: &Engine, policies: &[u64], phase: Phase, review: &Bytes) -> Outcome {
+    let (review, deadline) = (AdmissionReview::new(review.clone()), Instant::now() + Duration::from_secs(60));
+    engine.evaluate(&Request { also: policies, ..Request::new(phase, &review, deadline) }).unwrap()
 }

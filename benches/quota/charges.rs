@@ -7,9 +7,10 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tollgate_engine::Engine;
 use tollgate_ledger::Ledger;
-use tollgate_policy::{Set, files};
+use tollgate_policy::files;
 use tollgate_rig::fixtures::*;
 use tollgate_rig::{Protocol, Redis};
+use tollgate_sources::DIALECTS;
 
 use crate::{median, site, synthetic};
 
@@ -31,7 +32,11 @@ pub async fn measure(rounds: u8, reviews: usize) {
         site.write_documents("policy.yaml", std::slice::from_ref(policy));
         servers.push((site.start_pools(&["default"], &[&format!("--redis={}", redis.url())]).await, site));
     }
-    let engine = Engine::new(files::read(&[servers[2].1.policies()]).and_then(Set::from_documents).unwrap(), None);
+    let engine = Engine::new(
+        DIALECTS,
+        files::read(&[servers[2].1.policies()]).and_then(|documents| DIALECTS.loader().load(documents)).unwrap(),
+        None,
+    );
     let pod: Value = serde_json::from_str(include_str!("../admission/pod.json")).unwrap();
     let template =
         create(&with(pod, json!({"metadata": {"name": "NAME", "uid": "0e7b0c1a-5d55-4a2e-9d0b-NAME"}}))).to_string();

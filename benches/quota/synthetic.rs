@@ -8,13 +8,15 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tollgate_cluster::quota::{Cluster, Reconciler};
 use tollgate_cluster::{Error, Event};
+use tollgate_controller::LeaseError;
+use tollgate_controller::quota::{Cluster, Reconciler};
 use tollgate_engine::Engine;
 use tollgate_ledger::{Redis, Settings};
+use tollgate_policy::Origin;
 use tollgate_policy::definitions::QuotaStatus;
-use tollgate_policy::{Origin, Set};
 use tollgate_rig::fixtures::*;
+use tollgate_sources::DIALECTS;
 use tollgate_value::{Arena, Document};
 
 pub async fn connect(url: &str) -> Redis {
@@ -36,7 +38,10 @@ pub fn teams() -> Value {
 
 pub fn engine() -> Engine {
     Engine::new(
-        Set::from_documents(vec![tollgate_policy::Document { json: teams(), origin: Origin::new("the benchmark") }])
+        DIALECTS,
+        DIALECTS
+            .loader()
+            .load(vec![tollgate_policy::Document { json: teams(), origin: Origin::new("the benchmark") }])
             .unwrap(),
         None,
     )
@@ -80,11 +85,11 @@ impl Cluster for Synthetic {
         Ok(None)
     }
 
-    async fn epoch(&self) -> Result<Option<String>, String> {
+    async fn epoch(&self) -> Result<Option<String>, LeaseError> {
         Ok(None)
     }
 
-    async fn publish_epoch(&self, _: &str) -> Result<(), String> {
+    async fn publish_epoch(&self, _: &str) -> Result<(), LeaseError> {
         Ok(())
     }
 

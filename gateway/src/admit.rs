@@ -17,12 +17,12 @@ use tollgate_value::diff::diff_trees;
 use tollgate_value::scan;
 
 use crate::answer::{Answer, Source};
-use crate::charge::{Counting, Till};
+use crate::charge::{Charger, Counting};
 use crate::envelope::Envelope;
 use crate::front::Refusal;
 use crate::observe::Stages;
 use crate::pool::{Failure, View};
-use crate::routes::Stop;
+use crate::routes::PoolCall;
 
 pub(crate) struct Admission<'a> {
     pub view: &'a View,
@@ -43,28 +43,33 @@ pub(crate) fn off_the_reactor<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
 
 impl Admission<'_> {
     pub async fn run(&self) -> Result<Answer, Refusal> {
-        let stops = self.view.routes.stops(self.phase, &self.envelope.attributes());
+        let pool_calls = self.view.routes.pool_calls(self.phase, &self.envelope.attributes());
         let mut answer = Answer::default();
         match (self.phase, self.envelope.object_range()) {
             (Phase::Validate, _) => {
                 // A pool that hangs must leave time for the ledger.
-                let counts = stops.iter().any(Stop::counts);
+                let counts = pool_calls.iter().any(PoolCall::counts);
                 let left = self.deadline.saturating_duration_since(Instant::now());
                 let deadline = if counts { self.deadline - left / 8 } else { self.deadline };
-                let results = join_all(stops.iter().map(|stop| {
-                    self.call(stop, ReviewRequest { review: self.body.clone(), ..ReviewRequest::default() }, deadline)
+                let results = join_all(pool_calls.iter().map(|pool_call| {
+                    self.call(
+                        pool_call,
+                        ReviewRequest { review: self.body.clone(), ..ReviewRequest::default() },
+                        deadline,
+                    )
                 }))
                 .await;
                 // The request waited for its slowest pool alone.
                 answer.stages = results.iter().map(|(_, stages)| *stages).max_by_key(Stages::total).unwrap_or_default();
-                for (stop, (result, _)) in stops.iter().zip(results) {
-                    self.settle(&mut answer, stop, result)?;
+                for (pool_call, (result, _)) in pool_calls.iter().zip(results) {
+                    self.settle(&mut answer, pool_call, result)?;
                 }
                 let dry_run = self.envelope.request.dry_run == Some(true);
-                let till = Till { counting: self.counting, view: self.view, span: self.span, deadline: self.deadline };
-                till.charge(&mut answer, dry_run).await;
+                let charger =
+                    Charger { counting: self.counting, view: self.view, span: self.span, deadline: self.deadline };
+                charger.charge(&mut answer, dry_run).await;
             }
-            (Phase::Mutate, Some(object)) => self.mutate(&mut answer, &stops, object).await?,
+            (Phase::Mutate, Some(object)) => self.mutate(&mut answer, &pool_calls, object).await?,
             (Phase::Mutate, None) => {}
         }
         Ok(answer)
@@ -96,12 +101,17 @@ impl Admission<'_> {
         answer
     }
 
-    async fn mutate(&self, answer: &mut Answer, stops: &[Stop<'_>], object: Range<usize>) -> Result<(), Refusal> {
+    async fn mutate(
+        &self,
+        answer: &mut Answer,
+        pool_calls: &[PoolCall<'_>],
+        object: Range<usize>,
+    ) -> Result<(), Refusal> {
         let mut draft = Draft { body: self.body, object, trees: None, changes: 0 };
         // A pool that asks to be called again is queued with the number of changes that it has seen.
-        let mut queue: Vec<_> = stops.iter().map(|stop| (stop, None)).collect();
+        let mut queue: Vec<_> = pool_calls.iter().map(|pool_call| (pool_call, None)).collect();
         let (mut next, mut ran) = (0, Vec::<(&str, u64)>::new());
-        while let Some(&(stop, seen)) = queue.get(next).filter(|_| answer.is_allowed()) {
+        while let Some(&(pool_call, seen)) = queue.get(next).filter(|_| answer.is_allowed()) {
             next += 1;
             if seen == Some(draft.changes) {
                 continue;
@@ -112,16 +122,16 @@ impl Admission<'_> {
                 if next < queue.len() { now + self.deadline.saturating_duration_since(now) / 2 } else { self.deadline };
             let (result, stages) = match off_the_reactor(self.body.len(), || draft.review()) {
                 Ok(review) => {
-                    let moved = ran.iter().filter(|(pool, _)| *pool != stop.pool).map(|(_, id)| *id);
-                    let other_calls = stops
+                    let moved = ran.iter().filter(|(pool, _)| *pool != pool_call.pool).map(|(_, id)| *id);
+                    let other_calls = pool_calls
                         .iter()
-                        .filter(|other| other.pool == stop.pool && !std::ptr::eq(*other, stop))
-                        .flat_map(Stop::routes);
-                    let is_due = |id: &u64| stop.routes().any(|route| route.policy_id == *id);
+                        .filter(|other| other.pool == pool_call.pool && !std::ptr::eq(*other, pool_call))
+                        .flat_map(PoolCall::routes);
+                    let is_due = |id: &u64| pool_call.routes().any(|route| route.policy_id == *id);
                     let skip_policy_ids =
                         moved.chain(other_calls.map(|route| route.policy_id).filter(|id| !is_due(id))).collect();
                     self.call(
-                        stop,
+                        pool_call,
                         ReviewRequest {
                             review,
                             reinvocation: seen.is_some(),
@@ -139,11 +149,11 @@ impl Admission<'_> {
                 off_the_reactor(self.body.len() + response.patch.len(), || draft.apply(&response.patch))
                     .map(|()| response)
             });
-            ran.extend(result.iter().flat_map(|response| &response.policy_ids).map(|id| (stop.pool, *id)));
+            ran.extend(result.iter().flat_map(|response| &response.policy_ids).map(|id| (pool_call.pool, *id)));
             if seen.is_none() && result.as_ref().is_ok_and(|response| response.reinvocable) {
-                queue.push((stop, Some(draft.changes)));
+                queue.push((pool_call, Some(draft.changes)));
             }
-            self.settle(answer, stop, result)?;
+            self.settle(answer, pool_call, result)?;
         }
         if let Some((patch, paths)) = off_the_reactor(self.body.len(), || draft.into_patch(answer.has_private_keys)) {
             (answer.patch, answer.patched_paths) = (Some(patch), paths);
@@ -153,18 +163,18 @@ impl Admission<'_> {
 
     async fn call(
         &self,
-        stop: &Stop<'_>,
+        pool_call: &PoolCall<'_>,
         request: ReviewRequest,
         deadline: Instant,
     ) -> (Result<ReviewResponse, Failure>, Stages) {
         let phase = if self.phase == Phase::Mutate { proto::Phase::Mutate } else { proto::Phase::Validate };
         if self.is_shed {
-            return (Err(self.view.shed(stop.pool)), Stages::default());
+            return (Err(self.view.shed(pool_call.pool)), Stages::default());
         }
         let [user_key, namespace_key] = self.envelope.tenant();
         let request =
-            ReviewRequest { user_key, namespace_key, phase: phase.into(), pool: stop.pool.to_owned(), ..request };
-        match self.view.call(request, Some(stop), deadline, self.span).await {
+            ReviewRequest { user_key, namespace_key, phase: phase.into(), pool: pool_call.pool.to_owned(), ..request };
+        match self.view.call(request, Some(pool_call), deadline, self.span).await {
             (Ok(response), stages) if response.verdict() == Verdict::Unspecified => {
                 (Err(Failure::BadAnswer("it has no verdict")), stages)
             }
@@ -181,25 +191,25 @@ impl Admission<'_> {
     fn settle(
         &self,
         answer: &mut Answer,
-        stop: &Stop<'_>,
+        pool_call: &PoolCall<'_>,
         result: Result<ReviewResponse, Failure>,
     ) -> Result<(), Refusal> {
-        let may_fail = result.is_err() || stop.has_unheld();
+        let may_fail = result.is_err() || pool_call.has_unheld();
         let mut at_risk = Vec::new();
         if may_fail {
             let spares = self.only_removes_finalizers();
-            at_risk.extend(stop.routes().filter(|route| !(spares && route.spares_finalizer_removal)));
+            at_risk.extend(pool_call.routes().filter(|route| !(spares && route.spares_finalizer_removal)));
             at_risk.sort_by_key(|route| &route.policy);
         }
         match result {
             Ok(response) => {
-                answer.merge(stop.pool, response);
-                answer.note_unheld(stop.pool, &at_risk);
+                answer.merge(pool_call.pool, response);
+                answer.note_unheld(pool_call.pool, &at_risk);
             }
             Err(Failure::InvalidReview(cause)) => return Err(Refusal::new(StatusCode::BAD_REQUEST, cause)),
             Err(failure) => {
-                self.view.record(stop.pool, &failure);
-                answer.fall_back(stop.pool, &at_risk, &failure);
+                self.view.record(pool_call.pool, &failure);
+                answer.fall_back(pool_call.pool, &at_risk, &failure);
             }
         }
         Ok(())

@@ -65,14 +65,14 @@ impl Counting {
 }
 
 /// One request's visit to the ledger.
-pub(crate) struct Till<'a> {
+pub(crate) struct Charger<'a> {
     pub counting: &'a Counting,
     pub view: &'a View,
     pub span: &'a Span,
     pub deadline: Instant,
 }
 
-impl Till<'_> {
+impl Charger<'_> {
     pub async fn charge(&self, answer: &mut Answer, dry_run: bool) {
         let (mut rates, mut quotas) = (std::mem::take(&mut answer.rates), std::mem::take(&mut answer.quotas));
         if !answer.is_allowed() {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
-use tollgate_policy::Phase;
 use tollgate_policy::matching::{Attributes, Index, Match, MatchPolicy, MatchResources, Operation, Rule, Scope};
-use tollgate_proto::{self as proto, Message, OnFailure};
+use tollgate_policy::{Phase, mutation_order};
+use tollgate_proto as proto;
+use tollgate_proto::{Message, OnFailure};
 
 pub(crate) struct Route {
     pub policy: String,
@@ -49,7 +50,7 @@ pub(crate) struct Routes {
 }
 
 /// A pool to call, and the routes that fall to their failure mode if it does not answer.
-pub(crate) struct Stop<'a> {
+pub(crate) struct PoolCall<'a> {
     pub pool: &'a str,
     bundles: Vec<&'a Bundle>,
 }
@@ -77,21 +78,23 @@ impl Routes {
     }
 
     /// The pools that want the request, by name. To mutate, the plugins' pools come before those, so one may come twice.
-    pub fn stops(&self, phase: Phase, request: &Attributes<'_>) -> Vec<Stop<'_>> {
+    pub fn pool_calls(&self, phase: Phase, request: &Attributes<'_>) -> Vec<PoolCall<'_>> {
         let candidates = self.index.candidates(request).iter().map(|position| &self.groups[*position]);
         let mut wanting: Vec<_> = candidates
             .filter(|group| group.wants(phase, request))
             .flat_map(|group| group.bundles(request).map(move |bundle| (group, bundle)))
             .collect();
         if phase == Phase::Mutate {
-            wanting.sort_by_key(|(group, _)| group.plugin_order.wrapping_sub(1));
+            wanting.sort_by_key(|(group, _)| {
+                mutation_order(Some(group.plugin_order).filter(|order| *order > 0), &group.pool)
+            });
         }
         let calls = wanting.chunk_by(|(a, _), (b, _)| a.pool == b.pool);
-        calls.map(|all| Stop { pool: &all[0].0.pool, bundles: all.iter().map(|it| it.1).collect() }).collect()
+        calls.map(|all| PoolCall { pool: &all[0].0.pool, bundles: all.iter().map(|it| it.1).collect() }).collect()
     }
 }
 
-impl<'a> Stop<'a> {
+impl<'a> PoolCall<'a> {
     pub fn routes(&self) -> impl Iterator<Item = &'a Route> {
         self.bundles.iter().flat_map(|bundle| &bundle.routes).map(|route| &**route)
     }
@@ -243,7 +246,7 @@ mod tests {
         for (resource, namespace) in [("pods", "a"), ("pods", "b"), ("pods", "c"), ("pods", "d"), ("nodes", "")] {
             let (operation, resource) = (Operation::Create, Resource { group: "", version: "v1", resource });
             let request = Attributes { operation, resource, requested: resource, subresource: "", name: "", namespace };
-            let stops = routes.stops(Phase::Validate, &request);
+            let stops = routes.pool_calls(Phase::Validate, &request);
             assert_eq!(stops.iter().map(|stop| stop.pool).collect::<Vec<_>>(), ["pool-0", "pool-1"]);
             for stop in stops {
                 let mut found: Vec<_> = stop.routes().map(|route| route.policy_id).collect();

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
-use tollgate_cluster::webhooks::{Address, Exemption};
+use tollgate_controller::webhooks::{Address, Exemption};
 use tollgate_gateway::Target;
 use tollgate_policy::DEFAULT_POOL;
 use tollgate_value::duration;

@@ -4,8 +4,8 @@
 //! directly instead.
 
 mod account;
-mod helpers;
 mod intake;
+mod placement;
 mod response;
 mod routes;
 mod saturation;

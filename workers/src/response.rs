@@ -1,7 +1,7 @@
 //! An engine's outcome as a gRPC response.
 
-use tollgate_engine::{Compiled, Engine, Finding, Outcome, Reservation, Wanted};
-use tollgate_policy::{Counter, FailurePolicy};
+use tollgate_engine::{Compiled, Engine, Finding, Outcome, Reservation, Violation, Wanted, Wording};
+use tollgate_policy::{Action, FailurePolicy};
 use tollgate_proto::{
     Annotation, Denial, FailedOpen, OnFailure, QuotaAmount, QuotaCharge, RateCharge, ReviewResponse, StatusCause,
     ValidationFailure, Verdict,
@@ -21,29 +21,8 @@ pub(crate) fn response(engine: &Engine, outcome: Outcome, rest: ReviewResponse) 
         let (policy, name) = (|| compiled.key.clone(), &compiled.policy.name);
         for finding in report.findings {
             match finding {
-                Finding::Denial { message, reason, code, is_whole, cause } => {
-                    response.denials.push(Denial {
-                        policy: policy(),
-                        message,
-                        code: code.into(),
-                        reason: reason.as_str().into(),
-                        whole: is_whole,
-                        cause: cause.map(|cause| {
-                            let [reason, message, field] = *cause;
-                            StatusCause { reason, message, field }
-                        }),
-                    });
-                }
+                Finding::Violation(violation) => add_violation(&mut response, compiled, violation),
                 Finding::Warning(text) => response.warnings.push(text),
-                Finding::Audit { message, binding, expression_index, actions } => {
-                    response.validation_failures.push(ValidationFailure {
-                        message,
-                        policy: name.clone(),
-                        binding: binding.unwrap_or_else(|| name.clone()),
-                        expression_index: expression_index as u32,
-                        validation_actions: actions.iter().map(|action| action.as_str().to_owned()).collect(),
-                    });
-                }
                 // A webhook's key cannot have the slash of the native `<policy>/<key>`, and no name has an underscore.
                 Finding::Annotation { key, value } => {
                     response.audit_annotations.push(Annotation { key: format!("{name}_{key}"), value });
@@ -62,9 +41,9 @@ pub(crate) fn response(engine: &Engine, outcome: Outcome, rest: ReviewResponse) 
                     on_failure: on_failure(compiled),
                     refusal: bucket.refusal,
                 }),
-                Finding::Reservation(reservation) => response.quotas.extend(quota(engine, compiled, *reservation)),
-                Finding::FailedOpen(cause) => {
-                    response.failed_open.push(FailedOpen { policy: policy(), cause: cause.as_str().into() });
+                Finding::Reservation(reservation) => response.quotas.extend(quota(compiled, *reservation)),
+                Finding::FailedOpen(failure) => {
+                    response.failed_open.push(FailedOpen { policy: policy(), cause: failure.cause.as_str().into() });
                 }
             }
         }
@@ -72,12 +51,44 @@ pub(crate) fn response(engine: &Engine, outcome: Outcome, rest: ReviewResponse) 
     response
 }
 
+fn add_violation(response: &mut ReviewResponse, compiled: &Compiled, violation: Violation) {
+    match violation.action {
+        Action::Deny => {
+            let Wording { text, reason, code, is_whole } = compiled.word(&violation);
+            response.denials.push(Denial {
+                policy: compiled.key.clone(),
+                message: text,
+                code: code.into(),
+                reason: reason.as_str().into(),
+                whole: is_whole,
+                cause: violation.status_cause.map(|cause| StatusCause {
+                    reason: cause.reason,
+                    message: cause.message,
+                    field: cause.field,
+                }),
+            });
+        }
+        Action::Warn => response.warnings.push(compiled.word(&violation).text),
+        Action::Audit => {
+            let (name, binding) = (&compiled.policy.name, violation.binding.map(|it| &compiled.policy.bindings[it]));
+            let actions = binding.iter().flat_map(|binding| &binding.actions);
+            response.validation_failures.push(ValidationFailure {
+                message: violation.message,
+                policy: name.clone(),
+                binding: binding.and_then(|binding| binding.name.as_ref()).unwrap_or(name).clone(),
+                expression_index: violation.rule as u32,
+                validation_actions: actions.map(|action| action.as_str().to_owned()).collect(),
+            });
+        }
+    }
+}
+
 fn on_failure(compiled: &Compiled) -> i32 {
     if compiled.policy.spec.failure_policy == FailurePolicy::Fail { OnFailure::Deny } else { OnFailure::Allow }.into()
 }
 
 fn rate(compiled: &Compiled, key: Vec<u8>) -> Option<RateCharge> {
-    let Some(Counter::Rate(rate)) = &compiled.policy.spec.counter else { return None };
+    let rate = compiled.policy.spec.rate()?;
     Some(RateCharge {
         policy: compiled.key.clone(),
         key: key.into(),
@@ -89,9 +100,9 @@ fn rate(compiled: &Compiled, key: Vec<u8>) -> Option<RateCharge> {
     })
 }
 
-fn quota(engine: &Engine, compiled: &Compiled, reservation: Reservation) -> Option<QuotaCharge> {
-    let counted = reservation.native.map_or(compiled, |position| &engine.native_quotas()[position]);
-    let Some(Counter::Quota(quota)) = &counted.policy.spec.counter else { return None };
+fn quota(compiled: &Compiled, reservation: Reservation) -> Option<QuotaCharge> {
+    let counted = reservation.member.map_or(compiled, |position| &compiled.members[position]);
+    let quota = counted.policy.spec.quota()?;
     let Reservation { object, uid, base_version, partition, amounts, refusable, .. } = reservation;
     let amount = |Wanted { limit, amount, grows }| QuotaAmount {
         name: quota.limits[limit].name.clone(),

@@ -19,7 +19,7 @@ pub(crate) fn routes(engine: &Engine) -> Vec<Route> {
                 on_failure: on_failure(policy, phase, binding).into(),
                 spares_finalizer_removal: policy.spares_finalizer_removal(),
                 never_charges: !policy.counts(),
-                plugin_order: policy.plugin().map_or(0, |entry| entry.order()),
+                plugin_order: policy.spec.chain_position.unwrap_or(0),
             }));
         }
     }

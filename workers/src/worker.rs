@@ -1,45 +1,47 @@
 //! The `PolicyWorker` service.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
-use futures_util::StreamExt;
-use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt};
 use metrics::{Counter, counter, describe_counter};
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
-use tollgate_engine::{Engines, Facts, InvalidReview, LIGHT_REVIEW_BYTES, Outcome, Paused, Progress};
+use tollgate_engine::{
+    AdmissionReview, Dialects, Engine, Engines, Facts, InvalidReview, LIGHT_REVIEW_BYTES, Lookups, Outcome, Paused,
+    Progress,
+};
 use tollgate_policy::Phase;
-use tollgate_proto::{self as proto, PolicyWorker, ReviewRequest, ReviewResponse, RoutingTable, WatchRoutesRequest};
+use tollgate_proto::{PolicyWorker, ReviewRequest, ReviewResponse, RoutingTable, WatchRoutesRequest};
 use tollgate_serve::Drain;
 use tollgate_serve::trace::Span;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 
 use crate::account::Account;
-use crate::helpers::Helpers;
+use crate::placement::Placement;
 use crate::response::response;
 use crate::routes::routes;
 use crate::saturation::Saturation;
 use crate::slow::{self, SlowLane};
 use crate::snapshot::{Families, Snapshot};
 
+use tollgate_proto as proto;
+
 /// A larger review goes straight to the slow lane, since parsing it takes long and may wait for memory.
 const INLINE_BYTES: usize = LIGHT_REVIEW_BYTES;
-/// How often a review is evaluated again with what was read for it. Each answer may lead to another question.
-const MAX_ROUNDS: usize = 16;
 
 #[derive(Clone)]
 pub struct Worker(Arc<Inner>);
 
 struct Inner {
     pool: Option<String>,
+    dialects: Dialects,
     snapshot: ArcSwapOption<Snapshot>,
     metrics: Families,
     table: watch::Sender<RoutingTable>,
-    helpers: Helpers,
+    placement: Placement,
     slow: SlowLane,
     shed: Counter,
     saturation: Saturation,
@@ -51,7 +53,14 @@ impl Worker {
     /// Without a `pool`, it serves them all. No review runs longer than `budget`, whatever the gateway allows.
     /// The current runtime evaluates what the thread that calls it has no time for.
     /// Saturation is measured against `cores`, or else all that the process may use.
-    pub fn new(pool: Option<String>, mut engines: Engines, budget: Duration, cores: Option<f64>, drain: Drain) -> Self {
+    pub fn new(
+        pool: Option<String>,
+        dialects: Dialects,
+        mut engines: Engines,
+        budget: Duration,
+        cores: Option<f64>,
+        drain: Drain,
+    ) -> Self {
         describe_counter!(
             "tollgate_worker_shed_total",
             "Reviews whose slow policies were not evaluated, for lack of capacity."
@@ -62,11 +71,12 @@ impl Worker {
         let slow = SlowLane::new();
         let worker = Self(Arc::new(Inner {
             pool,
+            dialects,
             snapshot: ArcSwapOption::empty(),
             metrics: Families::default(),
             table,
             saturation: Saturation::export(name.clone(), slow.clone(), cores),
-            helpers: Helpers::new(),
+            placement: Placement::new(),
             slow,
             shed: counter!("tollgate_worker_shed_total", "pool" => name),
             budget,
@@ -110,12 +120,13 @@ impl Worker {
             .enter([0, 0], deadline)
             .await
             .ok_or_else(|| Status::resource_exhausted("the worker is overloaded"))?;
+        let dialects = self.0.dialects;
         let check = move |_: &_| {
             let review = &request.review;
-            tollgate_engine::with_room_for_trees(review, deadline, || tollgate_engine::check_definition(review))
+            tollgate_engine::with_room_for_trees(review, deadline, || Engine::check_definition(dialects, review))
         };
         let problem = match slow::run(ticket, check).await? {
-            Ok(result) => result.err(),
+            Ok(result) => result.err().map(|error| error.to_string()),
             Err(error @ InvalidReview::NoRoom) => return Err(invalid(error)),
             Err(error) => Some(error.to_string()),
         };
@@ -131,41 +142,34 @@ impl Worker {
 
     /// Evaluates again as long as something was missing that can be read in half the time that is left.
     async fn judge(&self, snapshot: &Arc<Snapshot>, mut call: Call, queued: &mut Duration) -> Result<Outcome, Status> {
-        let (mut outcome, mut asked) = (self.evaluate(snapshot, call.clone(), queued).await?, HashSet::new());
-        let Some(read) = snapshot.engine.reader() else { return Ok(outcome) };
-        for _ in 0..MAX_ROUNDS {
-            outcome.wanted.retain(|(want, _)| asked.insert(want.clone()));
-            if outcome.wanted.is_empty() {
-                break;
+        let mut lookups = Lookups::default();
+        loop {
+            let outcome = self.evaluate(snapshot, call.clone(), queued).await?;
+            let Some(reader) = snapshot.engine.reader() else { return Ok(outcome) };
+            let deadline = call.deadline;
+            let read = |want, patience: Duration| {
+                let half = deadline.saturating_duration_since(Instant::now()) / 2;
+                tokio::time::timeout(half.min(patience), reader(want)).map(|fact| fact.ok().flatten())
+            };
+            if !lookups.fetch(&outcome.wanted, read).await {
+                return Ok(outcome);
             }
-            let half = call.deadline.saturating_duration_since(Instant::now()) / 2;
-            let reads = outcome.wanted.drain(..).map(async |(want, patience)| {
-                let fact = tokio::time::timeout(half.min(patience), read(want.clone())).await;
-                Some((want, fact.ok()??))
-            });
-            let learnt: Vec<_> = join_all(reads).await.into_iter().flatten().collect();
-            if learnt.is_empty() {
-                break;
-            }
-            let facts = Arc::make_mut(call.facts.get_or_insert_default());
-            learnt.into_iter().for_each(|(want, fact)| facts.add(want, fact));
-            outcome = self.evaluate(snapshot, call.clone(), queued).await?;
+            call.facts = lookups.facts().cloned();
         }
-        Ok(outcome)
     }
 
     async fn evaluate(&self, snapshot: &Arc<Snapshot>, call: Call, queued: &mut Duration) -> Result<Outcome, Status> {
         let mut paused = Paused::default();
-        if call.request.review.len() <= INLINE_BYTES {
+        if call.received.request.review.len() <= INLINE_BYTES {
             let (engine, call) = (snapshot.engine.clone(), call.clone());
             let begin = move |pause_at| engine.begin(&call.for_engine(), pause_at);
-            match self.0.helpers.run(queued, begin).await?.map_err(invalid)? {
+            match self.0.placement.run(queued, begin).await?.map_err(invalid)? {
                 Progress::Done(outcome) => return Ok(outcome),
                 Progress::Paused(so_far) => paused = so_far,
             }
         }
         let policy = paused.culprit().map_or(0, |position| snapshot.engine.policies()[position].id);
-        let keys = [call.request.user_key, call.request.namespace_key].map(|key| key ^ policy);
+        let keys = [call.received.request.user_key, call.received.request.namespace_key].map(|key| key ^ policy);
         let arrival = Instant::now();
         let ticket = self.0.slow.enter(keys, call.deadline).await;
         *queued += arrival.elapsed();
@@ -179,12 +183,12 @@ impl Worker {
             return slow::run(ticket, finish).await?.map_err(invalid);
         }
         self.0.shed.increment(1);
-        if call.request.review.len() > INLINE_BYTES {
+        if call.received.request.review.len() > INLINE_BYTES {
             return Err(Status::resource_exhausted("the worker is overloaded"));
         }
         let (engine, has_tried_all) = (snapshot.engine.clone(), paused.has_tried_all());
         let shed = move || engine.shed(&call.for_engine(), paused);
-        let outcome = if has_tried_all { shed() } else { self.0.helpers.run(queued, |_| shed()).await? };
+        let outcome = if has_tried_all { shed() } else { self.0.placement.run(queued, |_| shed()).await? };
         Ok(Outcome { overloaded: true, ..outcome.map_err(invalid)? })
     }
 }
@@ -198,9 +202,15 @@ fn invalid(error: InvalidReview) -> Status {
     }
 }
 
+/// This is the part of a call that all of its evaluations share.
+struct Received {
+    request: ReviewRequest,
+    review: AdmissionReview,
+}
+
 #[derive(Clone)]
 struct Call {
-    request: Arc<ReviewRequest>,
+    received: Arc<Received>,
     facts: Option<Arc<Facts>>,
     phase: Phase,
     deadline: Instant,
@@ -208,7 +218,8 @@ struct Call {
 
 impl Call {
     fn for_engine(&self) -> tollgate_engine::Request<'_> {
-        let ReviewRequest { review, pool, policy_ids, skip_policy_ids, reinvocation, .. } = &*self.request;
+        let Received { request: ReviewRequest { pool, policy_ids, skip_policy_ids, reinvocation, .. }, review } =
+            &*self.received;
         let (phase, deadline, reinvocation) = (self.phase, self.deadline, *reinvocation);
         tollgate_engine::Request {
             phase,
@@ -254,7 +265,8 @@ impl PolicyWorker for Worker {
         if !request.version.is_empty() && request.version != snapshot.engine.version() {
             return Ok(Response::new(ReviewResponse { other_version: true, ..ReviewResponse::default() }));
         }
-        let (call, mut queued) = (Call { request: request.into(), facts: None, phase, deadline }, Duration::ZERO);
+        let received = Received { review: AdmissionReview::new(request.review.clone()), request }.into();
+        let (call, mut queued) = (Call { received, facts: None, phase, deadline }, Duration::ZERO);
         let outcome = self.judge(&snapshot, call, &mut queued).await?;
         let account = Account { engine: &snapshot.engine, outcome: &outcome, queued, elapsed: start.elapsed() };
         account.trace(&span);

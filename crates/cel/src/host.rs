@@ -9,11 +9,15 @@ pub trait Host {
     fn request_target(&self) -> Target<'_>;
 
     /// An error means that there is no answer, and becomes the expression's.
-    fn authorize(&self, access: &Access<'_>) -> Result<Decision, String>;
+    fn authorize(&self, access: &Access<'_>) -> Result<Decision, Unanswered>;
 
     /// The objects of the collection that was declared at `position`, by namespace and name. `None` stands for any.
-    fn objects(&self, position: usize, namespace: Option<&str>, name: Option<&str>)
-    -> Result<&[Arc<Document>], String>;
+    fn objects(
+        &self,
+        position: usize,
+        namespace: Option<&str>,
+        name: Option<&str>,
+    ) -> Result<&[Arc<Document>], Unanswered>;
 }
 
 /// Whether someone may do something.
@@ -43,4 +47,14 @@ pub struct Decision {
     pub reason: String,
     /// What went wrong in kube-apiserver's authorizers, if anything did.
     pub error: String,
+}
+
+/// This error says why a host has no answer. It becomes the error of the expression that asked.
+#[derive(Debug, thiserror::Error)]
+pub struct Unanswered(pub String);
+
+impl std::fmt::Display for Unanswered {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&self.0)
+    }
 }

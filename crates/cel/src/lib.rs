@@ -14,11 +14,13 @@ mod library;
 mod node;
 mod operators;
 mod selections;
+pub mod syntax;
 mod types;
 
-pub use compile::{CompileError, Environment, Expect, Program};
+pub use compile::{Environment, Expect, Program};
 pub use error::Error;
 pub use frame::Frame;
-pub use host::{Access, Decision, Host, Target};
+pub use host::{Access, Decision, Host, Target, Unanswered};
 pub use library::regex::GoRegex;
 pub use selections::{Selection, Step, Tracer};
+pub use syntax::CompileError;

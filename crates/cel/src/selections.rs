@@ -6,7 +6,7 @@ use cel::IdedExpr;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators as op};
 use tollgate_value::with_parser_stack;
 
-use crate::compile::parse;
+use crate::syntax::Syntax;
 
 /// Past these, where a value comes from counts as unknown.
 const MAX_ORIGINS: usize = 32;
@@ -82,7 +82,8 @@ fn listed(origins: Origins) -> Origins {
 impl Tracer {
     /// `source` must compile. With `variable`, later expressions can name its result.
     pub fn trace(&mut self, source: &str, variable: Option<&str>) -> Vec<Selection> {
-        let origins = with_parser_stack(|| parse(source).map_or_else(|_| unknown(), |(tree, _)| self.visit(&tree)));
+        let origins =
+            with_parser_stack(|| Syntax::parse(source).map_or_else(|_| unknown(), |syntax| self.visit(syntax.tree())));
         self.variables.extend(variable.map(|name| (name.to_owned(), origins)));
         std::mem::take(&mut self.found)
     }

@@ -20,7 +20,7 @@ enum Run {
 
 fn run_with(object: &str, variables: &[(&str, &str)], source: &str, limits: Limits<'_>) -> Run {
     let mut environment = Environment::new(&["object", "oldObject"]);
-    let declared = variables.iter().try_for_each(|(name, source)| environment.add_variable(name, source));
+    let declared = variables.iter().try_for_each(|(name, source)| environment.add_variable(name, source).map(drop));
     let program = match declared.and_then(|()| environment.compile(source, Expect::Bool)) {
         Ok(program) => program,
         Err(error) => return Run::Refused(error),

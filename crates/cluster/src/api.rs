@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use hyper::body::Bytes;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue, USER_AGENT};
-use hyper::{Method, Request, StatusCode};
+use hyper::http::uri::PathAndQuery;
+use hyper::{Method, Request, StatusCode, Uri};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
@@ -17,8 +18,8 @@ use tollgate_value::text::truncate;
 
 use crate::watch::history::History;
 
-pub(crate) const JSON: &str = "application/json";
-pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+pub const JSON: &str = "application/json";
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Api {
@@ -41,11 +42,11 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn has_code(&self, wanted: u16) -> bool {
+    pub fn has_code(&self, wanted: u16) -> bool {
         matches!(self, Self::Status { code, .. } if *code == wanted)
     }
 
-    pub(crate) fn transport(error: impl std::error::Error) -> Self {
+    pub fn transport(error: impl std::error::Error) -> Self {
         let root = std::iter::successors(error.source(), |error| error.source()).last();
         Self::Transport(root.map_or_else(|| error.to_string(), ToString::to_string))
     }
@@ -60,31 +61,50 @@ impl Error {
 }
 
 /// Turns "not found" into `None`.
-pub(crate) fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+pub fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     result.map(Some).or_else(|error| if error.has_code(404) { Ok(None) } else { Err(error) })
 }
 
 /// One segment of a path, or one value in a query.
-pub(crate) fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
-pub(crate) async fn within<T>(time: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+pub async fn within<T>(time: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     timeout(time, call).await.unwrap_or_else(|_| Err(Error::Transport(format!("no answer in {time:?}"))))
 }
 
+/// This error says why no client could be made. It never quotes a kubeconfig, which may have a token.
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("cannot use the kubeconfig {file}: {cause}")]
+    Kubeconfig { file: String, cause: String },
+    #[error("--in-cluster needs a pod with a service account: {0}")]
+    InCluster(String),
+}
+
 impl Api {
-    pub async fn from_kubeconfig(path: &Path) -> Result<Self, String> {
-        Self::from_kubeconfig_with(path, |_| ()).await
+    pub async fn from_kubeconfig(path: &Path) -> Result<Self, ConnectError> {
+        Self::connect(Some(path), None, |_| ()).await
     }
 
-    pub(crate) async fn from_kubeconfig_with(path: &Path, adjust: impl FnOnce(&mut Config)) -> Result<Self, String> {
-        Self::connect(Some(path), None, adjust).await
+    /// Connects to a webhook that a kubeconfig describes, and also gives the path of its URL.
+    pub async fn of_webhook(kubeconfig: &Path) -> Result<(Self, String), ConnectError> {
+        let mut path = String::from("/");
+        // kube would take the URL's path for a prefix, and put a slash after it.
+        let api = Self::connect(Some(kubeconfig), None, |config| {
+            let mut parts = config.cluster_url.clone().into_parts();
+            if let Some(own) = parts.path_and_query.replace(PathAndQuery::from_static("/")) {
+                path = own.to_string();
+            }
+            config.cluster_url = Uri::from_parts(parts).unwrap_or_default();
+        });
+        Ok((api.await?, path))
     }
 
-    /// For tools. Without a path it finds the kubeconfig as kubectl does.
-    pub async fn from_context(path: Option<&Path>, context: Option<String>) -> Result<Self, String> {
+    /// Connects as a tool does. Without a path it finds the kubeconfig as kubectl does.
+    pub async fn from_context(path: Option<&Path>, context: Option<String>) -> Result<Self, ConnectError> {
         Self::connect(path, context, |_| ()).await
     }
 
@@ -92,9 +112,10 @@ impl Api {
         path: Option<&Path>,
         context: Option<String>,
         adjust: impl FnOnce(&mut Config),
-    ) -> Result<Self, String> {
+    ) -> Result<Self, ConnectError> {
         let name = path.map_or("of $KUBECONFIG or ~/.kube/config".into(), |path| path.display().to_string());
-        let failed = |error: &dyn std::fmt::Display| format!("cannot use the kubeconfig {name}: {error}");
+        let failed =
+            |cause: &dyn std::fmt::Display| ConnectError::Kubeconfig { file: name.clone(), cause: cause.to_string() };
         let file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(|error| match error {
             kube::config::KubeconfigError::ReadConfig(cause, _) => failed(&cause),
             // The parser's own words may quote a token.
@@ -106,18 +127,27 @@ impl Api {
         Self::new(config).map_err(|error| failed(&error))
     }
 
-    pub fn in_cluster() -> Result<Self, String> {
-        let config = Config::incluster().map_err(|error| error.to_string());
-        config.and_then(Self::new).map_err(|error| format!("--in-cluster needs a pod with a service account: {error}"))
+    pub fn in_cluster() -> Result<Self, ConnectError> {
+        let config = Config::incluster().map_err(|error| ConnectError::InCluster(error.to_string()))?;
+        Self::new(config).map_err(|error| ConnectError::InCluster(error.to_string()))
     }
 
-    fn new(mut config: Config) -> Result<Self, String> {
+    fn new(mut config: Config) -> Result<Self, kube::Error> {
         config.connect_timeout = Some(CALL_TIMEOUT);
         config.default_retry = false;
         config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("tollgate/", env!("CARGO_PKG_VERSION")))));
-        Client::try_from(config)
-            .map(|client| Self { client, history: Arc::default() })
-            .map_err(|error| error.to_string())
+        Client::try_from(config).map(|client| Self { client, history: Arc::default() })
+    }
+
+    /// Counts the times that the cluster was found to have gone back in time, as after a restore of etcd.
+    pub fn rewinds(&self) -> tokio::sync::watch::Receiver<u64> {
+        self.history.rewinds()
+    }
+
+    /// Tells every watch that the cluster has gone back. `known` is the count of rewinds from when the evidence was last
+    /// true, so that one restore counts once however many find it.
+    pub fn report_rewind(&self, known: u64, evidence: &str) {
+        self.history.went_back(known, &evidence);
     }
 
     /// The pod's namespace, or that of the kubeconfig's context.
@@ -126,7 +156,7 @@ impl Api {
     }
 
     /// Gives the body of a successful answer, unread. It has no deadline.
-    pub(crate) async fn open(&self, method: Method, path: &str, accept: &str, body: Vec<u8>) -> Result<Body, Error> {
+    pub async fn open(&self, method: Method, path: &str, accept: &str, body: Vec<u8>) -> Result<Body, Error> {
         let (code, body) = self.send(method, path, accept, body).await?;
         if code.is_success() {
             return Ok(body);
@@ -157,26 +187,26 @@ impl Api {
         .await
     }
 
-    pub(crate) async fn get(&self, path: &str) -> Result<Option<Json>, Error> {
+    pub async fn get(&self, path: &str) -> Result<Option<Json>, Error> {
         let body = found(self.read(path, JSON, CALL_TIMEOUT).await)?;
         body.map(|body| serde_json::from_slice(&body).or(Err(Error::Malformed))).transpose()
     }
 
     /// Updates an object that has a `resourceVersion`, and creates any other. That is done by applying, since only then
     /// can RBAC limit `create` to one name.
-    pub(crate) async fn save(&self, path: &str, object: &Json) -> Result<(), Error> {
+    pub async fn save(&self, path: &str, object: &Json) -> Result<(), Error> {
         match object["metadata"].get("resourceVersion") {
             Some(_) => self.write(Method::PUT, path, object).await,
             None => self.write(Method::PATCH, &format!("{path}?fieldManager=tollgate"), object).await,
         }
     }
 
-    pub(crate) async fn write(&self, method: Method, path: &str, object: &Json) -> Result<(), Error> {
+    pub async fn write(&self, method: Method, path: &str, object: &Json) -> Result<(), Error> {
         self.write_and_read(method, path, object).await.map(drop)
     }
 
     /// Gives the object as it was stored.
-    pub(crate) async fn write_and_read(&self, method: Method, path: &str, object: &Json) -> Result<Bytes, Error> {
+    pub async fn write_and_read(&self, method: Method, path: &str, object: &Json) -> Result<Bytes, Error> {
         let call = async {
             self.open(method, path, JSON, object.to_string().into())
                 .await?

@@ -28,7 +28,7 @@ impl fmt::Display for Wanted {
 }
 
 #[derive(Clone)]
-pub(crate) struct Served {
+pub struct Served {
     pub api_version: String,
     pub kind: String,
     pub plural: String,
@@ -73,7 +73,7 @@ impl Served {
 }
 
 impl Api {
-    pub(crate) async fn discover(&self, wanted: &Wanted) -> Result<Option<Served>, Error> {
+    pub async fn discover(&self, wanted: &Wanted) -> Result<Option<Served>, Error> {
         let (api_versions, field, value) = match wanted {
             Wanted::Kind { api_version, kind } => (vec![api_version.clone()], "kind", kind.as_str()),
             Wanted::Resource(resource) => match resource.split_once('.') {
@@ -94,7 +94,7 @@ impl Api {
     }
 
     /// Every group's `apiVersion`s, with its preferred one first.
-    pub(crate) async fn api_versions(&self) -> Result<Vec<String>, Error> {
+    pub async fn api_versions(&self) -> Result<Vec<String>, Error> {
         let groups = self.get("/apis").await?.ok_or(Error::Malformed)?;
         let mut all = vec!["v1".to_owned()];
         for version in items(&groups["groups"]).iter().flat_map(preferred_first) {
@@ -106,7 +106,7 @@ impl Api {
     }
 
     /// The resources of an `apiVersion` that are written and can be listed.
-    pub(crate) async fn stored_resources(&self, api_version: &str) -> Result<Vec<Served>, Error> {
+    pub async fn stored_resources(&self, api_version: &str) -> Result<Vec<Served>, Error> {
         let list = self.get(&prefix(api_version)).await?.unwrap_or_default();
         let is_stored = |resource: &&Json| {
             ["list", "create"].iter().all(|verb| items(&resource["verbs"]).contains(&(*verb).into()))

@@ -4,12 +4,12 @@ use hyper::Method;
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
-use tollgate_policy::plugins::Stored;
+use tollgate_policy::built_in::BuiltInKind;
 use tollgate_value::Document;
 
 use crate::api::{CALL_TIMEOUT, JSON, escape, found};
 use crate::discovery::Served;
-use crate::watch::decode;
+use crate::watch::{METADATA, decode};
 use crate::{Api, Error, Wanted};
 
 #[derive(Deserialize)]
@@ -26,13 +26,13 @@ struct Rest {
     remaining_item_count: usize,
 }
 
-fn served(Stored { api_version, kind, plural }: &Stored, namespace: &str) -> Served {
+fn served(BuiltInKind { api_version, kind, plural }: &BuiltInKind, namespace: &str) -> Served {
     let [api_version, kind, plural] = [api_version, kind, plural].map(|text| (*text).to_owned());
     Served { api_version, kind, plural, namespaced: !namespace.is_empty() }
 }
 
 impl Api {
-    pub async fn object(&self, kind: &Stored, namespace: &str, name: &str) -> Result<Option<Document>, Error> {
+    pub async fn object(&self, kind: &BuiltInKind, namespace: &str, name: &str) -> Result<Option<Document>, Error> {
         // As a segment of a path, these would name something else.
         let is_no_segment = |text: &str| matches!(text, "." | "..") || text.contains(['/', '%']);
         if name.is_empty() || is_no_segment(name) || is_no_segment(namespace) {
@@ -43,9 +43,15 @@ impl Api {
         body.map(|body| decode(&served, str::from_utf8(&body).or(Err(Error::Malformed))?)).transpose()
     }
 
+    /// Reads an object past every cache. The result may have only its metadata.
+    pub async fn metadata(&self, served: &Served, namespace: &str, name: &str) -> Result<Option<Document>, Error> {
+        let body = found(self.read(&served.object(namespace, name), METADATA, CALL_TIMEOUT).await)?;
+        body.map(|body| decode(served, str::from_utf8(&body).or(Err(Error::Malformed))?)).transpose()
+    }
+
     /// The first `limit` pods of a namespace, and how many more it has.
     pub async fn pods(&self, namespace: &str, limit: usize) -> Result<(Vec<Document>, usize), Error> {
-        let served = served(&Stored::new("v1", "Pod", "pods"), namespace);
+        let served = served(BuiltInKind::POD, namespace);
         let body = self
             .read(&format!("/api/v1/namespaces/{}/pods?limit={limit}", escape(namespace)), JSON, CALL_TIMEOUT)
             .await?;

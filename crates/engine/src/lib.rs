@@ -1,46 +1,36 @@
-//! Compiles a policy set and evaluates reviews against it. Pure: no I/O and no threads of its own while evaluating.
+//! The engine compiles a set of policies and evaluates reviews against it. It matches, schedules and collects, and leaves
+//! each step of a policy to an [`Evaluator`]. It does no I/O and starts no thread while it evaluates.
 //!
-//! An [`Engine`] is an immutable snapshot; a reload builds a new one beside it. [`Engine::evaluate`] parses a review
-//! once, picks the policies that match, and runs `validate` or `mutate` over them. The [`Outcome`] has one report for
-//! each policy that took part. Quotas and rate limits give charges and no verdict: [`usage`] and [`counting`] work them
-//! out, for the controller too. Kubernetes' admission plugins are in `plugins`. Tools use [`Engine::inspect`].
+//! An [`Engine`] is an immutable snapshot, and a reload builds a new one beside it. [`Engine::evaluate`] picks the policies
+//! that match a review and gives an [`Outcome`], which has one report for each policy that took part. Tools use
+//! [`Engine::inspect`] instead.
+//!
+//! The engine has evaluators for CEL as Kubernetes runs it ([`native`]), and for quotas and rate limits ([`counting`]).
+//! Everything else comes from a [`Dialect`], which another crate implements.
 
-mod charge;
-mod check;
-mod compile;
 pub mod counting;
-mod engine;
-mod evaluation;
-mod existing;
-mod host;
-mod inspect;
-mod matching;
-mod mutate;
-mod outcome;
-mod plugins;
-mod rego;
-mod remarks;
+mod dialect;
+mod draft;
+mod evaluator;
+mod failure;
+mod findings;
+mod label_index;
+pub mod native;
 mod review;
-mod run;
+mod schedule;
 mod schema;
-mod sieve;
 mod state;
 pub mod usage;
-mod validate;
-mod weight;
 
-use std::sync::Arc;
-
-pub use check::check_definition;
-pub use compile::{Compiled, Problem};
-pub use engine::{Engine, Paused, Progress, Request};
-pub use inspect::{Inspected, Inspection, bare_namespace};
-pub use outcome::{Bucket, Cause, Finding, MAX_FINDINGS, Outcome, Report, Reservation, Verdict, Wanted};
-pub use remarks::Remark;
-pub use review::InvalidReview;
+pub use dialect::{Dialect, Dialects};
+pub use draft::{Draft, Edit};
+pub use evaluator::{Call, Compiled, Compiler, Conventions, Evaluator, Problem, Turn, Uses, Wording};
+pub use failure::{Cause, Failure};
+pub use findings::{
+    Bucket, Finding, MAX_FINDINGS, MessageOrigin, Outcome, Report, Reservation, Source, StatusCause, Verdict,
+    Violation, Wanted,
+};
+pub use review::{AdmissionReview, InvalidReview, LIGHT_REVIEW_BYTES, Note, Review, with_room_for_trees};
+pub use schedule::{Engine, Engines, Inspected, Inspection, Paused, Progress, Remark, Request, bare_namespace};
 pub use schema::{Holds, Place, Schemas};
-pub use state::{Decisions, Fact, Facts, Found, Live, Reader, Table, Unavailable, Want};
-pub use weight::{LIGHT_REVIEW_BYTES, with_room_for_trees};
-
-/// The engine in force, and each that follows it. There is none until the policies are known.
-pub type Engines = tokio::sync::watch::Receiver<Option<Arc<Engine>>>;
+pub use state::{Decisions, Fact, Facts, Found, Live, Lookups, Reader, State, Table, Unavailable, Want};

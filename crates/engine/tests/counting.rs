@@ -4,29 +4,23 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tollgate_engine::{Engine, Finding, Request};
-use tollgate_policy::{Document, Origin, Phase, Set};
+use tollgate_engine::{AdmissionReview, Dialects, Engine, Finding, Request};
+use tollgate_policy::{Document, Origin, Phase};
 use tollgate_rig::fixtures::*;
 
 fn load(documents: &[Value]) -> Result<Engine, String> {
     let documents = documents.iter().map(|json| Document { json: json.clone(), origin: Origin::new("test") });
-    let engine = Engine::new(Set::from_documents(documents.collect()).map_err(|error| error.to_string())?, None);
+    let engine = Engine::new(
+        Dialects::default(),
+        Dialects::default().loader().load(documents.collect()).map_err(|error| error.to_string())?,
+        None,
+    );
     engine.problems().first().map(ToString::to_string).map_or(Ok(engine), Err)
 }
 
 fn findings(documents: &[Value], review: &Value) -> Vec<Finding> {
-    let (review, deadline) = (review.to_string(), Instant::now() + Duration::from_secs(60));
-    let request = Request {
-        phase: Phase::Validate,
-        review: review.as_bytes(),
-        pool: "default",
-        also: &[],
-        skip: &[],
-        reinvocation: false,
-        deadline,
-        cancelled: None,
-        facts: None,
-    };
+    let (review, deadline) = (AdmissionReview::new(review.to_string()), Instant::now() + Duration::from_secs(60));
+    let request = Request { pool: "default", ..Request::new(Phase::Validate, &review, deadline) };
     load(documents).unwrap().evaluate(&request).unwrap().findings().cloned().collect()
 }
 

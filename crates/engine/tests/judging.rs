@@ -4,32 +4,26 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tollgate_engine::{Engine, Finding, Inspection, Outcome, Progress, Request};
-use tollgate_policy::{Phase, Set, files};
+use tollgate_engine::{AdmissionReview, Dialects, Engine, Finding, Inspection, Outcome, Progress, Request, Violation};
+use tollgate_policy::{Phase, files};
 use tollgate_rig::fixtures::*;
 
 fn engine(documents: &[Value]) -> Engine {
     let list = json!({"apiVersion": "v1", "kind": "List", "metadata": {"name": "all"}, "items": documents});
-    Engine::new(Set::from_documents(files::parse("test", list.to_string().as_bytes()).unwrap()).unwrap(), None)
+    Engine::new(
+        Dialects::default(),
+        Dialects::default().loader().load(files::parse("test", list.to_string().as_bytes()).unwrap()).unwrap(),
+        None,
+    )
 }
 
-fn request(phase: Phase, review: &str, time: Duration) -> Request<'_> {
-    Request {
-        phase,
-        review: review.as_bytes(),
-        pool: "default",
-        also: &[],
-        skip: &[],
-        reinvocation: false,
-        deadline: Instant::now() + time,
-        cancelled: None,
-        facts: None,
-    }
+fn request(phase: Phase, review: &AdmissionReview, time: Duration) -> Request<'_> {
+    Request { pool: "default", ..Request::new(phase, review, Instant::now() + time) }
 }
 
 /// Evaluates as a worker does: for a millisecond, and then to the end.
 fn judge(engine: &Engine, phase: Phase, review: &Value, time: Duration) -> Outcome {
-    let review = review.to_string();
+    let review = AdmissionReview::new(review.to_string());
     let request = request(phase, &review, time);
     match engine.begin(&request, Instant::now() + Duration::from_millis(1)).unwrap() {
         Progress::Done(outcome) => outcome,
@@ -38,10 +32,9 @@ fn judge(engine: &Engine, phase: Phase, review: &Value, time: Duration) -> Outco
 }
 
 fn denials(documents: &[Value], review: &Value) -> String {
-    let outcome = judge(&engine(documents), Phase::Validate, review, Duration::from_secs(30));
-    let message =
-        |finding: &Finding| if let Finding::Denial { message, .. } = finding { Some(message.clone()) } else { None };
-    outcome.findings().filter_map(message).collect()
+    let engine = engine(documents);
+    let outcome = judge(&engine, Phase::Validate, review, Duration::from_secs(30));
+    engine.denials(&outcome).map(|denial| denial.text).collect()
 }
 
 #[test]
@@ -53,9 +46,13 @@ fn a_policy_that_needs_more_than_its_share_gets_the_time_that_others_leave() {
     assert_ne!(denials(std::slice::from_ref(&needy), &review), "");
     let alone = start.elapsed();
     let others = (0..60).map(|i| validating(&format!("b{i}"), &busywork(15_000), json!({})));
-    let outcome =
-        judge(&engine(&[needy].into_iter().chain(others).collect::<Vec<_>>()), Phase::Validate, &review, 20 * alone);
-    assert!(matches!(outcome.findings().collect::<Vec<_>>()[..], [Finding::Denial { code: 422, .. }]), "{outcome:?}");
+    let engine = engine(&[needy].into_iter().chain(others).collect::<Vec<_>>());
+    let outcome = judge(&engine, Phase::Validate, &review, 20 * alone);
+    assert!(
+        matches!(outcome.findings().collect::<Vec<_>>()[..], [Finding::Violation(Violation { cause: None, .. })]),
+        "{outcome:?}"
+    );
+    assert_eq!(Vec::from_iter(engine.denials(&outcome).map(|denial| denial.code)), [422]);
 }
 
 #[test]
@@ -71,7 +68,7 @@ fn policies_that_had_no_turn_before_the_pause_count_whether_the_review_is_finish
         ),
         slow("e", json!({})),
     ]);
-    let review = create(&pod("web")).to_string();
+    let review = AdmissionReview::new(create(&pod("web")).to_string());
     let request = request(Phase::Validate, &review, Duration::from_secs(30));
     let pause = || {
         let Progress::Paused(paused) = engine.begin(&request, Instant::now()).unwrap() else { panic!("it ended") };

@@ -1,15 +1,16 @@
 //! The mutation that sets what is at a location, such as `spec.containers[name: *].imagePullPolicy`.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::kinds::admission_policy::anything;
+use crate::FieldError;
+use crate::schema::anything;
 
 const MAX_STEPS: usize = 100;
 
 /// It has one of value, fromMetadata, merge, prune and image.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Assign {
     /// Such as `spec.containers[name: *].imagePullPolicy`. What is missing on the way is made.
@@ -31,7 +32,7 @@ pub struct Assign {
     pub image: Option<Image>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct PathTest {
     /// A beginning of the location.
@@ -40,20 +41,20 @@ pub struct PathTest {
     pub condition: Condition,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub enum Condition {
     MustExist,
     MustNotExist,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum MetadataField {
     Name,
     Namespace,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Image {
     /// Such as `registry.example.com:5000`.
@@ -98,7 +99,8 @@ fn skip(rest: &mut &str, sign: char) -> bool {
     rest.trim_start().strip_prefix(sign).map(|after| *rest = after).is_some()
 }
 
-pub(crate) fn steps(mut rest: &str) -> Option<Vec<Step>> {
+/// Parses a location, or gives `None` if it is malformed.
+pub fn steps(mut rest: &str) -> Option<Vec<Step>> {
     let (rest, mut found) = (&mut rest, Vec::new());
     while found.is_empty() || skip(rest, '.') {
         found.push(Step::Field(word(rest)?.0));
@@ -117,9 +119,10 @@ pub(crate) fn steps(mut rest: &str) -> Option<Vec<Step>> {
 }
 
 impl Assign {
-    /// The error is a field, and what is wrong with it.
-    pub fn plan(&self) -> Result<Plan, (&'static str, &'static str)> {
-        let all = steps(&self.location).ok_or(("location", "must be like spec.containers[name: *].image"))?;
+    /// Checks the fields against each other. The error's field is relative to the assignment.
+    pub fn plan(&self) -> Result<Plan, FieldError> {
+        let all =
+            steps(&self.location).ok_or(FieldError::new("location", "must be like spec.containers[name: *].image"))?;
         let forms = [
             !self.value.is_null(),
             self.from_metadata.is_some(),
@@ -128,33 +131,33 @@ impl Assign {
             self.image.is_some(),
         ];
         if forms.into_iter().filter(|is_given| *is_given).count() != 1 {
-            return Err(("value", "exactly one thing to set must be given"));
+            return Err(FieldError::new("value", "exactly one thing to set must be given"));
         }
         match &all[..] {
-            [.., Step::Items(_, None)] => return Err(("location", "must not end in a list with `*`")),
+            [.., Step::Items(_, None)] => return Err(FieldError::new("location", "must not end in a list with `*`")),
             [.., Step::Items(key, Some(value))] if self.value.get(key) != Some(value) => {
-                return Err(("value", "must be an item with the key that the location ends in"));
+                return Err(FieldError::new("value", "must be an item with the key that the location ends in"));
             }
             [.., Step::Items(key, _), Step::Field(last)] if key == last => {
-                return Err(("location", "must not change the key of a list"));
+                return Err(FieldError::new("location", "must not change the key of a list"));
             }
             _ => {}
         }
-        self.image.iter().try_for_each(|image| image.check().map_err(|problem| ("image", problem)))?;
+        self.image.iter().try_for_each(|image| image.check().map_err(|problem| FieldError::new("image", problem)))?;
         let mut plan: Plan = all.iter().map(|step| (step.clone(), None)).collect();
         for PathTest { sub_path, condition } in &self.path_tests {
             let start = steps(sub_path)
                 .filter(|it| all.starts_with(it))
-                .ok_or(("pathTests", "a subPath must be a beginning of the location"))?;
+                .ok_or(FieldError::new("pathTests", "a subPath must be a beginning of the location"))?;
             if plan[start.len() - 1].1.replace(*condition).is_some_and(|other| other != *condition) {
-                return Err(("pathTests", "two of them contradict each other"));
+                return Err(FieldError::new("pathTests", "two of them contradict each other"));
             }
         }
         // What must exist has parents that do.
         if let Some(deepest) = plan.iter().rposition(|(_, it)| *it == Some(Condition::MustExist)) {
             for (_, condition) in &mut plan[..deepest] {
                 if condition.replace(Condition::MustExist) == Some(Condition::MustNotExist) {
-                    return Err(("pathTests", "two of them contradict each other"));
+                    return Err(FieldError::new("pathTests", "two of them contradict each other"));
                 }
             }
         }

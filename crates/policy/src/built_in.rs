@@ -88,3 +88,21 @@ pub fn plural(kind: &str) -> String {
         None => name + "s",
     }
 }
+
+/// A built-in kind names the objects that a policy reads from the cluster one by one.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct BuiltInKind {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    pub plural: &'static str,
+}
+
+impl BuiltInKind {
+    pub const NAMESPACE: &Self = &Self::new("v1", "Namespace", "namespaces");
+    pub const POD: &Self = &Self::new("v1", "Pod", "pods");
+    pub const SERVICE_ACCOUNT: &Self = &Self::new("v1", "ServiceAccount", "serviceaccounts");
+
+    pub const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
+        Self { api_version, kind, plural }
+    }
+}

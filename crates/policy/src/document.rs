@@ -14,17 +14,43 @@ pub struct Document {
     pub origin: Origin,
 }
 
-/// Input that cannot be loaded. It never quotes a document's text beyond the offending name or field.
+/// This error says why input cannot be loaded. It never quotes a document beyond the offending name or field.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{location}: {message}")]
 pub struct Error {
+    /// This is `file:line`, or the flag that the input came from.
     pub location: String,
+    /// This is the whole text after the location, with the object's kind and name if there is an object.
     pub message: String,
+    /// This has the same facts as `message` without the object, if the error is about one field.
+    pub field: Option<FieldError>,
+    /// The document is valid for its own engine, and asks for something that tollgate does not do.
+    pub is_unsupported: bool,
+}
+
+/// This error says what is wrong with one field of an object.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{field}: {message}")]
+pub struct FieldError {
+    /// This is a path such as `spec.validations[0].expression`.
+    pub field: String,
+    pub message: String,
+}
+
+impl FieldError {
+    pub fn new(field: impl Into<String>, message: impl fmt::Display) -> Self {
+        Self { field: field.into(), message: message.to_string() }
+    }
 }
 
 impl Error {
     pub fn new(location: impl fmt::Display, message: impl fmt::Display) -> Self {
-        Self { location: location.to_string(), message: message.to_string() }
+        Self { location: location.to_string(), message: message.to_string(), field: None, is_unsupported: false }
+    }
+
+    /// Gives the error without its location and object, for a caller that knows both.
+    pub fn into_field_error(self) -> FieldError {
+        self.field.unwrap_or_else(|| FieldError::new("spec", self.message))
     }
 }
 
@@ -149,12 +175,23 @@ impl Document {
     }
 
     pub fn error(&self, field: &str, message: impl fmt::Display) -> Error {
+        let cause = FieldError::new(field, message);
         let message = match (self.kind(), self.name()) {
-            ("", _) => format!("{field}: {message}"),
-            (kind, "") => format!("{kind}: {field}: {message}"),
-            (kind, name) => format!("{kind} {name:?}: {field}: {message}"),
+            ("", _) => cause.to_string(),
+            (kind, "") => format!("{kind}: {cause}"),
+            (kind, name) => format!("{kind} {name:?}: {cause}"),
         };
-        Error::new(self.origin.locate(field), message)
+        Error { field: Some(cause), ..Error::new(self.origin.locate(field), message) }
+    }
+
+    /// Refuses a field that the document's own engine accepts. `what` completes the sentence "tollgate does not support".
+    pub fn unsupported(&self, field: &str, what: &str) -> Error {
+        Error { is_unsupported: true, ..self.error(field, format!("tollgate does not support {what}")) }
+    }
+
+    /// Tells whether the API group is `domain` or one of its subdomains.
+    pub fn is_under(&self, domain: &str) -> bool {
+        self.group().strip_suffix(domain).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('.'))
     }
 
     /// Decodes the document. A null field counts as absent, as it does for kube-apiserver.

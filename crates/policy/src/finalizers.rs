@@ -5,16 +5,6 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::{Dialect, Kind, Policy};
-
-impl Policy {
-    /// Whether an update that only removes finalizers passes it. What others define keeps their behaviour.
-    pub fn spares_finalizer_removal(&self) -> bool {
-        let is_own = self.kind == Kind::AdmissionPolicy && self.spec.dialect == Dialect::Kubernetes;
-        self.counts() || (is_own && self.spec.plugin.is_none() && !self.spec.judges_finalizer_removal)
-    }
-}
-
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
 type Texts<'a> = Vec<(String, &'a str)>;
 

@@ -261,7 +261,7 @@ impl MatchResources {
     }
 
     /// The first malformed field, and what is wrong with it.
-    pub(crate) fn check(&self) -> Result<(), (String, &'static str)> {
+    pub fn check(&self) -> Result<(), (String, &'static str)> {
         for (name, rules) in
             [("resourceRules", &self.resource_rules), ("excludeResourceRules", &self.exclude_resource_rules)]
         {

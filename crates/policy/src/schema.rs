@@ -1,6 +1,9 @@
 //! What kube-apiserver does with the OpenAPI schema of a custom resource.
 
+use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::Value as Json;
+
+use crate::FieldError;
 
 /// Fills in the schema's `default`s.
 pub fn apply_defaults(value: &mut Json, schema: &Json) {
@@ -24,9 +27,9 @@ pub fn apply_defaults(value: &mut Json, schema: &Json) {
     }
 }
 
-/// The first field whose type, value or name the schema does not allow, and why. `field` is the name of `value`.
-pub(crate) fn check(value: &Json, schema: &Json, field: &str, allows_unknown: bool) -> Result<(), (String, String)> {
-    let misfit = |problem: String| Err((field.to_owned(), problem));
+/// Fails at the first field whose type, value or name the schema does not allow. `field` is the name of `value`.
+pub fn check(value: &Json, schema: &Json, field: &str, allows_unknown: bool) -> Result<(), FieldError> {
+    let misfit = |problem: String| Err(FieldError::new(field, problem));
     let fits = match (schema["type"].as_str(), value) {
         (None, _) | (_, Json::Null) => true,
         (Some("integer"), _) => value.as_f64().is_some_and(|it| it.fract() == 0.0),
@@ -69,7 +72,12 @@ pub(crate) fn check(value: &Json, schema: &Json, field: &str, allows_unknown: bo
         match schema["properties"].get(name).or(schema.get("additionalProperties")) {
             Some(inner) => check(value, inner, &format!("{field}.{name}"), allows_unknown),
             None if is_open => Ok(()),
-            None => Err((format!("{field}.{name}"), "the schema has no such field".into())),
+            None => Err(FieldError::new(format!("{field}.{name}"), "the schema has no such field")),
         }
     })
+}
+
+/// Gives the schema of a field that may hold any JSON.
+pub(crate) fn anything(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-preserve-unknown-fields": true})
 }

@@ -114,7 +114,7 @@ impl Selector {
     }
 
     /// The first malformed requirement, as its field and what is wrong with it.
-    pub(crate) fn check(&self) -> Result<(), (String, &'static str)> {
+    pub fn check(&self) -> Result<(), (String, &'static str)> {
         for (i, requirement) in self.match_expressions.iter().enumerate() {
             requirement
                 .operator

@@ -1,8 +1,8 @@
 //! Rego, as Gatekeeper runs it. No I/O.
 //!
-//! regorus parses and evaluates. Where it would differ from OPA, it never sees the construct: `syntax` in the policy
-//! crate mends the text before it is parsed, `normal` writes each module anew in a small part of the language, and `builtins` replaces some
-//! functions. `meter` bounds the memory of an evaluation. The tests hold the results to OPA's.
+//! regorus parses and evaluates. Where it would differ from OPA, it never sees the construct: [`syntax`] mends
+//! the text before it is parsed, `normal` writes each module anew in a small part of the language, and `builtins` replaces
+//! some functions. `meter` bounds the memory of an evaluation. The tests hold the results to OPA's.
 
 mod arithmetic;
 mod builtins;
@@ -10,6 +10,7 @@ mod machine;
 mod meter;
 mod normal;
 mod size;
+pub mod syntax;
 mod value;
 
 use std::collections::BTreeSet;
@@ -20,8 +21,8 @@ use tollgate_value::text::truncate;
 
 use self::machine::Machine;
 
+pub use crate::syntax::RegoError as CompileError;
 pub use regorus::Value;
-pub use tollgate_policy::syntax::RegoError as CompileError;
 
 pub use self::value::{convert, converted_size, object, with_field};
 

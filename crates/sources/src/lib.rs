@@ -1,10 +1,12 @@
-//! Where policies come from. `files` are polled and a cluster is watched into a `mirror`; whenever either changes, the
-//! two are merged and compiled into the next engine. Workers and the controller follow the same [`Engines`].
+//! This crate turns policy files and a cluster into engines, for the workers, the controller and the tools. It has the one
+//! list of [`DIALECTS`].
+//!
+//! The `files` are polled, and a cluster is watched into a `mirror`. Whenever either changes, the two are merged and
+//! compiled into the next engine.
 
+mod dialects;
 mod files;
-mod images;
 mod mirror;
-mod reader;
 mod version;
 
 use std::collections::{BTreeSet, HashMap};
@@ -14,14 +16,17 @@ use std::time::Duration;
 
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use tokio::sync::watch;
-use tollgate_cluster::{Api, ImageBackend};
-use tollgate_engine::{Compiled, Engine, Engines, Reader};
-use tollgate_policy::plugins::RESOURCE_QUOTA;
-use tollgate_policy::{Beside, Document, Policy, Set};
+use tollgate_cluster::Api;
+use tollgate_engine::{Engine, Engines, Reader};
+use tollgate_lookups::{ImageBackend, with_backends};
+use tollgate_policy::load::{Additions, Set};
+use tollgate_policy::{Document, Policy};
 use tollgate_serve::metrics::Scoped;
 
 use self::files::{Files, Loaded};
 use self::mirror::Mirror;
+
+pub use self::dialects::DIALECTS;
 
 /// Between two compilations, so that a burst of changes makes few.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -81,7 +86,7 @@ impl Sources {
         let (waiting, waiting_for) = watch::channel("reading the cluster".to_owned());
         let mirror = self.cluster.map(|api| Mirror::start(api, self.with_state, needs_kinds, waiting));
         let (sender, engines) = watch::channel(None);
-        let (plugins, reader) = (self.plugins.into(), reader::with_backends(mirror.as_ref().and_then(Mirror::reader)));
+        let (plugins, reader) = (self.plugins.into(), with_backends(mirror.as_ref().and_then(Mirror::reader)));
         let mut merger =
             Merger { loaded, mirror, plugins, reader, engines: sender, warned: BTreeSet::new(), version: None };
         if merger.mirror.is_none() {
@@ -105,13 +110,14 @@ impl Sources {
             }
         }
         let (cluster, lacks_quotas) = stored(mirror.as_mut(), &self.plugins, &loaded).await;
-        let mut set =
-            Set::merge(loaded.documents, &Beside { plugins: &self.plugins, cluster: &cluster, lacks_quotas })?;
+        let set = DIALECTS
+            .loader()
+            .merge(loaded.documents, &Additions { built: &self.plugins, cluster: &cluster, lacks_quotas })?;
         self.check_targets(&set)?;
         let (objects, mut warnings) = (set.objects.clone(), loaded.warnings);
         warnings.extend(set.unknown_targets.iter().map(|it| it.error.to_string()));
-        warnings.append(&mut set.warnings);
-        let mut engine = Engine::new(set, None);
+        warnings.extend(set.warnings.iter().map(ToString::to_string));
+        let mut engine = Engine::new(DIALECTS, set, None);
         let stored: BTreeSet<_> =
             engine.policies().iter().filter(|it| it.policy.stored.is_some()).map(|it| &it.key).collect();
         for problem in engine.problems() {
@@ -123,7 +129,7 @@ impl Sources {
         if let Some(mirror) = &mut mirror {
             engine = mirror.attach(engine, None).await;
         }
-        let engine = engine.with_reader(reader::with_backends(mirror.as_ref().and_then(Mirror::reader)));
+        let engine = engine.with_reader(with_backends(mirror.as_ref().and_then(Mirror::reader)));
         Ok(Once { engine, objects, warnings })
     }
 
@@ -132,12 +138,16 @@ impl Sources {
     }
 
     async fn check(&self, loaded: &Loaded) -> Result<(), Error> {
-        let mut set = Set::merge(loaded.documents.clone(), &Beside { plugins: &self.plugins, ..Beside::default() })?;
+        let mut set = DIALECTS
+            .loader()
+            .merge(loaded.documents.clone(), &Additions { built: &self.plugins, ..Additions::default() })?;
         self.check_targets(&set)?;
-        set.policies.retain(|policy| self.strict || policy.plugin().is_some());
-        let engine = Engine::new(set, None);
+        set.policies.retain(|policy| self.strict || tollgate_plugins::entry_of(policy).is_some());
+        let engine = Engine::new(DIALECTS, set, None);
         engine.problems().first().map_or(Ok(()), |problem| Err(Error::Broken(problem.to_string())))?;
-        for kubeconfig in engine.policies().iter().filter(|_| self.with_backends).filter_map(Compiled::image_backend) {
+        for kubeconfig in
+            engine.policies().iter().filter(|_| self.with_backends).filter_map(|it| it.uses().backend.as_ref())
+        {
             ImageBackend::from_kubeconfig(kubeconfig)
                 .await
                 .map_err(|error| Error::Broken(format!("imagePolicy.kubeConfigFile: {error}")))?;
@@ -181,12 +191,12 @@ impl Merger {
         let previous = self.engines.borrow().clone();
         let (earlier, plugins) = (previous.clone(), self.plugins.clone());
         let build =
-            move || build(loaded, &Beside { plugins: &plugins, cluster: &stored, lacks_quotas }, earlier.as_deref());
+            move || build(loaded, &Additions { built: &plugins, cluster: &stored, lacks_quotas }, earlier.as_deref());
         let built = tokio::task::spawn_blocking(build).await;
-        let (mut engine, warnings) = match built.map_err(|error| error.to_string()).flatten() {
+        let (mut engine, warnings) = match built.map_err(|error| Error::Broken(error.to_string())).flatten() {
             Ok(built) => built,
             Err(error) => {
-                return tracing::error!(error, "cannot compile the policies; the last good set stays in force");
+                return tracing::error!(%error, "cannot compile the policies; the last good set stays in force");
             }
         };
         warnings.difference(&self.warned).for_each(|warning| tracing::warn!("{warning}"));
@@ -212,20 +222,24 @@ impl Merger {
 /// The cluster's policies and, if their plugin is on, its ResourceQuotas; and whether those are lacking.
 async fn stored(mirror: Option<&mut Mirror>, plugins: &[Policy], loaded: &Loaded) -> (Vec<Document>, bool) {
     let Some(mirror) = mirror else { return (Vec::new(), false) };
-    let enables = |document: &Document| document.json["spec"]["plugin"]["name"] == RESOURCE_QUOTA;
     let stored = mirror.documents();
-    let is_on = plugins.iter().any(|plugin| plugin.name == RESOURCE_QUOTA)
-        || loaded.documents.iter().chain(&stored).any(enables);
+    let is_on = tollgate_plugins::enforces_quotas(plugins, loaded.documents.iter().chain(&stored));
     let lacks_quotas = !mirror.follow_quotas(is_on).await;
     (if is_on && !lacks_quotas { mirror.documents() } else { stored }, lacks_quotas)
 }
 
-fn build(loaded: Loaded, beside: &Beside<'_>, previous: Option<&Engine>) -> Result<(Engine, BTreeSet<String>), String> {
-    let mut set = Set::merge(loaded.documents, beside).map_err(|error| error.to_string())?;
-    let cautions = set.policies.iter().filter_map(|policy| policy.plugin()?.caution()).map(str::to_owned);
+fn build(
+    loaded: Loaded,
+    additions: &Additions<'_>,
+    previous: Option<&Engine>,
+) -> Result<(Engine, BTreeSet<String>), Error> {
+    let set = DIALECTS.loader().merge(loaded.documents, additions)?;
+    let cautions =
+        set.policies.iter().filter_map(|policy| tollgate_plugins::entry_of(policy)?.caution()).map(str::to_owned);
     let unknown = set.unknown_targets.iter().map(|it| it.error.to_string());
-    let warnings = set.warnings.drain(..).chain(loaded.warnings).chain(cautions).chain(unknown).collect();
-    Ok((Engine::new(set, previous), warnings))
+    let warnings =
+        set.warnings.iter().map(ToString::to_string).chain(loaded.warnings).chain(cautions).chain(unknown).collect();
+    Ok((Engine::new(DIALECTS, set, previous), warnings))
 }
 
 fn announce(engine: &Engine, previous: Option<&Engine>) {

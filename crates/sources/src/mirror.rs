@@ -15,12 +15,13 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tollgate_cluster::{Api, Event, Wanted};
 use tollgate_engine::{Engine, Live, Reader, Table, Unavailable};
 use tollgate_policy::definitions::API_VERSION;
-use tollgate_policy::plugins::RESOURCE_QUOTA;
 use tollgate_policy::{Document, OWN_KINDS, Origin, ParamKind};
 use tollgate_value::json;
 
 /// How long a new policy set waits for its params, before their policies fail for want of them.
 const PARAMS_PATIENCE: Duration = Duration::from_secs(3);
+
+const RESOURCE_QUOTA: &str = "ResourceQuota";
 
 /// Objects by kind, and then namespace and name. A kind is absent until it has been listed.
 type Own = BTreeMap<&'static str, BTreeMap<String, Json>>;
@@ -32,7 +33,7 @@ pub(crate) struct Mirror {
     /// The watch on ResourceQuotas.
     quotas: Option<AbortHandle>,
     state: Option<ClusterState>,
-    heard: Heard,
+    freshness: Freshness,
 }
 
 struct ClusterState {
@@ -45,26 +46,26 @@ struct ClusterState {
 
 /// When each watch last showed that it was current.
 #[derive(Clone)]
-struct Heard {
+struct Freshness {
     times: Arc<Mutex<HashMap<String, Instant>>>,
     waiting_for: watch::Sender<String>,
 }
 
-impl Heard {
+impl Freshness {
     fn watch(&self, api: &Api, wanted: Wanted) -> BoxStream<'static, Event> {
-        let (heard, name) = (self.clone(), wanted.to_string());
-        heard.times.lock().insert(name.clone(), Instant::now());
+        let (freshness, name) = (self.clone(), wanted.to_string());
+        freshness.times.lock().insert(name.clone(), Instant::now());
         let mut is_listing = false;
         let note = move |event: &Event| {
             match event {
                 Event::Failed(cause) => {
-                    return drop(heard.waiting_for.send_replace(format!("cannot read {name}: {cause}")));
+                    return drop(freshness.waiting_for.send_replace(format!("cannot read {name}: {cause}")));
                 }
                 Event::Listing { .. } | Event::Rewound => is_listing = true,
                 Event::Listed | Event::NotServed => is_listing = false,
                 _ => {}
             }
-            if let Some(time) = heard.times.lock().get_mut(&name).filter(|_| !is_listing) {
+            if let Some(time) = freshness.times.lock().get_mut(&name).filter(|_| !is_listing) {
                 *time = Instant::now();
             }
         };
@@ -91,12 +92,13 @@ fn wanted(ParamKind { api_version, kind }: &ParamKind) -> Wanted {
 impl Mirror {
     /// With `needs_kinds`, a cluster that lacks the definitions is not taken for one that has no policies.
     pub fn start(api: Api, with_state: bool, needs_kinds: bool, waiting_for: watch::Sender<String>) -> Self {
-        let heard = Heard { times: Arc::default(), waiting_for };
-        tokio::spawn(heard.clone().export_age());
+        let freshness = Freshness { times: Arc::default(), waiting_for };
+        tokio::spawn(freshness.clone().export_age());
         let (sender, own) = watch::channel(Own::new());
         for kind in &OWN_KINDS {
-            let events = heard.watch(&api, Wanted::Kind { api_version: API_VERSION.into(), kind: kind.kind.into() });
-            let waiting_for = heard.waiting_for.clone();
+            let events =
+                freshness.watch(&api, Wanted::Kind { api_version: API_VERSION.into(), kind: kind.kind.into() });
+            let waiting_for = freshness.waiting_for.clone();
             let is_early = move |event: &Event| {
                 if needs_kinds && matches!(event, Event::NotServed) {
                     waiting_for.send_replace(format!(
@@ -111,19 +113,19 @@ impl Mirror {
         let state = with_state.then(|| {
             let (live, (listed, namespaces_listed)) = (Arc::<Live>::default(), watch::channel(false));
             tokio::spawn(follow_namespaces(
-                heard.watch(&api, Wanted::Resource("namespaces".into())),
+                freshness.watch(&api, Wanted::Resource("namespaces".into())),
                 live.clone(),
                 listed,
             ));
             ClusterState {
-                reader: crate::reader::reader(api.clone(), live.clone()),
+                reader: tollgate_lookups::of_cluster(api.clone(), live.clone()),
                 version_asked: crate::version::follow(api.clone(), live.clone()),
                 live,
                 namespaces_listed,
                 params: HashMap::new(),
             }
         });
-        Self { api, own, sender, quotas: None, state, heard }
+        Self { api, own, sender, quotas: None, state, freshness }
     }
 
     pub fn reader(&self) -> Option<Reader> {
@@ -134,14 +136,14 @@ impl Mirror {
     pub async fn follow_quotas(&mut self, is_wanted: bool) -> bool {
         let kind = Wanted::Kind { api_version: "v1".into(), kind: RESOURCE_QUOTA.into() };
         if is_wanted && self.quotas.is_none() {
-            let follow = follow_own(RESOURCE_QUOTA, self.heard.watch(&self.api, kind), self.sender.clone());
+            let follow = follow_own(RESOURCE_QUOTA, self.freshness.watch(&self.api, kind), self.sender.clone());
             self.quotas = Some(tokio::spawn(follow).abort_handle());
             let _ =
                 tokio::time::timeout(PARAMS_PATIENCE, self.own.wait_for(|own| own.contains_key(RESOURCE_QUOTA))).await;
         } else if let Some(task) = self.quotas.take_if(|_| !is_wanted) {
             task.abort();
             self.sender.send_modify(|own| drop(own.remove(RESOURCE_QUOTA)));
-            self.heard.times.lock().remove(&kind.to_string());
+            self.freshness.times.lock().remove(&kind.to_string());
         }
         self.own.borrow().contains_key(RESOURCE_QUOTA)
     }
@@ -176,16 +178,16 @@ impl Mirror {
         for (kind, task) in params.extract_if(|kind, _| !kinds.contains(kind)) {
             task.abort();
             live.params.write().remove(&kind);
-            self.heard.times.lock().remove(&wanted(&kind).to_string());
+            self.freshness.times.lock().remove(&wanted(&kind).to_string());
         }
         let mut attempts = Vec::new();
         for kind in kinds.into_iter().filter(|kind| !params.contains_key(kind)).collect::<Vec<_>>() {
             let (tried, attempt) = oneshot::channel();
-            let events = self.heard.watch(&self.api, wanted(&kind));
+            let events = self.freshness.watch(&self.api, wanted(&kind));
             params.insert(kind.clone(), tokio::spawn(follow_params(kind, events, live.clone(), tried)).abort_handle());
             attempts.push(attempt);
         }
-        self.heard.waiting_for.send_replace("reading params".into());
+        self.freshness.waiting_for.send_replace("reading params".into());
         let patience = if previous.is_some() { PARAMS_PATIENCE } else { 10 * PARAMS_PATIENCE };
         let _ = timeout_at(Instant::now() + patience, futures_util::future::join_all(attempts)).await;
         engine.attach(live.clone())

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use tollgate_cluster::audit::{Judged, Progress};
+use tollgate_audit::{Judged, Progress};
 use tollgate_engine::{Engine, Verdict};
 use tollgate_sources::Sources;
 
@@ -35,7 +35,7 @@ impl Audit {
         {
             return Err(Error::Usage(format!("the cluster has no namespace {name:?}")));
         }
-        let audit = tollgate_cluster::audit::Audit {
+        let audit = tollgate_audit::Audit {
             api: &api,
             engine: &engine,
             policies: &self.policies,

@@ -13,7 +13,7 @@ use tollgate_sources::Sources;
 use tollgate_value::secrets;
 
 use crate::input::{self, Input};
-use crate::judge::{Judge, Manner, Ruling};
+use crate::judge::{Judge, Judgement, Settings};
 use crate::manifest::{Intent, Kind};
 use crate::report::{Changes, Identity, Report, Row};
 use crate::{Error, Format, Grade, User, load, notice};
@@ -44,8 +44,8 @@ impl Check {
         let (inputs, loaded) = (input::find(&self.paths, Search::Manifests)?, load(self.sources).await?);
         let (sender, documents) = sync_channel(READ_AHEAD);
         let reader = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || read(inputs, &sender))?;
-        let manner = Manner { budget, explains, takes_tokens: false, namespace_labels };
-        let mut judge = Judge::new(loaded.engine, loaded.objects, manner).await?;
+        let settings = Settings { budget, explains, takes_tokens: false, namespace_labels };
+        let mut judge = Judge::new(loaded.engine, loaded.objects, settings).await?;
         let mut old = HashMap::new();
         for document in files::read_manifests(&self.old)?.into_iter().filter(|document| !document.is_for_a_tool()) {
             judge.assume(document.clone(), &intent).await?;
@@ -62,7 +62,7 @@ impl Check {
                     continue;
                 }
             };
-            let rulings = async {
+            let judgements = async {
                 let document = document?;
                 let old = if old.is_empty() { None } else { old.get(&key(&document, &intent)).cloned() };
                 if old.is_none() && operation == Some(Operation::Update) && !self.old.is_empty() {
@@ -72,7 +72,7 @@ impl Check {
                 let write = judge.write(document, old, &intent).await?;
                 judge.submit(write).await
             };
-            let rows = rulings.await.map_or_else(|error| vec![Row::broken(error)], |it| rows(it, explains));
+            let rows = judgements.await.map_or_else(|error| vec![Row::broken(error)], |it| rows(it, explains));
             for row in rows {
                 // Where the report goes to a file, the cause of the exit code is still seen.
                 if row.identity.is_none() {
@@ -160,10 +160,10 @@ fn place(document: &Document) -> [String; 2] {
     [document.origin.to_string(), document.name().to_owned()]
 }
 
-fn rows(rulings: Vec<Ruling>, explains: bool) -> Vec<Row> {
+fn rows(judgements: Vec<Judgement>, explains: bool) -> Vec<Row> {
     let mut owner = None;
-    let row = |ruling: Ruling| {
-        let Ruling { write, grade, notes, patch, explanations } = ruling;
+    let row = |judgement: Judgement| {
+        let Judgement { write, grade, notes, patch, explanations } = judgement;
         let namespace = if write.kind.is("", "Namespace") { "" } else { write.field("namespace") };
         let identity = Identity {
             api_version: write.kind.api_version(),
@@ -186,5 +186,5 @@ fn rows(rulings: Vec<Ruling>, explains: bool) -> Vec<Row> {
         let verdict = ["allowed", "denied", "undecided"][grade as usize];
         Row { location, subject, identity: Some(identity), verdict, grade, notes, changes, explanations, object }
     };
-    rulings.into_iter().map(row).collect()
+    judgements.into_iter().map(row).collect()
 }

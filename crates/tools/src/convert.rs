@@ -6,7 +6,9 @@ use std::path::PathBuf;
 
 use serde_json::Value as Json;
 use tollgate_engine::Engine;
-use tollgate_policy::{Document, Phase, Policy, Set, foreign, targets};
+use tollgate_policy::load::Translation;
+use tollgate_policy::{Document, Phase, Policy};
+use tollgate_sources::DIALECTS;
 use tollgate_value::secrets;
 
 use crate::{Error, Grade, input, notice};
@@ -22,18 +24,22 @@ impl Convert {
     pub fn run(self) -> Result<Grade, Error> {
         let (mut documents, unreadable) = input::read_policies(&self.paths)?;
         documents.retain(|it| !it.is_for_a_tool());
-        documents.iter().flat_map(targets::unknown).for_each(|unknown| notice(&unknown.error.to_string()));
-        let foreign::Translation { mut documents, warnings, refusals } = foreign::translate(documents);
+        let loader = DIALECTS.loader();
+        documents
+            .iter()
+            .flat_map(|it| loader.unknown_targets(it))
+            .for_each(|unknown| notice(&unknown.error.to_string()));
+        let Translation { mut documents, policies: built, warnings, refusals } = loader.translate(documents);
         let mut refusals: Vec<_> = unreadable.iter().chain(&refusals).map(ToString::to_string).collect();
-        documents.retain(|it| {
-            Set::from_documents(vec![it.clone()]).map_err(|error| refusals.push(error.to_string())).is_ok()
-        });
-        let set = Set::from_documents(documents.iter().filter(|it| is_policy(it)).cloned().collect())?;
-        warnings.iter().chain(&set.warnings).for_each(|warning| notice(warning));
-        let native = foreign::native::translate(documents);
+        refusals
+            .extend(built.iter().map(|it| format!("{}: an AdmissionPolicy cannot express a {}", it.origin, it.kind)));
+        documents.retain(|it| loader.load(vec![it.clone()]).map_err(|error| refusals.push(error.to_string())).is_ok());
+        let set = loader.load(documents.iter().filter(|it| is_policy(it)).cloned().collect())?;
+        warnings.iter().chain(&set.warnings).for_each(|warning| notice(&warning.to_string()));
+        let native = loader.translate_native(documents);
         refusals.extend(native.refusals.iter().map(ToString::to_string));
         let (policies, others): (Vec<_>, Vec<_>) = native.documents.into_iter().partition(is_policy);
-        let engine = Engine::new(Set::from_documents(policies.clone())?, None);
+        let engine = Engine::new(DIALECTS, loader.load(policies.clone())?, None);
         refusals.extend(engine.problems().iter().map(ToString::to_string));
         if !refusals.is_empty() {
             refusals.iter().for_each(|refusal| notice(&format!("not converted: {refusal}")));

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use tempfile::SpooledTempFile;
 use tollgate_policy::files::{self, Found, Purpose, Reader, Search, Tolerance, Visitor};
 use tollgate_policy::{Document, Error};
+use tollgate_sources::DIALECTS;
 
 use crate::notice;
 
@@ -72,7 +73,7 @@ pub(crate) fn read_policies(paths: &[PathBuf]) -> Result<(Vec<Document>, Vec<Err
     for mut input in find(paths, Search::Policies)? {
         input.collect(|_| true, &mut documents, &mut errors);
     }
-    Ok((files::without_samples(documents), errors))
+    Ok((DIALECTS.loader().without_samples(documents), errors))
 }
 
 impl Input {

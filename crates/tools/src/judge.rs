@@ -7,9 +7,10 @@ use std::time::Duration;
 use serde_json::Value as Json;
 use tollgate_engine::{Compiled, Engine, Inspected, Inspection, Outcome, Remark, Verdict, Want, bare_namespace};
 use tollgate_policy::{Document, Error, Phase};
+use tollgate_sources::DIALECTS;
 use twox_hash::XxHash3_128;
 
-use crate::manifest::{Intent, Kinds, Write, child};
+use crate::manifest::{Intent, Kinds, UnknownField, Write, child};
 use crate::report::{Explanation, Note};
 use crate::tally::{Share, Tally};
 use crate::{Grade, notice};
@@ -19,7 +20,7 @@ const MAX_ASSUMED: usize = 10_000;
 const IN_EVERY_CLUSTER: [&str; 4] = ["default", "kube-system", "kube-public", "kube-node-lease"];
 
 #[derive(Clone, Default)]
-pub(crate) struct Manner {
+pub(crate) struct Settings {
     pub budget: Duration,
     pub explains: bool,
     /// Otherwise rate limits refuse nothing.
@@ -30,7 +31,7 @@ pub(crate) struct Manner {
 
 pub(crate) struct Judge {
     engine: Engine,
-    manner: Manner,
+    settings: Settings,
     /// The ids of the policies of each phase.
     mutating: Vec<u64>,
     validating: Vec<u64>,
@@ -43,7 +44,7 @@ pub(crate) struct Judge {
 }
 
 /// What became of one request.
-pub(crate) struct Ruling {
+pub(crate) struct Judgement {
     /// With the object as validation saw it.
     pub write: Write,
     pub grade: Grade,
@@ -55,11 +56,11 @@ pub(crate) struct Ruling {
 
 impl Judge {
     /// `objects` are the documents that the engine has as its state.
-    pub async fn new(engine: Engine, objects: Vec<Document>, manner: Manner) -> Result<Self, Error> {
+    pub async fn new(engine: Engine, objects: Vec<Document>, settings: Settings) -> Result<Self, Error> {
         let ids = |phase| engine.policies().iter().filter(|it| it.policy.spec.acts_in(phase)).map(|it| it.id).collect();
         let (mutating, validating) = (ids(Phase::Mutate), ids(Phase::Validate));
         let (kinds, namespaces, tally) = Default::default();
-        let mut judge = Self { engine, manner, mutating, validating, kinds, namespaces, tally, generated: 0 };
+        let mut judge = Self { engine, settings, mutating, validating, kinds, namespaces, tally, generated: 0 };
         objects.iter().filter(|it| it.kind() == "CustomResourceDefinition").for_each(|it| judge.kinds.define(&it.json));
         if judge.engine.has_quotas() {
             for object in objects {
@@ -104,25 +105,27 @@ impl Judge {
         Ok(())
     }
 
-    /// Gives a ruling on the request, and then on each that would follow from it.
-    pub async fn submit(&mut self, write: Write) -> Result<Vec<Ruling>, Error> {
+    /// Gives a judgement on the request, and then on each that would follow from it.
+    pub async fn submit(&mut self, write: Write) -> Result<Vec<Judgement>, Error> {
         let share = Share { owner: self.owner(&write), copies: 1, exists: false };
-        let (mut rulings, mut next) = (Vec::new(), Some((write, share)));
+        let (mut judgements, mut next) = (Vec::new(), Some((write, share)));
         while let Some((write, share)) = next {
-            let ruling = self.rule(write, share).await?;
+            let judgement = self.rule(write, share).await?;
             let owner = share.owner.wrapping_add(1);
             // The pods of a workload that is refused use no quota, and are still judged.
-            let is_created = ruling.grade == Grade::Pass && share.copies > 0;
-            next = child(&ruling.write)
+            let is_created = judgement.grade == Grade::Pass && share.copies > 0;
+            next = child(&judgement.write)
                 .transpose()?
                 .map(|(write, copies)| (write, Share { owner, copies: copies * u64::from(is_created), ..share }));
-            next.iter_mut().for_each(|(child, _)| child.has_copied_secret = ruling.write.has_copied_secret);
-            rulings.push(ruling);
+            next.iter_mut().for_each(|(child, _)| child.has_copied_secret = judgement.write.has_copied_secret);
+            judgements.push(judgement);
         }
-        if let Some(Ruling { write, .. }) = rulings.first().filter(|it| it.grade == Grade::Pass || defines(&it.write)) {
+        if let Some(Judgement { write, .. }) =
+            judgements.first().filter(|it| it.grade == Grade::Pass || defines(&it.write))
+        {
             self.store(write);
         }
-        Ok(rulings)
+        Ok(judgements)
     }
 
     fn owner(&mut self, write: &Write) -> u128 {
@@ -143,7 +146,7 @@ impl Judge {
         let Write { kind, object, .. } = write;
         let is_read = |compiled: &Compiled| {
             compiled.policy.spec.kinds().any(|it| kind.is(it.group_version().0, &it.kind))
-                || (compiled.reads_inventory() && compiled.policy.spec.reads.is_empty())
+                || (compiled.uses().all_objects && compiled.policy.spec.reads.is_empty())
         };
         if !write.stores() || !(defines(write) || self.engine.policies().iter().any(is_read)) {
             return;
@@ -158,41 +161,41 @@ impl Judge {
         self.engine.store(object.clone());
     }
 
-    async fn rule(&mut self, write: Write, share: Share) -> Result<Ruling, Error> {
-        let unknown = write.unknown_fields.iter().map(|(field, problem)| {
-            Note::new("warning", "manifest", format!("{}: {field}: {problem}", write.origin.locate(field)))
+    async fn rule(&mut self, write: Write, share: Share) -> Result<Judgement, Error> {
+        let unknown = write.unknown_fields.iter().map(|UnknownField { error, .. }| {
+            Note::new("warning", "manifest", format!("{}: {error}", write.origin.locate(&error.field)))
         });
         let notes = unknown.collect();
-        let mut ruling = Ruling { write, grade: Grade::Pass, notes, patch: None, explanations: Vec::new() };
+        let mut judgement = Judgement { write, grade: Grade::Pass, notes, patch: None, explanations: Vec::new() };
         if !self.mutating.is_empty() {
-            let outcome = self.phase(&mut ruling, Phase::Mutate).await?;
-            ruling.write.has_copied_secret |= self.engine.may_have_copied_secret(&outcome);
+            let outcome = self.phase(&mut judgement, Phase::Mutate).await?;
+            judgement.write.has_copied_secret |= self.engine.may_have_copied_secret(&outcome);
             if let Some(patch) = outcome.patch.and_then(|patch| serde_json::from_slice(&patch).ok()) {
-                let before = ruling.write.object.clone();
-                if let Err(problem) = ruling.write.patch(&patch) {
-                    ruling.write.object = before.clone();
-                    ruling.refuse(Note::new("deny", "manifest", problem));
+                let before = judgement.write.object.clone();
+                if let Err(problem) = judgement.write.patch(&patch) {
+                    judgement.write.object = before.clone();
+                    judgement.refuse(Note::new("deny", "manifest", problem.to_string()));
                 }
-                ruling.patch = Some((patch, before));
+                judgement.patch = Some((patch, before));
             }
         }
-        ruling.write.prepare();
-        if ruling.grade != Grade::Pass {
-            return Ok(ruling);
+        judgement.write.prepare();
+        if judgement.grade != Grade::Pass {
+            return Ok(judgement);
         }
-        let outcome = self.phase(&mut ruling, Phase::Validate).await?;
-        if ruling.write.kind.group == "tollgate.dev"
-            && let Err(problem) = tollgate_engine::check_definition(&ruling.write.review())
+        let outcome = self.phase(&mut judgement, Phase::Validate).await?;
+        if judgement.write.kind.group == "tollgate.dev"
+            && let Err(problem) = Engine::check_definition(DIALECTS, &judgement.write.review())
         {
-            ruling.refuse(Note::new("deny", "manifest", problem));
+            judgement.refuse(Note::new("deny", "manifest", problem.to_string()));
         }
         let mut refusals =
-            if self.manner.takes_tokens { self.tally.take_tokens(&self.engine, &outcome) } else { Vec::new() };
-        if ruling.grade == Grade::Pass && refusals.is_empty() {
+            if self.settings.takes_tokens { self.tally.take_tokens(&self.engine, &outcome) } else { Vec::new() };
+        if judgement.grade == Grade::Pass && refusals.is_empty() {
             refusals = self.tally.reserve(&self.engine, &outcome, share);
         }
-        refusals.into_iter().for_each(|remark| ruling.refuse(Note::of(remark, &self.engine)));
-        Ok(ruling)
+        refusals.into_iter().for_each(|remark| judgement.refuse(Note::of(remark, &self.engine)));
+        Ok(judgement)
     }
 
     fn inspection<'a>(
@@ -207,8 +210,8 @@ impl Judge {
             review,
             policies: only.unwrap_or(if phase == Phase::Mutate { &self.mutating } else { &self.validating }),
             namespace: self.namespaces.get(write.field("namespace")),
-            budget: self.manner.budget,
-            explains: self.manner.explains,
+            budget: self.settings.budget,
+            explains: self.settings.explains,
         }
     }
 
@@ -229,7 +232,7 @@ impl Judge {
             if !lacks_namespace(&inspected.outcome) || self.namespaces.contains_key(name) {
                 return Ok(inspected);
             }
-            let labels = match &self.manner.namespace_labels {
+            let labels = match &self.settings.namespace_labels {
                 Some(_) if self.namespaces.len() >= MAX_ASSUMED => return Ok(inspected),
                 Some(labels) => labels.clone(),
                 None if IN_EVERY_CLUSTER.contains(&name) => {
@@ -242,10 +245,11 @@ impl Judge {
         }
     }
 
-    async fn phase(&mut self, ruling: &mut Ruling, phase: Phase) -> Result<Outcome, Error> {
-        let (write, review) = (&ruling.write, ruling.write.review());
+    async fn phase(&mut self, judgement: &mut Judgement, phase: Phase) -> Result<Outcome, Error> {
+        let (write, review) = (&judgement.write, judgement.write.review());
         let mut inspected = self.inspect(write, &review, phase, None).await?;
-        if self.manner.explains && (write.has_private_parts() || self.engine.may_have_copied_secret(&inspected.outcome))
+        if self.settings.explains
+            && (write.has_private_parts() || self.engine.may_have_copied_secret(&inspected.outcome))
         {
             inspected.withhold_causes();
         }
@@ -254,23 +258,23 @@ impl Judge {
         let remarks =
             self.engine.remarks_after_mutation(inspection, &outcome, write.is_secret(), write.has_copied_secret).await;
         let remarks: Vec<Remark> = remarks.map_err(|error| Error::new(&write.origin, error))?;
-        ruling.grade = grade(&outcome, &self.engine);
-        ruling.notes.extend(remarks.into_iter().map(|remark| Note::of(remark, &self.engine)));
-        if ruling.grade == Grade::Error && lacks_namespace(&outcome) {
+        judgement.grade = grade(&outcome, &self.engine);
+        judgement.notes.extend(remarks.into_iter().map(|remark| Note::of(remark, &self.engine)));
+        if judgement.grade == Grade::Error && lacks_namespace(&outcome) {
             let name = write.field("namespace");
             let advice = format!(
                 "a policy needs the Namespace {name:?}; add it to the files, or pass --namespace-labels or --kubeconfig"
             );
-            ruling.notes.push(Note::new("error", "manifest", advice));
+            judgement.notes.push(Note::new("error", "manifest", advice));
         }
-        if self.manner.explains {
-            ruling.explanations.extend(Explanation::all(&self.engine, phase, &outcome, passes));
+        if self.settings.explains {
+            judgement.explanations.extend(Explanation::all(&self.engine, phase, &outcome, passes));
         }
         Ok(outcome)
     }
 }
 
-impl Ruling {
+impl Judgement {
     fn refuse(&mut self, note: Note) {
         self.grade = self.grade.max(Grade::Fail);
         self.notes.push(note);
@@ -292,7 +296,7 @@ pub(crate) fn grade(outcome: &Outcome, engine: &Engine) -> Grade {
     let is_open = |report: &tollgate_engine::Report| match report.verdict {
         Verdict::Timeout => true,
         Verdict::Error => lacks_state,
-        Verdict::Deny => lacks_state && engine.policies()[report.policy].policy.plugin().is_some(),
+        Verdict::Deny => lacks_state && engine.policies()[report.policy].conventions().denies_without_state,
         _ => false,
     };
     if outcome.reports.iter().any(|report| !report.allows() && !is_open(report)) {

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use tollgate_engine::{Engine, Finding, Outcome, Remark, Reservation, Verdict};
-use tollgate_policy::quota::{self, Excess};
-use tollgate_policy::{Counter, quota::Quota};
+use tollgate_policy::quota::{self, Excess, Quota};
 
 /// A quota's id, a partition, and the position of a limit.
 type Place = (u64, String, usize);
@@ -37,8 +36,8 @@ impl Tally {
     pub fn take_tokens(&mut self, engine: &Engine, outcome: &Outcome) -> Vec<Remark> {
         let (mut wanted, mut refusals) = (Vec::new(), Vec::new());
         for (policy, finding) in findings(outcome) {
-            let (key, burst, message) = match (finding, &engine.policies()[policy].policy.spec.counter) {
-                (Finding::Token { key }, Some(Counter::Rate(rate))) => {
+            let (key, burst, message) = match (finding, engine.policies()[policy].policy.spec.rate()) {
+                (Finding::Token { key }, Some(rate)) => {
                     (key, rate.burst, format!("rate limit exceeded ({})", rate.description))
                 }
                 (Finding::Bucket(bucket), _) => (&bucket.key, bucket.burst, bucket.refusal.clone()),
@@ -58,8 +57,9 @@ impl Tally {
         let (mut entries, mut refusals) = (Vec::new(), Vec::new());
         for (policy, finding) in findings(outcome) {
             let Finding::Reservation(reservation) = finding else { continue };
-            let counted = reservation.native.map_or(&engine.policies()[policy], |it| &engine.native_quotas()[it]);
-            let Some(Counter::Quota(quota)) = &counted.policy.spec.counter else { continue };
+            let compiled = &engine.policies()[policy];
+            let counted = reservation.member.map_or(compiled, |position| &compiled.members[position]);
+            let Some(quota) = counted.policy.spec.quota() else { continue };
             let place = |limit| (counted.id, reservation.partition.clone(), limit);
             let amounts = reservation
                 .amounts

@@ -122,6 +122,11 @@ pub fn borrow_exactly<'a>(arena: &'a Arena, json: &'a Json) -> Value<'a> {
     borrow_with(arena, json, Value::Uint)
 }
 
+/// Like [`borrow_exactly`], for a tree that does not live as long as the arena.
+pub fn copy<'a>(arena: &'a Arena, json: &Json) -> Value<'a> {
+    crate::value::copy(arena, &borrow_exactly(&Arena::new(), json))
+}
+
 fn borrow_with<'a>(arena: &'a Arena, json: &'a Json, large: fn(u64) -> Value<'a>) -> Value<'a> {
     let inner = |json| borrow_with(arena, json, large);
     match json {
@@ -230,7 +235,7 @@ fn normalize_at<'a>(
         }
         other => match scalar(other)? {
             Json::String(text) => Value::String(arena.alloc_str(&text)),
-            json => crate::value::copy(arena, &borrow_exactly(arena, &json)),
+            json => copy(arena, &json),
         },
     })
 }

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 use tollgate_policy::Phase;
-use tollgate_policy::recording::{Entry, Redacted, Ruling, UNKNOWN, VERSION};
+use tollgate_recording::{Entry, PolicyResult, Redacted, UNKNOWN, VERSION};
 use tollgate_serve::logging::Sink;
 
 use crate::admit::{Admission, off_the_reactor};
@@ -38,7 +38,8 @@ fn line(Admission { view, phase, envelope, body, .. }: &Admission<'_>, answer: &
     let Redacted { review, has_secret, withheld } = Redacted::new(body, &request)?;
     let redacted = has_secret || !withheld.is_empty();
     let patch = answer.patch.as_deref().filter(|_| answer.is_allowed() && !redacted);
-    let stops = if *phase == Phase::Validate { view.routes.stops(Phase::Mutate, &request) } else { Vec::new() };
+    let pool_calls =
+        if *phase == Phase::Validate { view.routes.pool_calls(Phase::Mutate, &request) } else { Vec::new() };
     let mut policies = rulings(answer);
     policies.retain(|ruling| !view.charges.contains_key(&*ruling.name));
     let entry = Entry {
@@ -46,7 +47,11 @@ fn line(Admission { view, phase, envelope, body, .. }: &Admission<'_>, answer: &
         time: format!("{:.3}", jiff::Timestamp::now()),
         phase: phase.as_str().into(),
         policies,
-        mutators: stops.iter().flat_map(|stop| stop.routes()).map(|route| route.policy.as_str().into()).collect(),
+        mutators: pool_calls
+            .iter()
+            .flat_map(|pool_call| pool_call.routes())
+            .map(|route| route.policy.as_str().into())
+            .collect(),
         patch: patch.map(serde_json::from_slice::<&RawValue>).transpose().ok()?,
         redacted,
         withheld,
@@ -59,7 +64,7 @@ fn line(Admission { view, phase, envelope, body, .. }: &Admission<'_>, answer: &
     Some(line)
 }
 
-fn rulings(answer: &Answer) -> Vec<Ruling<'_>> {
+fn rulings(answer: &Answer) -> Vec<PolicyResult<'_>> {
     let outages = answer.fallbacks.iter().filter(|it| (it.source, &*it.cause) != (Source::Policy, "error"));
     let others = answer.results.iter().map(|it| match &*it.result {
         "timeout" | "overloaded" => (&it.policy, UNKNOWN),
@@ -69,5 +74,5 @@ fn rulings(answer: &Answer) -> Vec<Ruling<'_>> {
     let mut all: Vec<_> = all.chain(others).collect();
     all.sort_by_key(|(name, _)| *name);
     all.dedup_by_key(|(name, _)| *name);
-    all.into_iter().map(|(name, result)| Ruling { name: name.into(), result: result.into() }).collect()
+    all.into_iter().map(|(name, result)| PolicyResult { name: name.into(), result: result.into() }).collect()
 }

@@ -14,7 +14,7 @@ use tollgate_serve::trace::Span;
 use super::Failure;
 use super::balance::Pool;
 use super::link::Link;
-use crate::routes::Stop;
+use crate::routes::PoolCall;
 
 const MAX_ATTEMPTS: usize = 3;
 /// How often a call that is waiting looks whether its worker has frozen.
@@ -35,7 +35,7 @@ fn worker_time(deadline: Instant, bytes: usize) -> Duration {
 async fn ask(
     link: &Link,
     request: &ReviewRequest,
-    stop: Option<&Stop<'_>>,
+    pool_call: Option<&PoolCall<'_>>,
     deadline: Instant,
     span: &Span,
 ) -> Result<ReviewResponse, Failure> {
@@ -45,7 +45,7 @@ async fn ask(
         let mut request = ReviewRequest { timeout_micros, ..request.clone() };
         if names_policies {
             request.version.clear();
-            request.policy_ids.extend(stop.into_iter().flat_map(Stop::routes).map(|route| route.policy_id));
+            request.policy_ids.extend(pool_call.into_iter().flat_map(PoolCall::routes).map(|route| route.policy_id));
         }
         match link.review(request, span).await {
             Ok(ReviewResponse { other_version: true, .. }) if !names_policies => names_policies = true,
@@ -59,7 +59,7 @@ impl Pool {
     pub async fn call(
         &self,
         request: ReviewRequest,
-        stop: Option<&Stop<'_>>,
+        pool_call: Option<&PoolCall<'_>>,
         deadline: Instant,
         span: &Span,
         queued: &mut Duration,
@@ -77,7 +77,7 @@ impl Pool {
         };
         self.earn_credit();
         let attempt = async |link: Arc<Link>| {
-            let result = ask(&link, &request, stop, deadline, span).await;
+            let result = ask(&link, &request, pool_call, deadline, span).await;
             (link, result)
         };
         let first = self.pick(&[], true).ok_or(Failure::NoWorkers)?;

@@ -102,8 +102,11 @@ mod tests {
 
     fn routed(routes: Option<Routes>) -> Vec<String> {
         let routes = routes.unwrap();
-        let stops = routes.stops(Phase::Validate, &request());
-        stops.iter().flat_map(|stop| stop.routes().map(|route| format!("{}@{}", route.policy, stop.pool))).collect()
+        let pool_calls = routes.pool_calls(Phase::Validate, &request());
+        pool_calls
+            .iter()
+            .flat_map(|pool_call| pool_call.routes().map(|route| format!("{}@{}", route.policy, pool_call.pool)))
+            .collect()
     }
 
     #[test]
@@ -139,8 +142,11 @@ mod tests {
         let mut tables = Tables::default();
         let answer = |routes: Routes| {
             let mut answer = Answer::default();
-            let stop = &routes.stops(Phase::Validate, &request())[0];
-            answer.note_unheld(stop.pool, &stop.routes().filter(|_| stop.has_unheld()).collect::<Vec<_>>());
+            let pool_call = &routes.pool_calls(Phase::Validate, &request())[0];
+            answer.note_unheld(
+                pool_call.pool,
+                &pool_call.routes().filter(|_| pool_call.has_unheld()).collect::<Vec<_>>(),
+            );
             (answer.fallbacks.iter().filter(|it| it.is_open).count(), answer.is_allowed())
         };
         assert_eq!(answer(tables.update([("a", &a), ("b", &b)].into_iter()).unwrap()), (1, true));

@@ -14,7 +14,7 @@ use super::Failure;
 use super::balance::Pool;
 use crate::charge::ChargeMeters;
 use crate::observe::Stages;
-use crate::routes::{Routes, Stop};
+use crate::routes::{PoolCall, Routes};
 
 pub(crate) struct View {
     pub routes: Arc<Routes>,
@@ -46,13 +46,13 @@ impl View {
     pub async fn call(
         &self,
         request: ReviewRequest,
-        stop: Option<&Stop<'_>>,
+        pool_call: Option<&PoolCall<'_>>,
         deadline: Instant,
         span: &Span,
     ) -> (Result<ReviewResponse, Failure>, Stages) {
         let (pool, start, mut queued) = (self.pool(&request.pool), Instant::now(), Duration::ZERO);
         let request = ReviewRequest { version: self.version.clone(), ..request };
-        let (result, elapsed) = (pool.call(request, stop, deadline, span, &mut queued).await, start.elapsed());
+        let (result, elapsed) = (pool.call(request, pool_call, deadline, span, &mut queued).await, start.elapsed());
         pool.meters.duration.record(elapsed);
         let stages =
             Stages::of_call(elapsed, queued, result.as_ref().ok().and_then(|response| response.timing.as_ref()));

@@ -27,7 +27,9 @@ async fn expressions_have_the_same_results() {
         };
         let results = [if refused.contains(&i) { "refused: " } else { result(&native) }, result(&gated)];
         let listed = ["error: ", "refused: "].into_iter().find(|mark| line.starts_with(mark)).unwrap_or_default();
-        if results != [listed; 2] {
+        // The kube-apiserver of these tests is older than `includes`.
+        let natively = if line.contains(".includes(") { "refused: " } else { listed };
+        if results != [natively, listed] {
             wrong.push(format!(
                 "{line}\n  native and gated: {results:?} {:.400}",
                 native.json()["message"].as_str().unwrap_or_default()

@@ -1,6 +1,6 @@
 //! How plugins are switched on, configured and ordered. No cluster is needed for most of it.
 
-use tollgate_policy::plugins::CATALOGUE;
+use tollgate_plugins::CATALOGUE;
 use tollgate_rig::{Cluster, Site, eventually};
 
 use super::pod_security::levels;

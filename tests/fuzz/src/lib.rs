@@ -5,10 +5,11 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use tollgate_cel::{Environment, Expect, Frame};
-use tollgate_engine::{Engine, Request};
+use tollgate_engine::{AdmissionReview, Engine, Request};
 use tollgate_gateway::Envelope;
 use tollgate_policy::quota::{self, Amount};
-use tollgate_policy::{Phase, Set, files, finalizers};
+use tollgate_policy::{Phase, files, finalizers};
+use tollgate_sources::DIALECTS;
 use tollgate_value::quantity::Quantity;
 use tollgate_value::{Arena, Document, Limits, json};
 
@@ -21,17 +22,8 @@ const REVIEW: &str = include_str!("../seeds/envelope/update.json");
 
 fn judge(engine: &Engine, review: &[u8]) -> bool {
     let deadline = Instant::now() + Duration::from_millis(200);
-    let request = |phase| Request {
-        phase,
-        review,
-        pool: "default",
-        also: &[],
-        skip: &[],
-        reinvocation: false,
-        deadline,
-        cancelled: None,
-        facts: None,
-    };
+    let review = AdmissionReview::new(review.to_vec());
+    let request = |phase| Request { pool: "default", ..Request::new(phase, &review, deadline) };
     [Phase::Mutate, Phase::Validate].map(|phase| engine.evaluate(&request(phase)).is_ok()) == [true; 2]
 }
 
@@ -39,7 +31,11 @@ fn judge(engine: &Engine, review: &[u8]) -> bool {
 fn envelope(input: &[u8]) {
     static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
         let documents = files::parse("seed", include_bytes!("../seeds/loader/kinds.yaml"));
-        Engine::new(documents.and_then(Set::from_documents).expect("the seed is valid"), None)
+        Engine::new(
+            DIALECTS,
+            documents.and_then(|documents| DIALECTS.loader().load(documents)).expect("the seed is valid"),
+            None,
+        )
     });
     if let Ok(envelope) = Envelope::parse(input) {
         assert!(!envelope.attributes().resource.resource.is_empty());
@@ -51,10 +47,12 @@ fn envelope(input: &[u8]) {
 /// Any documents are accepted as objects in a cluster, and any set can judge.
 fn loader(input: &[u8]) {
     let Ok(documents) = files::parse("input", input) else { return };
-    let stored = Set::merge(Vec::new(), &tollgate_policy::Beside { cluster: &documents, ..Default::default() })
+    let stored = DIALECTS
+        .loader()
+        .merge(Vec::new(), &tollgate_policy::load::Additions { cluster: &documents, ..Default::default() })
         .expect("only files can be in error");
-    let set = Set::from_documents(documents).unwrap_or(stored);
-    assert!(set.policies.is_empty() || judge(&Engine::new(set, None), REVIEW.as_bytes()));
+    let set = DIALECTS.loader().load(documents).unwrap_or(stored);
+    assert!(set.policies.is_empty() || judge(&Engine::new(DIALECTS, set, None), REVIEW.as_bytes()));
 }
 
 fn cel(input: &[u8]) {

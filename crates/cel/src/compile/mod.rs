@@ -1,7 +1,7 @@
 //! From source text to a [`Program`]: parsing, the walk over the tree, and limits.
 
 mod calls;
-mod diagnostic;
+
 mod fold;
 mod literals;
 mod macros;
@@ -9,17 +9,13 @@ mod names;
 mod operators;
 
 use cel::IdedExpr;
-use cel::common::ast::{Expr, SourceInfo};
+use cel::common::ast::Expr;
 use tollgate_value::{Document, Value, with_parser_stack};
 
 use crate::node::Node;
+use crate::syntax::{CompileError, Syntax};
 use crate::types::{self, Type};
 
-pub use self::diagnostic::CompileError;
-
-/// kube-apiserver's limits on one expression.
-const MAX_CHARACTERS: usize = 100_000;
-const MAX_NESTING: u16 = 250;
 /// How deep evaluation may recurse, through variables too. It keeps evaluation within an 8 MiB stack.
 const MAX_DEPTH: usize = 1_000;
 
@@ -49,6 +45,7 @@ pub struct Program {
     depth: usize,
     inputs: u64,
     result: Type,
+    words: Vec<String>,
 }
 
 impl Program {
@@ -56,6 +53,11 @@ impl Program {
     /// as `request`.
     pub fn reads(&self, input: usize) -> bool {
         self.inputs & (1 << input) != 0
+    }
+
+    /// Hands over the expression's [`Syntax::words`]. A second call gives none.
+    pub fn take_words(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.words)
     }
 }
 
@@ -95,20 +97,19 @@ impl Environment {
         self.collections.push(name.to_owned());
     }
 
-    /// Declares `variables.<name>` for what is compiled afterwards. It is evaluated at first use.
-    pub fn add_variable(&mut self, name: &str, source: &str) -> Result<(), CompileError> {
+    /// Declares `variables.<name>` for what is compiled afterwards, and gives the [`Syntax::words`] of its expression. The
+    /// variable is evaluated at its first use.
+    pub fn add_variable(&mut self, name: &str, source: &str) -> Result<Vec<String>, CompileError> {
         self.reserved_slots = self.slots;
-        let program = self.compile(source, Expect::Any)?;
+        let mut program = self.compile(source, Expect::Any)?;
+        let words = program.take_words();
         self.reserved_slots = self.slots;
         self.variables.push(Variable { name: name.to_owned(), program });
-        Ok(())
+        Ok(words)
     }
 
     pub fn compile(&mut self, source: &str, expect: Expect) -> Result<Program, CompileError> {
         let at_start = |message| CompileError::new(source, 1, 1, message);
-        if source.chars().count() > MAX_CHARACTERS {
-            return Err(at_start(format!("the expression is longer than {MAX_CHARACTERS} characters")));
-        }
         let program = with_parser_stack(|| self.translate(source))?;
         let (fits, wanted) = match (expect, &program.result) {
             (Expect::Any, _) | (_, Type::Dyn) => return Ok(program),
@@ -124,7 +125,8 @@ impl Environment {
     }
 
     fn translate(&mut self, source: &str) -> Result<Program, CompileError> {
-        let (tree, offsets) = parse(source)?;
+        let syntax = Syntax::parse(source)?;
+        let tree = syntax.tree();
         let mut compiler = Compiler {
             environment: self,
             locals: Vec::new(),
@@ -136,13 +138,11 @@ impl Environment {
             inputs: 0,
             kept_bytes: self.kept_bytes,
         };
-        let root = compiler.expression(&tree).map_err(|Problem(id, message)| {
-            CompileError::at_offset(source, offsets.offset_for(id).map_or(0, |(start, _)| start as usize), message)
-        })?;
-        let result = compiler.type_of(&tree);
+        let root = compiler.expression(tree).map_err(|Problem(id, message)| syntax.error_at(id, message))?;
+        let result = compiler.type_of(tree);
         let Compiler { slots, size, deepest, inputs, kept_bytes, .. } = compiler;
         (self.slots, self.kept_bytes) = (self.slots.max(slots), kept_bytes);
-        Ok(Program { root, size, depth: deepest, inputs, result })
+        Ok(Program { root, size, depth: deepest, inputs, result, words: syntax.words() })
     }
 
     pub(crate) fn slots(&self) -> usize {
@@ -152,20 +152,6 @@ impl Environment {
     pub(crate) fn variables(&self) -> &[Variable] {
         &self.variables
     }
-}
-
-pub(crate) fn parse(source: &str) -> Result<(IdedExpr, SourceInfo), CompileError> {
-    // An empty `Env` has no macros, so they arrive as calls and compile to plain loops.
-    let parser = || cel::Env::default().parser().enable_ident_escape_syntax(true).max_recursion_depth(MAX_NESTING);
-    let parsed = std::panic::catch_unwind(|| parser().parse_with_source_info(source))
-        .map_err(|_| CompileError::new(source, 1, 1, "Syntax error".into()))?;
-    parsed.map_err(|errors| match errors.errors.into_iter().next() {
-        Some(error) => {
-            let message = error.source.filter(|_| error.pos.0 == 0).map_or(error.msg, |cause| cause.to_string());
-            CompileError::new(source, error.pos.0.unsigned_abs(), error.pos.1.unsigned_abs(), message)
-        }
-        None => CompileError::new(source, 1, 1, "Syntax error".into()),
-    })
 }
 
 /// A message about the syntax node with this id.

@@ -48,6 +48,14 @@ pub enum Event {
     Rewound,
 }
 
+/// This is how the latest step of a watch went.
+#[derive(PartialEq)]
+enum Health {
+    Watching,
+    NotServed,
+    Failed(Error),
+}
+
 struct Follower {
     api: Api,
     /// Tells this watch from the others of the process.
@@ -92,7 +100,7 @@ impl Api {
 
     /// Reads a Namespace past every cache.
     pub async fn namespace(&self, name: &str) -> Result<Option<Document>, Error> {
-        self.object(&tollgate_policy::plugins::Stored::new("v1", "Namespace", "namespaces"), "", name).await
+        self.object(tollgate_policy::built_in::BuiltInKind::NAMESPACE, "", name).await
     }
 }
 
@@ -111,26 +119,27 @@ impl Follower {
     }
 
     async fn follow(&mut self, wanted: &Wanted, served: &mut Option<Served>) {
-        let mut last_problem = None;
+        let mut last_health = Health::Watching;
         loop {
-            let problem = match &*served {
-                Some(served) => self.step(served).await.err().map(Some),
+            let health = match &*served {
+                Some(served) => self.step(served).await.map_or_else(Health::Failed, |()| Health::Watching),
                 None => match self.api.discover(wanted).await {
                     Ok(Some(found)) => {
                         *served = Some(found);
                         continue;
                     }
-                    result => Some(result.err()),
+                    Ok(None) => Health::NotServed,
+                    Err(error) => Health::Failed(error),
                 },
             };
-            match &problem {
-                None => {}
-                Some(None) => {
+            match &health {
+                Health::Watching => {}
+                Health::NotServed => {
                     self.position = None;
                     self.send(Event::NotServed).await;
                     sleep(DISCOVERY_INTERVAL).await;
                 }
-                Some(Some(error)) => {
+                Health::Failed(error) => {
                     // 410: the version is too old. 504: it is newer than any that kube-apiserver has.
                     self.position.take_if(|_| [404, 410, 504].iter().any(|code| error.has_code(*code)));
                     served.take_if(|_| error.has_code(404));
@@ -146,15 +155,15 @@ impl Follower {
                     self.back_off().await;
                 }
             }
-            match &problem {
-                _ if problem == last_problem => {}
-                None => tracing::info!(resource = %wanted, "watching again"),
-                Some(None) => {
+            match &health {
+                _ if health == last_health => {}
+                Health::Watching => tracing::info!(resource = %wanted, "watching again"),
+                Health::NotServed => {
                     tracing::warn!(resource = %wanted, "the cluster does not serve this resource, so it has no such objects")
                 }
-                Some(Some(error)) => tracing::warn!(resource = %wanted, %error, "cannot watch; trying again"),
+                Health::Failed(error) => tracing::warn!(resource = %wanted, %error, "cannot watch; trying again"),
             }
-            last_problem = problem;
+            last_health = health;
         }
     }
 

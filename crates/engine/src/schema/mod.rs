@@ -11,6 +11,7 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
+use tollgate_value::Value;
 
 pub use self::place::{Holds, Place};
 
@@ -97,7 +98,7 @@ impl Schemas {
     }
 
     /// What `shape` is for this value. Names that these schemas lack, such as that of `metadata`, are built in.
-    pub(crate) fn form<'a>(&'a self, shape: &'a Shape, value: &Json) -> Form<'a> {
+    pub(crate) fn form<'a>(&'a self, shape: &'a Shape, value: Value<'_>) -> Form<'a> {
         let find = |name: &String| self.shapes.get(name).or_else(|| BUILT_IN.shapes.get(name));
         let (shape, atomic) = match shape {
             Shape::Named(name) => (find(name), None),
@@ -111,8 +112,10 @@ impl Schemas {
             _ => &ANY_MAP,
         };
         match value {
-            Json::Array(_) if map.untyped => Form::List(&ANY_LIST),
-            Json::Bool(_) | Json::Number(_) | Json::String(_) if map.untyped => Form::Scalar(Scalar::Untyped),
+            Value::List(_) if map.untyped => Form::List(&ANY_LIST),
+            Value::Bool(_) | Value::Int(_) | Value::Uint(_) | Value::Double(_) | Value::String(_) if map.untyped => {
+                Form::Scalar(Scalar::Untyped)
+            }
             _ => Form::Map { map, atomic: atomic.unwrap_or(map.atomic) },
         }
     }

@@ -9,9 +9,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use lru::LruCache;
 use tollgate_cel::Decision;
-use tollgate_policy::plugins::Stored;
+use tollgate_policy::built_in::BuiltInKind;
 use tollgate_value::Document;
+
+use crate::failure::Failure;
 
 /// How long an authorization decision is used, whether it allows or not.
 const DECISION_LIFETIME: Duration = Duration::from_secs(5);
@@ -28,7 +31,7 @@ pub enum Want {
     /// The versions in which `resource.group` is served.
     Versions(String),
     /// One that no watch has delivered.
-    Object { kind: &'static Stored, namespace: String, name: String },
+    Object { kind: &'static BuiltInKind, namespace: String, name: String },
     /// Those of a namespace.
     Pods(String),
     /// For an `apiVersion` and a kind, an object with its `resource` and whether that is `namespaced`.
@@ -48,10 +51,10 @@ impl std::fmt::Debug for Want {
 
 pub enum Fact {
     Namespace(Arc<Document>),
-    Decision(Result<Decision, String>),
+    Decision(Result<Decision, Failure>),
     /// It is in the [`Live`](super::Live) state now.
     Stored,
-    Objects(Result<Found, String>),
+    Objects(Result<Found, Failure>),
 }
 
 #[derive(Clone)]
@@ -68,8 +71,8 @@ pub type Reader = Arc<dyn Fn(Want) -> Pin<Box<dyn Future<Output = Option<Fact>> 
 #[derive(Clone, Default)]
 pub struct Facts {
     pub(crate) namespace: Option<Arc<Document>>,
-    decisions: HashMap<String, Result<Decision, String>>,
-    pub(crate) objects: HashMap<Want, Result<Found, String>>,
+    decisions: HashMap<String, Result<Decision, Failure>>,
+    objects: HashMap<Want, Result<Found, Failure>>,
 }
 
 impl Facts {
@@ -82,30 +85,68 @@ impl Facts {
         }
     }
 
-    pub(crate) fn decision(&self, question: &str) -> Option<Result<Decision, String>> {
+    /// Gives the objects that were read for a want, or why they could not be. It is `None` until they have been asked for.
+    pub fn objects(&self, want: &Want) -> Option<&Result<Found, Failure>> {
+        self.objects.get(want)
+    }
+
+    pub(crate) fn decision(&self, question: &str) -> Option<Result<Decision, Failure>> {
         self.decisions.get(question).cloned()
     }
 }
 
-/// Recent authorization decisions.
-#[derive(Default)]
+/// This is a cache of recent authorization decisions. When it is full, those that were used least recently go.
 pub struct Decisions {
-    entries: HashMap<String, (Decision, Instant)>,
+    /// Each has the time at which its question was sent.
+    entries: LruCache<String, (Decision, Instant)>,
     bytes: usize,
+}
+
+fn entry_bytes(question: &str, decision: &Decision) -> usize {
+    200 + question.len() + decision.reason.len() + decision.error.len()
+}
+
+impl Default for Decisions {
+    fn default() -> Self {
+        Self { entries: LruCache::unbounded(), bytes: 0 }
+    }
 }
 
 impl Decisions {
     /// `asked` is when the question was sent.
     pub fn insert(&mut self, question: String, decision: Decision, asked: Instant) {
-        let bytes = 200 + question.len() + decision.reason.len() + decision.error.len();
-        if self.bytes + bytes > MAX_CACHED_BYTES {
-            *self = Self::default();
+        self.bytes += entry_bytes(&question, &decision);
+        if let Some((question, (replaced, _))) = self.entries.push(question, (decision, asked)) {
+            self.bytes -= entry_bytes(&question, &replaced);
         }
-        self.bytes += bytes;
-        self.entries.insert(question, (decision, asked));
+        while self.bytes > MAX_CACHED_BYTES
+            && let Some((question, (decision, _))) = self.entries.pop_lru()
+        {
+            self.bytes -= entry_bytes(&question, &decision);
+        }
     }
 
-    pub(crate) fn get(&self, question: &str) -> Option<Decision> {
+    pub(crate) fn get(&mut self, question: &str) -> Option<Decision> {
         self.entries.get(question).filter(|(_, asked)| asked.elapsed() < DECISION_LIFETIME).map(|(it, _)| it.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_cache_keeps_the_decisions_that_are_in_use() {
+        let (mut cache, later) = (Decisions::default(), Instant::now() + Duration::from_secs(3600));
+        let question = |number: usize| number.to_string() + &" ".repeat(1 << 20);
+        for number in 0..40 {
+            cache.insert(
+                question(number),
+                Decision { allowed: true, reason: String::new(), error: String::new() },
+                later,
+            );
+            assert!(cache.get(&question(0)).is_some() && cache.bytes <= MAX_CACHED_BYTES, "after {number}");
+        }
+        assert_eq!([1, 39].map(|number| cache.get(&question(number)).is_some()), [false, true]);
     }
 }

@@ -1,7 +1,7 @@
 //! The cluster state that policies read: Namespaces, params, the kinds that they declare, and schemas.
 
 mod facts;
-mod inventory;
+mod lookups;
 mod table;
 
 use std::collections::HashMap;
@@ -14,10 +14,11 @@ use tollgate_policy::selector::NAMESPACE_NAME_LABEL;
 use tollgate_policy::{ParamKind, ParamRef, built_in};
 use tollgate_value::{Document, Value};
 
-use crate::{Compiled, Schemas};
+use crate::failure::Failure;
+use crate::schema::Schemas;
 
 pub use self::facts::{Decisions, Fact, Facts, Found, Reader, Want};
-pub(crate) use self::inventory::Inventory;
+pub use self::lookups::Lookups;
 pub use self::table::Table;
 
 /// What the watches on a cluster have delivered. It outlives any one policy set.
@@ -42,15 +43,13 @@ pub enum Unavailable {
 }
 
 #[derive(Default)]
-pub(crate) struct State {
+pub struct State {
     /// By API group, then kind.
     tables: foldhash::HashMap<String, foldhash::HashMap<String, Table>>,
     /// The served versions of custom resources, by API group, then resource.
     versions: foldhash::HashMap<String, foldhash::HashMap<String, Vec<String>>>,
     /// Of the definitions in files.
-    pub schemas: Schemas,
-    /// Native ResourceQuotas, by `namespace/name`.
-    pub quotas: Vec<Compiled>,
+    pub(crate) schemas: Schemas,
     pub live: Option<Arc<Live>>,
 }
 
@@ -110,6 +109,11 @@ impl State {
         self.tables.get(group)?.get(kind)
     }
 
+    /// Gives each kind that the files have objects of, with its table.
+    pub fn tables_in_files(&self) -> impl Iterator<Item = (&str, &Table)> {
+        self.tables.values().flatten().map(|(kind, table)| (kind.as_str(), table))
+    }
+
     pub fn namespace(&self, name: &str) -> Option<Arc<Document>> {
         match &self.live {
             Some(live) => live.namespaces.read().cluster_scoped(name),
@@ -127,7 +131,7 @@ impl State {
     }
 
     /// Whether the kind exists and its objects are known, even if there are none. `field` is where the policy names it.
-    pub fn check(&self, kind: &ParamKind, field: &str) -> Result<(), String> {
+    pub fn check(&self, kind: &ParamKind, field: &str) -> Result<(), Failure> {
         let (group, version) = kind.group_version();
         let in_files = self.table(group, &kind.kind).is_some();
         let live = self.live.as_ref().map(|live| live.params.read());
@@ -139,7 +143,10 @@ impl State {
             Some(Some(Err(Unavailable::Unreadable(cause)))) => format!(": {cause}"),
             Some(None) => ": it has not been read yet".into(),
         };
-        Err(format!("failed to find resource referenced by {field}: '{group}/{version}, Kind={}'{cause}", kind.kind))
+        Err(Failure::error(format!(
+            "failed to find resource referenced by {field}: '{group}/{version}, Kind={}'{cause}",
+            kind.kind
+        )))
     }
 
     /// The cluster's objects of a kind, and those only in files. `None` stands for any namespace or name.
@@ -148,7 +155,7 @@ impl State {
         kind: &ParamKind,
         namespace: Option<&str>,
         name: Option<&str>,
-    ) -> Result<Vec<Arc<Document>>, String> {
+    ) -> Result<Vec<Arc<Document>>, Failure> {
         let in_files =
             self.table(kind.group_version().0, &kind.kind).into_iter().flat_map(|it| it.find(namespace, name));
         let in_files: Vec<_> = in_files.cloned().collect();
@@ -173,12 +180,12 @@ impl State {
         kind: &ParamKind,
         reference: &ParamRef,
         namespace: &str,
-    ) -> Result<Vec<Arc<Document>>, String> {
+    ) -> Result<Vec<Arc<Document>>, Failure> {
         let group = kind.group_version().0;
         let files = self.table(group, &kind.kind);
         if let Some(live) = &self.live {
             if let Some(Ok(table)) = live.params.read().get(kind) {
-                let mut found = table.select(reference, namespace)?;
+                let mut found = table.select(reference, namespace).map_err(Failure::error)?;
                 let in_files = files.and_then(|files| files.select(reference, namespace).ok());
                 found.extend(in_files.into_iter().flatten().filter(|param| !table.has(param)));
                 return Ok(found);
@@ -188,6 +195,6 @@ impl State {
         }
         let mut none = Table::default();
         none.namespaced = built_in::is_namespaced(group, &kind.kind);
-        Ok(files.unwrap_or(&none).select(reference, namespace)?)
+        files.unwrap_or(&none).select(reference, namespace).map_err(Failure::error)
     }
 }

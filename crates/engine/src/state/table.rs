@@ -1,12 +1,13 @@
 //! The objects of one kind, and which of them a `paramRef` selects.
 
+use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Included, Unbounded};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use tollgate_policy::ParamRef;
-use tollgate_value::Document;
+use tollgate_value::{Document, Value};
 
 use super::label;
 
@@ -25,8 +26,8 @@ pub struct Table {
 
 struct Stored {
     document: Arc<Document>,
-    /// It is made when Rego first asks for it.
-    converted: OnceLock<tollgate_rego::Value>,
+    /// This is the object in the form that an evaluator first asked for. See [`Table::converted`].
+    converted: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 fn place(object: &Document) -> [&str; 2] {
@@ -58,13 +59,13 @@ impl Table {
     }
 
     /// Two tables with one stamp have the same objects.
-    pub(super) fn stamp(&self) -> u64 {
+    pub fn stamp(&self) -> u64 {
         self.changes.back().map_or(0, |(stamp, _)| *stamp)
     }
 
     /// The namespace and name of each object that has changed since the table had this stamp. It is `None` if that was
     /// too long ago, or if the stamp is another table's.
-    pub(super) fn changes_since(&self, stamp: u64) -> Option<impl Iterator<Item = [&str; 2]> + use<'_>> {
+    pub fn changes_since(&self, stamp: u64) -> Option<impl Iterator<Item = [&str; 2]> + use<'_>> {
         let first = match self.changes.binary_search_by_key(&stamp, |(own, _)| *own) {
             Ok(position) => position + 1,
             Err(_) if stamp == 0 && self.changes.len() < MAX_CHANGES => 0,
@@ -74,7 +75,7 @@ impl Table {
     }
 
     /// The namespace and name of every object.
-    pub(super) fn places(&self) -> impl Iterator<Item = [&str; 2]> {
+    pub fn places(&self) -> impl Iterator<Item = [&str; 2]> {
         self.objects.iter().flat_map(|(namespace, objects)| objects.keys().map(move |name| [&**namespace, &**name]))
     }
 
@@ -82,13 +83,15 @@ impl Table {
         self.objects.get(namespace)?.get(name)
     }
 
-    pub(super) fn api_version(&self, place: [&str; 2]) -> Option<&str> {
+    pub fn api_version(&self, place: [&str; 2]) -> Option<&str> {
         Some(self.get(place)?.document.value().get("apiVersion").as_str().unwrap_or_default())
     }
 
-    pub(super) fn for_rego(&self, place: [&str; 2]) -> Option<tollgate_rego::Value> {
+    /// Gives an object in an evaluator's own form. The first form that is asked for is kept until the object changes.
+    pub fn converted<T: Any + Clone + Send + Sync>(&self, place: [&str; 2], convert: fn(Value<'_>) -> T) -> Option<T> {
         let Stored { document, converted } = self.get(place)?;
-        Some(converted.get_or_init(|| tollgate_rego::convert(document.value())).clone())
+        let kept = converted.get_or_init(|| Box::new(convert(document.value()))).downcast_ref();
+        Some(kept.cloned().unwrap_or_else(|| convert(document.value())))
     }
 
     pub(super) fn cluster_scoped(&self, name: &str) -> Option<Arc<Document>> {

@@ -1,4 +1,4 @@
-//! What an object uses, as ResourceQuota measures it.
+//! What an object uses, as Kubernetes' own quotas measure it.
 
 mod claims;
 mod pod;
@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use tollgate_policy::quota::{self, Amount, Limit, Quota, ScopeName, ScopeRequirement};
 use tollgate_value::Value;
 
-pub use pod::released_at;
-pub(crate) use pod::{asks_for_nothing, unspecified};
+pub(crate) use pod::unspecified;
+pub use pod::{asks_for_nothing, released_at};
 
 /// All that any quota needs to know of an object, but for its namespace and partition.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -57,11 +57,11 @@ impl Usage {
         Self { amounts: Box::default(), ..self.clone() }
     }
 
-    pub(crate) fn amounts(&self) -> impl Iterator<Item = (&str, Amount)> {
+    pub fn amounts(&self) -> impl Iterator<Item = (&str, Amount)> {
         self.amounts.iter().map(|(measure, amount)| (&**measure, *amount))
     }
 
-    pub(crate) fn is_in(&self, scopes: &[ScopeRequirement]) -> bool {
+    pub fn is_in(&self, scopes: &[ScopeRequirement]) -> bool {
         scopes.iter().all(|ScopeRequirement { scope_name, operator, values }| match scope_name {
             ScopeName::Terminating => self.terminating,
             ScopeName::NotTerminating => !self.terminating,
@@ -88,7 +88,7 @@ impl Usage {
     }
 }
 
-pub(crate) fn amount(quantity: Value<'_>) -> Amount {
+pub fn amount(quantity: Value<'_>) -> Amount {
     match quantity {
         Value::Null => Amount::ZERO,
         Value::String(text) => Amount::parse(text),

@@ -75,7 +75,7 @@ fn total(pod: Value<'_>, side: &str) -> Amounts {
     running
 }
 
-/// The larger of what a container asks for and what its node gave it. ResourceQuota leaves out the request of an
+/// The larger of what a container asks for and what its node gave it. Kubernetes leaves out the request of an
 /// infeasible resize; here it counts, since the resize can still go ahead through a status write that nobody checks.
 fn resized<'a>(container: Value<'a>, statuses: &Statuses<'a>, side: &str) -> Amounts {
     let mut amounts = list(container.get("resources").get(side)).collect();
@@ -100,7 +100,7 @@ fn containers(spec: Value<'_>) -> impl Iterator<Item = &Value<'_>> {
 }
 
 /// Whether the pod has no request or limit of CPU or memory.
-pub(crate) fn asks_for_nothing(spec: Value<'_>) -> bool {
+pub fn asks_for_nothing(spec: Value<'_>) -> bool {
     let asks = |owner: &Value<'_>| {
         let asks_for = |side, name| amount(owner.get("resources").get(side).get(name)) != Amount::ZERO;
         SIDES.iter().any(|side| asks_for(side, "cpu") || asks_for(side, "memory"))
@@ -125,7 +125,7 @@ fn has_cross_namespace_affinity(affinity: Value<'_>) -> bool {
     })
 }
 
-/// Under a limit on CPU or memory, every container must state its own. Gives ResourceQuota's words for those that do not.
+/// Under a limit on CPU or memory, every container must state its own. Gives Kubernetes' words for those that do not.
 pub(crate) fn unspecified(pod: Value<'_>, quota: &Quota) -> Option<String> {
     let spec = pod.get("spec");
     let missing = quota.limits.iter().filter(|_| !has_pod_level_resources(spec)).filter_map(|limit| {

@@ -16,7 +16,8 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 pub use self::list::{Listed, Search, list};
-pub use self::other_tools::{Tolerance, without_samples};
+pub use self::other_tools::Tolerance;
+pub(crate) use self::other_tools::without_samples;
 pub use self::stamp::Stamp;
 pub use self::stream::{Found, Purpose, Reader, Visitor};
 use crate::{Document, Error};

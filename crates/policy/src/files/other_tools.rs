@@ -71,7 +71,7 @@ impl Tolerance {
 }
 
 /// Takes out the sample objects of gator's and Kyverno's suites. They are what a suite tests, and no cluster's state.
-pub fn without_samples(mut documents: Vec<Document>) -> Vec<Document> {
+pub(crate) fn without_samples(mut documents: Vec<Document>, is_policy: impl Fn(&Document) -> bool) -> Vec<Document> {
     fn each(list: &Value) -> impl Iterator<Item = &Value> {
         list.as_array().into_iter().flatten()
     }
@@ -94,9 +94,7 @@ pub fn without_samples(mut documents: Vec<Document>) -> Vec<Document> {
     }
     if !samples.is_empty() {
         documents.retain(|document| match samples.get(&plain(document.origin.source().as_ref())) {
-            Some(is_inventory) => {
-                crate::misspelling::is_in_a_policy_group(document) || (*is_inventory && document.kind() == "Namespace")
-            }
+            Some(is_inventory) => is_policy(document) || (*is_inventory && document.kind() == "Namespace"),
             None => true,
         });
     }

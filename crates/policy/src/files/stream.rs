@@ -138,7 +138,7 @@ impl Sorter<'_> {
         let (may_pass, found) = match piece {
             Piece::Value(document) => (self.reader.tolerance.passes(&document.json), object(document)),
             Piece::Ambiguity(error) if self.reader.purpose == Purpose::Policies => (true, Found::Unreadable(error)),
-            Piece::Ambiguity(Error { location, message }) => {
+            Piece::Ambiguity(Error { location, message, .. }) => {
                 (true, Found::Warning(Error::new(location, format!("{message}; the last value counts, as in kubectl"))))
             }
             Piece::Remark(remark) => (false, Found::Warning(remark)),

@@ -2,14 +2,15 @@
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::rules::Rules;
 use super::{Lowered, check, decode};
 use crate::matching::MatchResources;
-use crate::plugins::{self, Named, Plugin};
+use crate::schema::anything;
 use crate::{
-    Action, AuditAnnotation, Binding, Dialect, Document, Error, FailurePolicy, Kind, Mutation, NamedExpression,
-    ParamKind, ParamRef, Policy, Read, Rego, ReinvocationPolicy, Spec, Validation,
+    Action, AuditAnnotation, Binding, CustomStep, DialectName, Document, Error, FailurePolicy, Kind, Mutation,
+    NamedExpression, ParamKind, ParamRef, Phase, Policy, Read, Rego, ReinvocationPolicy, Spec, Step, Validation,
 };
 
 /// Validates or mutates requests: a native policy's spec and its binding's, in one object.
@@ -54,7 +55,7 @@ pub(super) struct AdmissionPolicySpec {
     /// How long it may take for one request, such as `100ms`. The gateway's budget by default.
     timeout: Option<String>,
     /// The engine whose wording and functions it has. Kubernetes by default.
-    dialect: Dialect,
+    dialect: DialectName,
     /// The policy that this was converted from. Messages and exceptions use that name.
     part_of: Option<String>,
     /// Whether an update that only removes finalizers is judged, as by a native policy. It passes by default.
@@ -80,17 +81,9 @@ fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
-pub(crate) fn anything(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"x-kubernetes-preserve-unknown-fields": true})
-}
-
-fn with_plugin(document: &Document, written: PluginSpec, mut spec: Spec, binding: Binding) -> Result<Policy, Error> {
-    let entry = match plugins::find(&written.name).map_err(|problem| document.error("spec.plugin.name", problem))? {
-        Named::Plugin(entry) => entry,
-        Named::Idle(why) => return Err(document.error("spec.plugin.name", format!("it would do nothing: {why}"))),
-    };
-    let is_given = |field: &&str| !document.json["spec"][field].is_null();
-    if let Some(field) = [
+/// The plugins' crate checks the name, and gives the policy the plugin's requests and phases.
+fn plugin_step(document: &Document, PluginSpec { name, config }: PluginSpec) -> Result<Step, Error> {
+    const EXCLUDED: [&str; 9] = [
         "validations",
         "mutations",
         "auditAnnotations",
@@ -100,25 +93,16 @@ fn with_plugin(document: &Document, written: PluginSpec, mut spec: Spec, binding
         "rego",
         "parameters",
         "admissionCondition",
-    ]
-    .into_iter()
-    .find(is_given)
-    {
+    ];
+    if let Some(field) = EXCLUDED.into_iter().find(|field| !document.json["spec"][field].is_null()) {
         return Err(document.error(&format!("spec.{field}"), "cannot be used with spec.plugin"));
     }
-    if entry.counts && binding.actions != [Action::Deny] {
-        return Err(document.error("spec.validationActions", format!("must be [Deny], since {} counts", entry.name)));
-    }
-    if is_given(&"matchResources") {
-        if is_given(&"matchConstraints") {
-            return Err(document.error("spec.matchResources", "a plugin takes this or spec.matchConstraints, not both"));
-        }
-        spec.constraints = binding.resources;
-    }
-    check::resources(document, "spec.matchConstraints", &spec.constraints)?;
-    let plugin = Plugin { entry, config: written.config, field: "spec.plugin.config".into() };
-    let (spec, bindings) = plugin.into_policy(spec, &binding.actions);
-    Ok(Policy::new(Kind::AdmissionPolicy, document, spec, bindings))
+    Ok(Step::Custom(CustomStep {
+        evaluator: CustomStep::PLUGIN,
+        config: json!({"name": name, "config": config}),
+        field: "spec.plugin.config".into(),
+        phases: vec![Phase::Mutate, Phase::Validate],
+    }))
 }
 
 pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
@@ -140,20 +124,18 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
         param_ref: written.param_ref,
         actions: written.validation_actions.unwrap_or_else(|| vec![Action::Deny]),
     };
-    let spec = Spec {
+    let mut spec = Spec {
         constraints: written.match_constraints,
         param_kind: written.param_kind,
         reads: written.reads,
         conditions: written.match_conditions,
         variables: written.variables,
-        validations: written.validations,
-        audit_annotations: written.audit_annotations,
-        mutations: written.mutations,
+
         failure_policy: written.failure_policy,
         reinvocation_policy: written.reinvocation_policy,
         pool: check::pool(document, written.pool)?,
         timeout: written.timeout.map(|text| check::duration(document, "spec.timeout", &text)).transpose()?,
-        rego: written.rego,
+
         // Decoding has dropped their nulls.
         parameters: Some(document.json["spec"]["parameters"].clone()).filter(|it| !it.is_null()),
         dialect: written.dialect,
@@ -166,8 +148,11 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
     let kind = Kind::AdmissionPolicy;
     check::binding(document, &binding)?;
     if let Some(plugin) = written.plugin {
-        return with_plugin(document, plugin, spec, binding).map(|policy| Lowered::Policy(policy.into()));
+        spec.steps = vec![plugin_step(document, plugin)?];
+    } else {
+        let AdmissionPolicySpec { validations, rego, audit_annotations, mutations, .. } = written;
+        spec.steps = Rules { validations, rego, audit_annotations, mutations }.into_steps(document, kind)?;
+        check::spec(document, kind, &spec)?;
     }
-    check::spec(document, kind, &spec)?;
     Ok(Lowered::Policy(Box::new(Policy::new(kind, document, spec, vec![binding]))))
 }

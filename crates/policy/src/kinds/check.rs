@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::matching::MatchResources;
-use crate::{Action, Binding, DEFAULT_POOL, Document, Error, Kind, PatchType, Phase, Read, Spec};
+use crate::{Action, Binding, DEFAULT_POOL, Document, Error, Kind, Phase, Read, Spec};
 
 pub(super) fn name(document: &Document, field: &str, name: &str) -> Result<(), Error> {
     let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
@@ -26,7 +26,8 @@ pub(super) fn duration(document: &Document, field: &str, text: &str) -> Result<D
     tollgate_value::duration::parse_positive(text).map_err(|error| document.error(field, error))
 }
 
-pub(super) fn resources(document: &Document, field: &str, resources: &MatchResources) -> Result<(), Error> {
+/// Refuses malformed rules and selectors, which stand at `field` in the document.
+pub fn resources(document: &Document, field: &str, resources: &MatchResources) -> Result<(), Error> {
     resources.check().map_err(|(inner, problem)| document.error(&format!("{field}.{inner}"), problem))
 }
 
@@ -60,31 +61,10 @@ pub(super) fn spec(document: &Document, kind: Kind, spec: &Spec) -> Result<(), E
         }
     }
     unique(document, "variables", "name", spec.variables.iter().map(|variable| &variable.name))?;
-    unique(document, "auditAnnotations", "key", spec.audit_annotations.iter().map(|annotation| &annotation.key))?;
-    for (i, mutation) in spec.mutations.iter().enumerate() {
-        let field = format!("spec.mutations[{i}]");
-        let problem = match (mutation.patch_type, &mutation.json_patch, &mutation.apply_configuration, &mutation.assign)
-        {
-            (PatchType::JsonPatch, Some(_), None, None) | (PatchType::ApplyConfiguration, None, Some(_), None) => {
-                continue;
-            }
-            (PatchType::Assign, ..) if kind.is_native() => "only an AdmissionPolicy has the patchType Assign",
-            (PatchType::Assign, None, None, Some(assign)) => match assign.plan() {
-                Ok(_) => continue,
-                Err((inner, problem)) => return Err(document.error(&format!("{field}.assign.{inner}"), problem)),
-            },
-            (PatchType::JsonPatch, ..) => "patchType JSONPatch takes jsonPatch, and only that",
-            (PatchType::ApplyConfiguration, ..) => {
-                "patchType ApplyConfiguration takes applyConfiguration, and only that"
-            }
-            (PatchType::Assign, ..) => "patchType Assign takes assign, and only that",
-        };
-        return Err(document.error(&field, problem));
-    }
     Ok(())
 }
 
-fn unique<'a>(
+pub(super) fn unique<'a>(
     document: &Document,
     list: &str,
     key: &str,

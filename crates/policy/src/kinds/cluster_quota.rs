@@ -1,16 +1,17 @@
 //! `ClusterQuota`: a ResourceQuota over any number of namespaces.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Lowered, check, decode};
-use crate::matching::{MatchResources, Operation, Rule, Scope};
-use crate::quota::{self, Amount, Limit, Quota, ScopeName, ScopeRequirement};
+use crate::matching::{MatchResources, Operation, Rule};
+use crate::quota::writes::{creation, rules};
+use crate::quota::{self, Amount, Limit, Quota, ScopeName, ScopeRequirement, ScopeSelector};
 use crate::selector::{Operator, Selector};
-use crate::{Binding, Counter, Document, Error, FailurePolicy, Kind, Policy, Spec};
+use crate::{Binding, Document, Error, FailurePolicy, Kind, Policy, Spec, Step};
 
 const MAX_LIMITS: usize = 256;
 
@@ -37,13 +38,6 @@ pub(super) struct ClusterQuotaSpec {
     failure_policy: FailurePolicy,
     /// The workers that work out usage. `default` by default.
     pool: Option<String>,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub(super) struct ScopeSelector {
-    /// Requirements that must all hold.
-    pub match_expressions: Vec<ScopeRequirement>,
 }
 
 fn quantities(_: &mut SchemaGenerator) -> Schema {
@@ -96,7 +90,7 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
         },
         failure_policy: written.failure_policy,
         pool: check::pool(document, written.pool)?,
-        counter: Some(Counter::Quota(quota)),
+        steps: vec![Step::Quota(quota)],
         ..Spec::default()
     };
     Ok(Lowered::Policy(Box::new(Policy::new(Kind::ClusterQuota, document, spec, vec![Binding::built_in()]))))
@@ -117,31 +111,6 @@ fn limit(name: &str, value: &Value, scopes: &[ScopeRequirement]) -> Result<Limit
     Ok(Limit { name: name.to_owned(), resource: resource.to_owned(), measure, amount })
 }
 
-/// The writes that can raise usage.
-pub(super) fn rules(quota: &Quota) -> Vec<Rule> {
-    let may_move =
-        !quota.scopes.is_empty() || quota.partition_by.as_ref().is_some_and(|source| source.contains("object"));
-    let resources: BTreeSet<_> = quota.limits.iter().map(|limit| limit.resource.as_str()).collect();
-    let rules = resources.into_iter().map(|resource| {
-        let grows =
-            |limit: &Limit| limit.resource == resource && limit.measure.as_deref().is_some_and(|it| it != quota::PODS);
-        if may_move || quota.limits.iter().any(grows) { growth(resource) } else { creation(resource) }
-    });
-    rules.collect()
-}
-
-pub(super) fn creation(resource: &str) -> Rule {
-    let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
-    Rule {
-        api_groups: vec![group.into()],
-        api_versions: vec!["*".into()],
-        operations: vec![Operation::Create],
-        resources: vec![resource.into()],
-        resource_names: Vec::new(),
-        scope: Scope::Namespaced,
-    }
-}
-
 /// The requests that an invalid quota is about, as far as that can be told.
 pub(super) fn salvage(spec: &Value) -> MatchResources {
     let growth = |(resource, measure): (&str, Option<String>)| {
@@ -157,16 +126,4 @@ pub(super) fn salvage(spec: &Value) -> MatchResources {
         namespace_selector: Selector::deserialize(&spec["namespaceSelector"]).unwrap_or_default(),
         ..MatchResources::default()
     }
-}
-
-/// Every write that can make an object take more.
-pub(super) fn growth(resource: &str) -> Rule {
-    let mut rule = creation(resource);
-    rule.operations.push(Operation::Update);
-    rule.resources.extend(match resource {
-        quota::PODS => Some("pods/resize".into()),
-        quota::VOLUME_CLAIMS => Some("persistentvolumeclaims/status".into()),
-        _ => None,
-    });
-    rule
 }

@@ -1,24 +1,24 @@
 //! The document kinds that are policies: how each is recognised, decoded and lowered.
 
-pub(crate) mod admission_policy;
-mod check;
+mod admission_policy;
+pub mod check;
 mod cluster_quota;
 pub mod definitions;
 mod native;
 mod policy_exception;
 mod rate_limit;
-pub(crate) mod resource_quota;
+mod rules;
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::plugins::{self, Named};
-use crate::{Binding, DEFAULT_POOL, Document, Error, Exception, Kind, Policy, Spec};
+use crate::matching::Rule;
+use crate::{Binding, DEFAULT_POOL, Document, Error, Exception, Kind, Policy, Spec, Step};
 
-const NATIVE_GROUP: &str = "admissionregistration.k8s.io";
-const OWN_GROUP: &str = "tollgate.dev";
+pub(crate) const NATIVE_GROUP: &str = "admissionregistration.k8s.io";
+pub(crate) const OWN_GROUP: &str = "tollgate.dev";
 const NATIVE_VERSIONS: &[&str] = &["v1", "v1beta1", "v1alpha1"];
 
 pub(crate) enum Lowered {
@@ -77,7 +77,8 @@ pub(crate) fn lower(document: &Document) -> Result<Option<Lowered>, Error> {
 }
 
 /// What stands in for an invalid policy in the cluster: one that fails the requests that it seems to be about.
-pub(crate) fn salvage(document: &Document, error: &Error) -> Option<Policy> {
+/// `usual_rules` are taken if it names no requests itself.
+pub(crate) fn salvage(document: &Document, error: &Error, usual_rules: Vec<Rule>) -> Option<Policy> {
     fn field<T: DeserializeOwned>(document: &Document, name: &str) -> Option<T> {
         T::deserialize(&document.json["spec"][name]).ok()
     }
@@ -97,13 +98,11 @@ pub(crate) fn salvage(document: &Document, error: &Error) -> Option<Policy> {
         admission_condition: field(document, "admissionCondition"),
         skips_audits: field(document, "background") == Some(false),
         judges_finalizer_removal: field(document, "judgesFinalizerRemoval").unwrap_or_default(),
-        invalid: Some(error.message.trim_start_matches(&format!("{kind} {:?}: ", document.name())).to_owned()),
+        steps: vec![Step::Invalid(error.clone().into_field_error())],
         ..Spec::default()
     };
-    if let Some(Ok(Named::Plugin(entry))) = document.json["spec"]["plugin"]["name"].as_str().map(plugins::find)
-        && spec.constraints.resource_rules.is_empty()
-    {
-        spec.constraints.resource_rules = entry.rules();
+    if spec.constraints.resource_rules.is_empty() {
+        spec.constraints.resource_rules = usual_rules;
     }
     let mut binding =
         Binding { resources: field(document, "matchResources").unwrap_or_default(), ..Binding::built_in() };
@@ -116,7 +115,7 @@ pub(crate) fn salvage(document: &Document, error: &Error) -> Option<Policy> {
 /// The fields around a spec. Those that only a cluster fills in are accepted and ignored.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Object<T> {
+pub struct Object<T> {
     #[serde(rename = "apiVersion")]
     _api_version: IgnoredAny,
     #[serde(rename = "kind")]
@@ -136,7 +135,8 @@ struct Metadata {
     others: BTreeMap<String, IgnoredAny>,
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(document: &Document) -> Result<Object<T>, Error> {
+/// Decodes a policy document whose spec is a `T`, and checks its metadata.
+pub fn decode<T: DeserializeOwned>(document: &Document) -> Result<Object<T>, Error> {
     const OTHERS: [&str; 13] = [
         "creationTimestamp",
         "deletionGracePeriodSeconds",

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::rules::Rules;
 use super::{Lowered, Metadata, check, decode};
 use crate::matching::MatchResources;
 use crate::{
@@ -48,13 +49,17 @@ struct BindingSpec {
 
 pub(super) fn validating_policy(document: &Document) -> Result<Lowered, Error> {
     let object = decode::<ValidatingSpec>(document)?;
+    let rules = Rules {
+        validations: object.spec.validations,
+        audit_annotations: object.spec.audit_annotations,
+        ..Rules::default()
+    };
     let spec = Spec {
         constraints: object.spec.match_constraints,
         param_kind: object.spec.param_kind,
         conditions: object.spec.match_conditions,
         variables: object.spec.variables,
-        validations: object.spec.validations,
-        audit_annotations: object.spec.audit_annotations,
+        steps: rules.into_steps(document, Kind::ValidatingAdmissionPolicy)?,
         failure_policy: object.spec.failure_policy,
         ..Spec::default()
     };
@@ -63,12 +68,13 @@ pub(super) fn validating_policy(document: &Document) -> Result<Lowered, Error> {
 
 pub(super) fn mutating_policy(document: &Document) -> Result<Lowered, Error> {
     let object = decode::<MutatingSpec>(document)?;
+    let rules = Rules { mutations: object.spec.mutations, ..Rules::default() };
     let spec = Spec {
         constraints: object.spec.match_constraints,
         param_kind: object.spec.param_kind,
         conditions: object.spec.match_conditions,
         variables: object.spec.variables,
-        mutations: object.spec.mutations,
+        steps: rules.into_steps(document, Kind::MutatingAdmissionPolicy)?,
         failure_policy: object.spec.failure_policy,
         reinvocation_policy: object.spec.reinvocation_policy,
         ..Spec::default()

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{Lowered, check, decode};
 use crate::matching::MatchResources;
-use crate::{Binding, Counter, Document, Error, FailurePolicy, Kind, NamedExpression, Policy, Rate, Spec};
+use crate::{Binding, Document, Error, FailurePolicy, Kind, NamedExpression, Policy, Rate, Spec, Step};
 
 /// How long an empty bucket may take to fill, which is how long its key lives.
 const MAX_REFILL: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -62,7 +62,7 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
         conditions: written.match_conditions,
         failure_policy: written.failure_policy,
         pool: check::pool(document, written.pool)?,
-        counter: Some(Counter::Rate(Rate { key: written.key, interval, burst, description })),
+        steps: vec![Step::Rate(Rate { key: written.key, interval, burst, description })],
         ..Spec::default()
     };
     check::spec(document, Kind::RateLimit, &spec)?;

@@ -19,11 +19,11 @@ mod terms;
 use foldhash::{HashMap, HashSet};
 use regorus::Value;
 use regorus::unstable::Span;
-use tollgate_policy::syntax::parse_rego;
 
 use self::names::Names;
 use self::pruning::Demands;
 use crate::CompileError;
+use crate::syntax::parse_rego;
 
 pub(crate) const INPUT: &str = "i";
 pub(crate) const INVENTORY: &str = "d";

@@ -1,8 +1,8 @@
 //! What a name stands for: a declared variable, a rule, an import, or a variable that is simply used.
 
+pub(super) use crate::syntax::{Step, head, path, steps, string, variable};
 use foldhash::HashMap;
 use regorus::unstable::{Expr, Module};
-pub(super) use tollgate_policy::syntax::{Step, head, path, steps, string, variable};
 
 use super::{Written, problem};
 

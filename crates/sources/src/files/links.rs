@@ -5,7 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use tollgate_policy::{Document, FailurePolicy, NotFoundAction, ParamRef, Set};
+use tollgate_policy::load::Set;
+use tollgate_policy::{Document, FailurePolicy, NotFoundAction, ParamRef};
 
 const NATIVE_GROUP: &str = "admissionregistration.k8s.io";
 

@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tollgate_policy::files::{self, Stamp};
-use tollgate_policy::{Beside, Document, Error, Policy, Set};
+use tollgate_policy::load::Additions;
+use tollgate_policy::{Document, Error, Policy};
 
 use super::Loaded;
 use super::links::Links;
+use crate::DIALECTS;
 
 /// The documents of one version of a file.
 #[derive(Clone)]
@@ -62,7 +64,9 @@ fn documents(files: &BTreeMap<PathBuf, Content>) -> impl Iterator<Item = &Docume
 
 impl Revision {
     pub fn new(files: BTreeMap<PathBuf, Content>, plugins: &[Policy]) -> Result<Self, Error> {
-        let set = Set::merge(documents(&files).cloned().collect(), &Beside { plugins, ..Beside::default() })?;
+        let set = DIALECTS
+            .loader()
+            .merge(documents(&files).cloned().collect(), &Additions { built: plugins, ..Additions::default() })?;
         Ok(Self { links: Links::new(documents(&files), &set), files })
     }
 

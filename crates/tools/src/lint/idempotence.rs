@@ -9,9 +9,11 @@ use json_patch::Patch;
 use serde_json::json;
 use tollgate_cel::{Selection, Step};
 use tollgate_engine::{Engine, Inspection, Outcome, bare_namespace};
+use tollgate_policy::load::Set;
 use tollgate_policy::matching::{MatchResources, Operation};
 use tollgate_policy::selector::{Operator, Selector};
-use tollgate_policy::{Document, Origin, Phase, Policy, ReinvocationPolicy, Set, files};
+use tollgate_policy::{Document, Origin, Phase, Policy, ReinvocationPolicy, files};
+use tollgate_sources::DIALECTS;
 
 use super::resources::Catalogue;
 use super::{Flaw, Traced};
@@ -62,13 +64,13 @@ pub(super) async fn repeats(
     catalogue: &Catalogue,
     samples: &[Document],
 ) -> Option<Flaw> {
-    if policy.spec.mutations.is_empty() {
+    if !policy.spec.acts_in(Phase::Mutate) {
         return None;
     }
     let state = state.read_by(policy);
     let engine = |conditions: &[usize]| {
         let policies = vec![isolated(policy, conditions)];
-        Engine::new(Set { policies, objects: state.clone(), ..Set::default() }, None)
+        Engine::new(DIALECTS, Set { policies, objects: state.clone(), ..Set::default() }, None)
     };
     let all: Vec<_> = (0..policy.spec.conditions.len()).collect();
     let (whole, unconditional, alone) =

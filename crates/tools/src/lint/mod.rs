@@ -11,7 +11,9 @@ use std::time::SystemTime;
 
 use tollgate_cel::{Selection, Tracer};
 use tollgate_engine::Engine;
-use tollgate_policy::{Counter, Document, Policy, Set, foreign, targets};
+use tollgate_policy::load::{Additions, Set, Translation, Warning, targets};
+use tollgate_policy::{CustomStep, Document, Policy, Step};
+use tollgate_sources::DIALECTS;
 
 use self::resources::Catalogue;
 use crate::report::{Note, Report, Row};
@@ -53,24 +55,23 @@ impl Lint {
             ..row("error", "invalid", error.location, String::new(), error.message)
         };
         documents.retain(|document| document.is_test() || !document.is_for_a_tool());
+        let loader = DIALECTS.loader();
         let unknown: Vec<_> = documents
             .iter()
-            .map(|document| (format!("{}/{}", document.kind(), document.name()), targets::unknown(document)))
+            .map(|document| (format!("{}/{}", document.kind(), document.name()), loader.unknown_targets(document)))
             .filter(|(_, unknown)| !unknown.is_empty())
             .collect();
-        let foreign::Translation { mut documents, warnings, refusals } = foreign::translate(documents);
+        let Translation { mut documents, policies, warnings, refusals } = loader.translate(documents);
         rows.extend(refusals.into_iter().map(invalid));
         // Each document is loaded alone first, so that one mistake does not hide the next.
         documents.retain(|document| {
             let suite = if document.is_test() { Suite::read(document) } else { Ok(None) };
             let result =
                 suite.map(|suite| samples.extend(suite.into_iter().flat_map(|it| it.cases).map(|case| case.object)));
-            result
-                .and_then(|()| Set::from_documents(vec![document.clone()]))
-                .map_err(|error| rows.push(invalid(error)))
-                .is_ok()
+            result.and_then(|()| loader.load(vec![document.clone()])).map_err(|error| rows.push(invalid(error))).is_ok()
         });
-        match Set::from_documents(documents.clone())
+        match loader
+            .merge(documents.clone(), &Additions { built: &policies, ..Additions::default() })
             .map(|set| Set { warnings: [warnings, set.warnings].concat(), ..set })
         {
             Ok(set) if set.policies.is_empty() && set.warnings.is_empty() && rows.is_empty() => {
@@ -108,23 +109,14 @@ async fn examine(
     with_unknown_kinds: &HashSet<&str>,
     is_partial: bool,
 ) -> Vec<Row> {
-    let engine = Engine::new(set.clone(), None);
+    let engine = Engine::new(DIALECTS, set.clone(), None);
     let mut rows = Vec::new();
     for problem in engine.problems() {
         let message = format!("{}: {}", problem.field, problem.message);
         rows.push(row("error", "compile", problem.location.clone(), problem.policy.clone(), message));
     }
-    let sources: HashSet<_> = documents.iter().map(|it| it.origin.source()).collect();
-    for warning in set.warnings.iter().filter(|_| !is_partial) {
-        let origin = warning.rmatch_indices(':').map(|(end, _)| &warning[..end]).find(|start| sources.contains(start));
-        let (line, message) = warning[origin.map_or(0, str::len)..].split_once(": ").unwrap_or(("", warning));
-        rows.push(row(
-            "warning",
-            if message.ends_with(tollgate_policy::scope::IGNORED) { "ignored-namespace" } else { "unbound" },
-            format!("{}{line}", origin.unwrap_or_default()),
-            String::new(),
-            message.into(),
-        ));
+    for Warning { check, location, message } in set.warnings.iter().filter(|_| !is_partial).cloned() {
+        rows.push(row("warning", check, location, String::new(), message));
     }
     let exceptions = documents.iter().filter(|document| document.kind() == "PolicyException");
     let ends: HashMap<_, _> =
@@ -140,7 +132,7 @@ async fn examine(
     let scale_guarded = subresources::with_scale_policy(&set.policies);
     let broken: HashSet<_> = engine.problems().iter().map(|problem| &problem.policy).collect();
     let by_name: HashMap<_, _> = documents.iter().map(|it| ((it.kind().to_owned(), it.name()), it)).collect();
-    for compiled in engine.policies().iter().filter(|it| it.policy.plugin().is_none()) {
+    for compiled in engine.policies().iter().filter(|it| it.policy.spec.custom(CustomStep::PLUGIN).is_none()) {
         let policy = &compiled.policy;
         let document = by_name.get(&(policy.kind.to_string(), &*policy.name));
         let source = document.and_then(|it| it.json["metadata"]["annotations"]["tollgate.dev/converted-from"].as_str());
@@ -181,23 +173,27 @@ fn trace(policy: &Policy) -> Vec<Traced> {
     for (i, variable) in spec.variables.iter().enumerate() {
         add(format!("variables[{i}].expression"), &variable.expression, Some(&variable.name));
     }
-    for (i, validation) in spec.validations.iter().enumerate() {
-        add(format!("validations[{i}].expression"), &validation.expression, None);
-        add(format!("validations[{i}].messageExpression"), &validation.message_expression, None);
-    }
-    for (i, annotation) in spec.audit_annotations.iter().enumerate() {
-        add(format!("auditAnnotations[{i}].valueExpression"), &annotation.value_expression, None);
-    }
-    for (i, mutation) in spec.mutations.iter().enumerate() {
-        let form = if mutation.json_patch.is_some() { "jsonPatch" } else { "applyConfiguration" };
-        add(format!("mutations[{i}].{form}.expression"), mutation.expression(), None);
-    }
-    match &spec.counter {
-        Some(Counter::Quota(quota)) => {
-            add("partitionBy".into(), quota.partition_by.as_deref().unwrap_or_default(), None)
+    for step in &spec.steps {
+        match step {
+            Step::Validations(validations) => {
+                for (i, validation) in validations.iter().enumerate() {
+                    add(format!("validations[{i}].expression"), &validation.expression, None);
+                    add(format!("validations[{i}].messageExpression"), &validation.message_expression, None);
+                }
+            }
+            Step::AuditAnnotations(annotations) => {
+                for (i, annotation) in annotations.iter().enumerate() {
+                    add(format!("auditAnnotations[{i}].valueExpression"), &annotation.value_expression, None);
+                }
+            }
+            Step::Mutation(i, mutation) => {
+                let form = if mutation.json_patch.is_some() { "jsonPatch" } else { "applyConfiguration" };
+                add(format!("mutations[{i}].{form}.expression"), mutation.expression(), None);
+            }
+            Step::Quota(quota) => add("partitionBy".into(), quota.partition_by.as_deref().unwrap_or_default(), None),
+            Step::Rate(rate) => add("key".into(), rate.key.as_deref().unwrap_or_default(), None),
+            Step::Custom(_) | Step::Invalid(_) => {}
         }
-        Some(Counter::Rate(rate)) => add("key".into(), rate.key.as_deref().unwrap_or_default(), None),
-        None => {}
     }
     traced
 }

@@ -1,9 +1,10 @@
 //! The kinds that a policy's rules name, and rules that name nothing.
 
 use tollgate_engine::Place;
-use tollgate_policy::built_in::SUBRESOURCES;
+use tollgate_policy::built_in::{self, SUBRESOURCES};
+use tollgate_policy::load::targets;
 use tollgate_policy::matching::Rule;
-use tollgate_policy::{Document, Policy, built_in, targets};
+use tollgate_policy::{Document, Policy};
 
 use super::Flaw;
 use crate::manifest::{Kind, Kinds};

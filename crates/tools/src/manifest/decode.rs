@@ -4,6 +4,7 @@
 use base64::Engine;
 use serde_json::Value as Json;
 use tollgate_engine::{Holds, Place};
+use tollgate_policy::FieldError;
 use tollgate_value::{quantity, secrets};
 
 use super::custom::Pruner;
@@ -36,12 +37,17 @@ const PLAIN: [&str; 19] = [
 /// The fields that stay when they are empty strings.
 const KEPT_EMPTY: [&str; 4] = ["ingressClassName", "runtimeClassName", "storageClassName", "volumeAttributesClassName"];
 
-/// A field, and what is wrong with it. It never quotes a value.
-pub(crate) type Problem = (String, String);
+/// An unknown field is one that the object's kind does not have. No error here quotes a value.
+#[derive(Clone)]
+pub(crate) struct UnknownField {
+    pub error: FieldError,
+    /// The kind has a field with nearly this name.
+    pub is_misspelt: bool,
+}
 
 /// Gives the fields that the kind does not have. kube-apiserver drops them, and so does this, apart from those that a
 /// later Kubernetes may have.
-pub(super) fn decode(object: &mut Json, kind: &Kind) -> Result<Vec<Problem>, Problem> {
+pub(super) fn decode(object: &mut Json, kind: &Kind) -> Result<Vec<UnknownField>, FieldError> {
     let mut decoder = Decoder { path: String::new(), unknown: Vec::new(), is_secret: secrets::is_kind(&kind.kind) };
     if let Some(place) = Place::built_in(&kind.api_version(), &kind.kind) {
         decoder.value(object, place)?;
@@ -62,7 +68,8 @@ pub(super) fn decode(object: &mut Json, kind: &Kind) -> Result<Vec<Problem>, Pro
                 let steps: Vec<_> =
                     path.iter().map(|step| Some(step).filter(is_plain).map_or("*", String::as_str)).collect();
                 let problem = format!("the CustomResourceDefinition has no such field, so it is dropped{hint}");
-                decoder.unknown.push((steps.join(".").replace(".[", "["), problem));
+                let error = FieldError::new(steps.join(".").replace(".[", "["), problem);
+                decoder.unknown.push(UnknownField { error, is_misspelt: !hint.is_empty() });
             }
         };
         Pruner { on_dropped: &mut on_dropped, path: Vec::new() }.object(object, schema);
@@ -72,7 +79,7 @@ pub(super) fn decode(object: &mut Json, kind: &Kind) -> Result<Vec<Problem>, Pro
 
 struct Decoder {
     path: String,
-    unknown: Vec<Problem>,
+    unknown: Vec<UnknownField>,
     is_secret: bool,
 }
 
@@ -82,17 +89,21 @@ impl Decoder {
         if self.is_secret && !secrets::is_plain_key(key) { "*" } else { key }
     }
 
-    fn problem(&self, message: impl Into<String>) -> Problem {
-        (self.path.trim_start_matches('.').to_owned(), message.into())
+    fn problem(&self, message: impl Into<String>) -> FieldError {
+        FieldError::new(self.path.trim_start_matches('.'), message.into())
     }
 
-    fn under(&mut self, step: [&str; 2], job: impl FnOnce(&mut Self) -> Result<(), Problem>) -> Result<(), Problem> {
+    fn under(
+        &mut self,
+        step: [&str; 2],
+        job: impl FnOnce(&mut Self) -> Result<(), FieldError>,
+    ) -> Result<(), FieldError> {
         let length = self.path.len();
         self.path.extend(step);
         job(self).map(|()| self.path.truncate(length))
     }
 
-    fn value(&mut self, value: &mut Json, place: Place<'_>) -> Result<(), Problem> {
+    fn value(&mut self, value: &mut Json, place: Place<'_>) -> Result<(), FieldError> {
         let expected = match (place.holds(), &mut *value) {
             (Holds::Anything, _) if place.name() == "api.resource.Quantity" => return self.quantity(value),
             (Holds::Anything, _)
@@ -130,12 +141,13 @@ impl Decoder {
         if self.unknown.len() < MAX_UNKNOWN {
             let field = format!("{}.{}", self.path, self.shown(name)).trim_start_matches('.').to_owned();
             let fate = if stays { "" } else { ", so it is dropped" };
-            self.unknown.push((field, format!("Kubernetes 1.34 has no such field{fate}{hint}")));
+            let error = FieldError::new(field, format!("Kubernetes 1.34 has no such field{fate}{hint}"));
+            self.unknown.push(UnknownField { error, is_misspelt: !hint.is_empty() });
         }
         stays
     }
 
-    fn quantity(&self, value: &mut Json) -> Result<(), Problem> {
+    fn quantity(&self, value: &mut Json) -> Result<(), FieldError> {
         let canonical = match &*value {
             Json::String(text) => quantity::canonical(text.trim()).ok(),
             Json::Number(number) => quantity::canonical(&number.to_string()).ok(),
@@ -146,7 +158,7 @@ impl Decoder {
         Ok(())
     }
 
-    fn map(&mut self, value: &mut Json, place: Place<'_>) -> Result<(), Problem> {
+    fn map(&mut self, value: &mut Json, place: Place<'_>) -> Result<(), FieldError> {
         let Some(fields) = value.as_object_mut() else { return Ok(()) };
         let (is_struct, mut result) = (matches!(place.holds(), Holds::Fields), Ok(()));
         fields.retain(|name, value| {
@@ -165,7 +177,7 @@ impl Decoder {
                 base64::engine::general_purpose::STANDARD.decode(super::text(value).replace(['\n', '\r'], "")).is_ok()
             };
             if let Some((key, _)) = data.into_iter().find(|(_, value)| !is_encoded(value)) {
-                return Err((format!("data.{}", self.shown(key)), "must be base64".into()));
+                return Err(FieldError::new(format!("data.{}", self.shown(key)), "must be base64"));
             }
         }
         defaults::of_built_in(place.name(), value);

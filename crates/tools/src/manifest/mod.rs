@@ -13,6 +13,7 @@ mod write;
 
 use serde_json::Value as Json;
 
+pub(crate) use self::decode::UnknownField;
 pub(crate) use self::kinds::{Kind, Kinds};
 pub(crate) use self::workloads::child;
 pub use self::write::User;

@@ -2,11 +2,11 @@
 
 use serde_json::{Value as Json, json};
 use tollgate_policy::matching::Operation;
-use tollgate_policy::{Document, Error, Origin, scope};
+use tollgate_policy::{Document, Error, FieldError, Origin, load};
 use tollgate_value::secrets;
 
 use super::creation::{reset, store};
-use super::decode::{Problem, decode};
+use super::decode::{UnknownField, decode};
 use super::{Kind, fill, services, text};
 
 const SUBRESOURCES: &str = "scale, status, ephemeralcontainers, resize, exec, attach, portforward or eviction";
@@ -38,7 +38,7 @@ pub(crate) struct Write {
     pub object: Json,
     pub old_object: Json,
     /// The fields of the manifest that its kind lacks.
-    pub unknown_fields: Vec<Problem>,
+    pub unknown_fields: Vec<UnknownField>,
     /// The objects are as they were sent to a webhook, and get no defaults.
     pub is_verbatim: bool,
     /// A mutation that reads Secrets has changed the object, or the workload that the object is made from.
@@ -72,9 +72,9 @@ impl Default for Intent {
     }
 }
 
-fn read(document: &mut Document, kind: &Kind, namespace: &str) -> Result<Vec<Problem>, Error> {
-    scope::check(document)?;
-    let unknown = decode(&mut document.json, kind).map_err(|(field, problem)| document.error(&field, problem))?;
+fn read(document: &mut Document, kind: &Kind, namespace: &str) -> Result<Vec<UnknownField>, Error> {
+    load::refuse_namespace(document)?;
+    let unknown = decode(&mut document.json, kind).map_err(|error| document.error(&error.field, error.message))?;
     if document.name().is_empty() && document.json["metadata"].get("generateName").is_none() {
         return Err(document.error("metadata.name", "is missing"));
     }
@@ -232,16 +232,16 @@ impl Write {
         review
     }
 
-    /// kube-apiserver reads an object again after each patch. The error is for the user.
-    pub fn patch(&mut self, patch: &json_patch::Patch) -> Result<(), String> {
-        json_patch::patch(&mut self.object, patch).or(Err("the mutations' patch does not apply"))?;
+    /// Applies a patch, and reads the object again as kube-apiserver does.
+    pub fn patch(&mut self, patch: &json_patch::Patch) -> Result<(), PatchError> {
+        json_patch::patch(&mut self.object, patch).or(Err(PatchError::DoesNotApply))?;
         if self.is_verbatim || self.object["kind"] != self.kind.kind {
             return Ok(());
         }
         let result = decode(&mut self.object, &self.kind);
-        result.map(drop).map_err(|(field, problem)| {
-            let field = if self.has_private_parts() { "a field" } else { &field };
-            format!("after the mutations, {field} {problem}")
+        result.map(drop).map_err(|FieldError { field, message }| PatchError::Invalid {
+            field: if self.has_private_parts() { "a field".into() } else { field },
+            message,
         })
     }
 
@@ -315,4 +315,13 @@ fn options(pod: &Json, subresource: &str) -> Json {
             json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": metadata["name"], "namespace": metadata["namespace"]}})
         }
     }
+}
+
+/// This error says why kube-apiserver would refuse what the mutations made of an object.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PatchError {
+    #[error("the mutations' patch does not apply")]
+    DoesNotApply,
+    #[error("after the mutations, {field} {message}")]
+    Invalid { field: String, message: String },
 }

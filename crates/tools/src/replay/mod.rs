@@ -12,9 +12,9 @@ use std::time::Duration;
 use json_patch::Patch;
 use serde::Deserialize;
 use serde_json::Value as Json;
-use tollgate_engine::{Engine, Inspection, Outcome, Verdict, Want, bare_namespace};
-use tollgate_policy::recording::{Entry, UNKNOWN};
-use tollgate_policy::{Mutation, Phase, Spec};
+use tollgate_engine::{Compiled, Engine, Inspection, Outcome, Verdict, Want, bare_namespace};
+use tollgate_policy::Phase;
+use tollgate_recording::{Entry, UNKNOWN};
 use tollgate_sources::Sources;
 use tollgate_value::secrets;
 use tollgate_value::text::truncate;
@@ -119,28 +119,34 @@ impl Replay {
     }
 }
 
-const MALFORMED: &str = "the recorded review is malformed";
+/// This error says why a line of a recording cannot be replayed.
+#[derive(Debug, thiserror::Error)]
+enum Unplayable {
+    #[error(transparent)]
+    Line(#[from] tollgate_recording::Error),
+    #[error("the recorded review is malformed")]
+    Malformed,
+    #[error("the phase must be mutate or validate")]
+    Phase,
+}
 
-fn patched(review: &str, patch: Option<&[u8]>) -> Result<Json, String> {
-    let mut review: Json = serde_json::from_str(review).or(Err(MALFORMED))?;
-    let patch: Patch = patch.map_or(Ok(Patch::default()), serde_json::from_slice).or(Err(MALFORMED))?;
-    json_patch::patch(review.pointer_mut("/request/object").ok_or(MALFORMED)?, &patch).or(Err(MALFORMED))?;
+fn patched(review: &str, patch: Option<&[u8]>) -> Result<Json, Unplayable> {
+    let mut review: Json = serde_json::from_str(review).or(Err(Unplayable::Malformed))?;
+    let patch: Patch = patch.map_or(Ok(Patch::default()), serde_json::from_slice).or(Err(Unplayable::Malformed))?;
+    json_patch::patch(review.pointer_mut("/request/object").ok_or(Unplayable::Malformed)?, &patch)
+        .or(Err(Unplayable::Malformed))?;
     Ok(review)
 }
 
-/// Whether any of a policy's code has the name of a field as a word, and so may read that field.
-fn mentions(spec: &Spec, field: &str) -> bool {
-    let named = spec.conditions.iter().chain(&spec.variables).map(|it| it.expression.as_str());
-    let validations = spec.validations.iter().map(|it| it.expression.as_str());
-    let rego = spec.rego.iter().flat_map(|rego| rego.libs.iter().chain([&rego.source])).map(String::as_str);
-    let mut code = named.chain(validations).chain(rego).chain(spec.mutations.iter().map(Mutation::expression));
-    code.any(|text| text.split(|c: char| !c.is_alphanumeric()).any(|word| word == field))
+/// Tells whether a policy's code has the name of a field as a word, and so may read that field.
+fn mentions(compiled: &Compiled, field: &str) -> bool {
+    compiled.uses().words.iter().any(|text| text.split(|c: char| !c.is_alphanumeric()).any(|word| word == field))
 }
 
 impl Player<'_> {
-    async fn play(&mut self, entry: &Entry<'_>) -> Result<(), String> {
+    async fn play(&mut self, entry: &Entry<'_>) -> Result<(), Unplayable> {
         let review = entry.review.get();
-        let Review { request } = serde_json::from_str(review).or(Err(MALFORMED))?;
+        let Review { request } = serde_json::from_str(review).or(Err(Unplayable::Malformed))?;
         let mut now = Now::default();
         match &*entry.phase {
             "mutate" => self.evaluate(Phase::Mutate, review, &request, entry, &mut now).await?,
@@ -151,18 +157,19 @@ impl Player<'_> {
                     now.patch.take().map(|patch| patched(review, Some(&patch))).transpose()?.map(|it| it.to_string());
                 self.evaluate(Phase::Validate, mutated.as_deref().unwrap_or(review), &request, entry, &mut now).await?;
             }
-            _ => return Err("the phase must be mutate or validate".into()),
+            _ => return Err(Unplayable::Phase),
         }
         let recorded = entry.patch.map(|patch| patch.get().as_bytes());
-        let was_denied = entry.policies.iter().any(|ruling| ruling.result == "deny");
+        let was_denied = entry.policies.iter().any(|judgement| judgement.result == "deny");
         let is_denied = now.results.values().any(|(result, _)| *result == "deny");
-        let has_outage = entry.policies.iter().any(|ruling| ruling.result == UNKNOWN);
+        let has_outage = entry.policies.iter().any(|judgement| judgement.result == UNKNOWN);
         let is_comparable = !(entry.redacted || was_denied || is_denied || has_outage || now.is_undecided);
         let patch_differs = is_comparable
             && recorded != now.patch.as_deref()
             && patched(review, recorded)? != patched(review, now.patch.as_deref())?;
 
-        let before: BTreeMap<_, _> = entry.policies.iter().map(|ruling| (&*ruling.name, &*ruling.result)).collect();
+        let before: BTreeMap<_, _> =
+            entry.policies.iter().map(|judgement| (&*judgement.name, &*judgement.result)).collect();
         let mut changes = Vec::new();
         let names =
             before.keys().copied().chain(now.results.keys().map(String::as_str).filter(|it| !before.contains_key(it)));
@@ -207,7 +214,7 @@ impl Player<'_> {
         request: &Request,
         entry: &Entry<'_>,
         now: &mut Now,
-    ) -> Result<(), String> {
+    ) -> Result<(), Unplayable> {
         let is_done = |key: &str| phase == Phase::Mutate && entry.mutators.iter().any(|known| known == key);
         let wanted = self
             .engine
@@ -226,24 +233,24 @@ impl Player<'_> {
             budget: self.budget,
             explains: false,
         };
-        let mut outcome: Outcome = self.engine.inspect(inspection).await.or(Err(MALFORMED))?.outcome;
+        let mut outcome: Outcome = self.engine.inspect(inspection).await.or(Err(Unplayable::Malformed))?.outcome;
         let assumed;
         if let (Some(labels), Some(name)) = (&self.namespace_labels, &request.namespace)
             && outcome.wanted.iter().any(|(want, _)| matches!(want, Want::Namespace(_)))
         {
             assumed = Arc::new(bare_namespace(name, labels.clone()));
             inspection.namespace = Some(&assumed);
-            outcome = self.engine.inspect(inspection).await.or(Err(MALFORMED))?.outcome;
+            outcome = self.engine.inspect(inspection).await.or(Err(Unplayable::Malformed))?.outcome;
         }
         let is_secret = request.resource["resource"].as_str().is_some_and(secrets::is_kind);
         let remarks = self.engine.remarks_after_mutation(inspection, &outcome, is_secret, now.has_copied_secret).await;
-        let remarks = remarks.or(Err(MALFORMED))?;
+        let remarks = remarks.or(Err(Unplayable::Malformed))?;
         now.has_copied_secret |= self.engine.may_have_copied_secret(&outcome);
         now.is_undecided |= grade(&outcome, self.engine) == Grade::Error;
         for report in &outcome.reports {
             self.reached.insert(report.policy);
             let compiled = &self.engine.policies()[report.policy];
-            if let Some(field) = entry.withheld.iter().find(|field| mentions(&compiled.policy.spec, field)) {
+            if let Some(field) = entry.withheld.iter().find(|field| mentions(compiled, field)) {
                 now.is_undecided = true;
                 now.results.insert(compiled.key.clone(), ("undecided", format!("its {field} was not recorded")));
                 continue;

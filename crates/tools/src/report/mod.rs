@@ -127,14 +127,19 @@ impl Note {
 }
 
 impl Explanation {
-    pub fn all(engine: &Engine, phase: Phase, outcome: &Outcome, passes: Vec<(usize, String)>) -> Vec<Self> {
+    pub fn all(
+        engine: &Engine,
+        phase: Phase,
+        outcome: &Outcome,
+        passes: Vec<(usize, tollgate_engine::Note)>,
+    ) -> Vec<Self> {
         let mut all = BTreeMap::new();
         let new = |position: usize| {
             let policy = engine.policies()[position].key.clone();
             Self { phase: phase.as_str(), policy, result: "skipped", reasons: Vec::new(), micros: None }
         };
         for (position, reason) in passes {
-            all.entry(position).or_insert_with(|| new(position)).reasons.push(reason);
+            all.entry(position).or_insert_with(|| new(position)).reasons.push(reason.to_string());
         }
         for report in &outcome.reports {
             let own = all.entry(report.policy).or_insert_with(|| new(report.policy));

@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 use tollgate_value::text::truncate;
 
 use crate::Grade;
-use crate::judge::Ruling;
+use crate::judge::Judgement;
 
 const MAX_DIFFERENCES: usize = 20;
 
@@ -20,7 +20,7 @@ enum Verdict {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Written {
+pub(super) struct ExpectationSpec {
     verdict: Verdict,
     message: Option<String>,
     #[serde(default)]
@@ -46,7 +46,7 @@ impl Verdict {
 
 impl Expectation {
     /// `raw` is `written` with its nulls.
-    pub(super) fn new(written: Written, raw: &Json) -> Self {
+    pub(super) fn new(written: ExpectationSpec, raw: &Json) -> Self {
         Self {
             verdict: written.verdict,
             messages: written.message.into_iter().chain(written.messages).collect(),
@@ -56,29 +56,29 @@ impl Expectation {
         }
     }
 
-    /// `rulings` are on the case's object, and then on what it would create.
-    pub fn differences(&self, rulings: &[Ruling]) -> Vec<String> {
-        let notes = || rulings.iter().flat_map(|ruling| &ruling.notes);
+    /// `judgements` are on the case's object, and then on what it would create.
+    pub fn differences(&self, judgements: &[Judgement]) -> Vec<String> {
+        let notes = || judgements.iter().flat_map(|judgement| &judgement.notes);
         let levels = [Verdict::Deny, Verdict::Warn, Verdict::Audit];
         let verdict =
             levels.into_iter().find(|it| notes().any(|note| note.level == it.as_str())).unwrap_or(Verdict::Allow);
         let mut found = Vec::new();
-        if rulings.iter().any(|ruling| ruling.grade == Grade::Error) {
+        if judgements.iter().any(|judgement| judgement.grade == Grade::Error) {
             found.push("a policy could not judge".to_owned());
         } else if verdict != self.verdict {
             found.push(format!("the verdict is {}, not {}", verdict.as_str(), self.verdict.as_str()));
         }
         let missing = self.messages.iter().filter(|part| !notes().any(|note| note.message.contains(*part)));
         found.extend(missing.map(|part| format!("no message has {part:?}")));
-        match (self.mutated, rulings.iter().any(|ruling| ruling.patch.is_some())) {
+        match (self.mutated, judgements.iter().any(|judgement| judgement.patch.is_some())) {
             (Some(true), false) => found.push("nothing was mutated".into()),
             (Some(false), true) => found.push("something was mutated".into()),
             _ => {}
         }
-        let pod = rulings.iter().rfind(|ruling| ruling.write.kind.is("", "Pod"));
-        for (name, expected, ruling) in [("object", &self.object, rulings.first()), ("pod", &self.pod, pod)] {
-            match (expected, ruling) {
-                (Some(expected), Some(Ruling { write, .. })) => {
+        let pod = judgements.iter().rfind(|judgement| judgement.write.kind.is("", "Pod"));
+        for (name, expected, judgement) in [("object", &self.object, judgements.first()), ("pod", &self.pod, pod)] {
+            match (expected, judgement) {
+                (Some(expected), Some(Judgement { write, .. })) => {
                     compare(name, expected, &write.object, write.has_private_parts(), &mut found)
                 }
                 (Some(_), None) => found.push("the object creates no pod".into()),

@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 use tollgate_policy::matching::Operation;
 use tollgate_policy::{Document, Error, files};
 
-use super::expectation::{Expectation, Written};
+use super::expectation::{Expectation, ExpectationSpec};
 use crate::User;
 use crate::manifest::Intent;
 
@@ -70,7 +70,7 @@ struct WrittenCase {
     #[serde(default)]
     groups: Vec<String>,
     times: Option<u32>,
-    expect: Written,
+    expect: ExpectationSpec,
 }
 
 impl Suite {

@@ -9,10 +9,11 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value as Json, json};
 use tollgate_cel::GoRegex;
-use tollgate_engine::{Engine, Finding, MAX_FINDINGS, Report, Verdict};
-use tollgate_policy::foreign::UNSUPPORTED;
+use tollgate_engine::{Engine, MAX_FINDINGS, Report, Verdict};
+use tollgate_policy::load::Set;
 use tollgate_policy::matching::{Attributes, Operation, Resource, Rule};
-use tollgate_policy::{Document, Error, Phase, Set};
+use tollgate_policy::{CustomStep, Document, Error, Phase};
+use tollgate_sources::DIALECTS;
 
 use super::{compile, outcome, verbatim};
 use crate::manifest::Write;
@@ -102,7 +103,7 @@ struct Violations {
 
 impl Loaded {
     fn new(documents: Vec<Document>) -> Result<Self, Error> {
-        let mut set = Set::from_documents(documents)?;
+        let mut set = DIALECTS.loader().load(documents)?;
         for policy in &mut set.policies {
             let (rules, any) = (&mut policy.spec.constraints.resource_rules, || vec!["*".to_owned()]);
             *rules = vec![Rule {
@@ -123,7 +124,7 @@ impl Loaded {
         let (mut set, operation) = (self.set.clone(), Operation::from_name(write.field("operation")));
         let rules = set.policies.iter_mut().flat_map(|policy| &mut policy.spec.constraints.resource_rules);
         rules.for_each(|rule| rule.operations = Vec::from_iter(operation));
-        let mut engine = Engine::new(set, Some(&self.compiled));
+        let mut engine = Engine::new(DIALECTS, set, Some(&self.compiled));
         inventory.iter().for_each(|it| engine.store(it.json.clone()));
         // Policies pass over some resources, such as token reviews, and gator does not.
         if is_exempt(&write.request["resource"]) {
@@ -131,14 +132,11 @@ impl Loaded {
         }
         let ids: Vec<_> = engine.policies().iter().map(|it| it.id).collect();
         let (inspected, notes) = verbatim::judge(&engine, &write, Phase::Validate, &ids, budget).await?;
-        let denials = inspected
-            .outcome
-            .findings()
-            .filter_map(|it| if let Finding::Denial { message, .. } = it { message.split_once("] ") } else { None });
-        let messages = denials.map(|(_, message)| message.to_owned()).collect();
+        let denials = inspected.outcome.reports.iter().flat_map(Report::denials);
+        let messages = denials.map(|violation| violation.message.clone()).collect();
         // In Gatekeeper an error of CEL is a violation too. One of Rego, or a lack of time or state, is no verdict at all.
         let has_failed = |it: &Report| match it.verdict {
-            Verdict::Error => engine.policies()[it.policy].policy.spec.rego.is_some(),
+            Verdict::Error => engine.policies()[it.policy].policy.spec.custom(CustomStep::REGO).is_some(),
             verdict => verdict == Verdict::Timeout,
         };
         let has_failed = !inspected.outcome.wanted.is_empty() || inspected.outcome.reports.iter().any(has_failed);
@@ -173,7 +171,7 @@ fn is_constraint(document: &Document) -> bool {
 
 impl Constraint {
     fn new(mut documents: Vec<Document>) -> Result<Self, Error> {
-        Set::from_documents(documents.clone())?;
+        DIALECTS.loader().load(documents.clone())?;
         let mut is_left_out = false;
         for document in documents.iter_mut().filter(|it| is_constraint(it)) {
             let Some(spec) = document.json["spec"].as_object_mut() else { continue };
@@ -270,9 +268,9 @@ async fn run_test(place: &Place<'_>, test: &Test, budget: Duration) -> Result<Ve
         return Err(place.error(".constraint", "the file has no constraint of the template's kind"));
     }
     if test.invalid {
-        compile(Set::from_documents(templates)?)?;
-        return match Set::from_documents(documents) {
-            Err(error) if error.message.contains(UNSUPPORTED) => Err(error),
+        compile(DIALECTS.loader().load(templates)?)?;
+        return match DIALECTS.loader().load(documents) {
+            Err(error) if error.is_unsupported => Err(error),
             loaded => {
                 Ok(vec![place.row(Vec::from_iter(loaded.ok().map(|_| "the constraint is valid".into())), Vec::new())])
             }

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value as Json, json};
 use tollgate_engine::{Cause, Compiled, Engine, Finding, Inspected, Verdict};
-use tollgate_policy::{Dialect, Document, Error, Phase, Set, built_in, foreign};
+use tollgate_policy::{DialectName, Document, Error, Phase, built_in};
+use tollgate_sources::DIALECTS;
 use tollgate_value::diff;
 
 use super::{compile, outcome, verbatim};
@@ -151,7 +152,7 @@ pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row
     json_patch::merge(&mut info, &one("userinfo", &suite.userinfo)?.unwrap_or(json!({})));
     let resources: Vec<_> = verbatim::read(document, "resources", &suite.resources)?.into_iter().map(placed).collect();
     let paths = [suite.policies, suite.exceptions, suite.param_resources].concat();
-    let mut set = Set::from_documents(verbatim::read(document, "policies", &paths)?)?;
+    let mut set = DIALECTS.loader().load(verbatim::read(document, "policies", &paths)?)?;
     // Kyverno's CLI has none of its server's filters, and also runs the policies that are switched off at admission.
     set.policies.iter_mut().for_each(|policy| policy.spec.admission_condition = None);
     let mut engine = compile(set)?;
@@ -245,9 +246,9 @@ impl Run<'_> {
         // Under `Ignore`, Kyverno skips a ValidatingPolicy whose match conditions err.
         let is_skipped = |it: &&tollgate_engine::Report| {
             let spec = &self.engine.policies()[it.policy].policy.spec;
-            spec.dialect == Dialect::Kyverno
-                && spec.mutations.is_empty()
-                && it.findings == [Finding::FailedOpen(Cause::Error)]
+            spec.dialect == DialectName::Kyverno
+                && !spec.acts_in(Phase::Mutate)
+                && matches!(&it.findings[..], [Finding::FailedOpen(failure)] if failure.cause == Cause::Error)
         };
         let reports = outcome.reports.iter().filter(|it| is_meant(&self.engine.policies()[it.policy])).filter(has_run);
         match reports.filter(|it| !is_skipped(it)).map(|report| report.verdict).max() {
@@ -261,10 +262,10 @@ impl Run<'_> {
     async fn judge(&self, field: &str, expected: &Expected, resource: &Document) -> Result<Row, Error> {
         let name = expected.policy.rsplit('/').next().unwrap_or_default();
         let rule = expected.rule.as_deref().map(|it| {
-            foreign::rule_name(name, it.trim_start_matches("autogen-cronjob-").trim_start_matches("autogen-"))
+            tollgate_kyverno::rule_name(name, it.trim_start_matches("autogen-cronjob-").trim_start_matches("autogen-"))
         });
         let is_meant = |Compiled { policy, .. }: &Compiled| {
-            let has_rules = policy.spec.dialect == Dialect::KyvernoClusterPolicy;
+            let has_rules = policy.spec.dialect == DialectName::KyvernoClusterPolicy;
             policy.family() == name
                 && rule
                     .as_ref()
@@ -297,7 +298,7 @@ impl Run<'_> {
             ("pass", "skip") | ("warn", "fail") => {}
             ("skip", "pass") if mutates && is_unchanged => {}
             ("fail", "error")
-                if policy.policy.spec.dialect == Dialect::KyvernoClusterPolicy
+                if policy.policy.spec.dialect == DialectName::KyvernoClusterPolicy
                     && !inspected.outcome.reports.iter().any(|it| it.verdict == Verdict::Timeout) => {}
             (wanted, found) => {
                 differences.extend((wanted != found).then(|| format!("the result is {found}, not {wanted}")))

@@ -11,13 +11,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tollgate_engine::Engine;
-use tollgate_policy::{Document, Set, files};
+use tollgate_policy::load::Set;
+use tollgate_policy::{Document, files};
+use tollgate_sources::DIALECTS;
 
 use self::format::Case;
-pub(crate) use self::format::Suite;
-use crate::judge::{Judge, Manner, Ruling};
+use crate::judge::{Judge, Judgement, Settings};
+use crate::manifest::UnknownField;
 use crate::report::{Note, Report, Row};
 use crate::{Error, Format, Grade, input, notice};
+
+pub(crate) use self::format::Suite;
 
 pub struct Test {
     pub paths: Vec<PathBuf>,
@@ -65,21 +69,27 @@ impl Test {
     async fn run_suite(&self, suite: &Suite) -> Result<Vec<Row>, Broken> {
         let usual = if self.policies.is_empty() { std::slice::from_ref(&suite.folder) } else { &self.policies };
         let mut warnings = Vec::new();
-        let set = Set::from_documents(files::read_noting(suite.policies.as_deref().unwrap_or(usual), &mut warnings)?)?;
+        let set =
+            DIALECTS.loader().load(files::read_noting(suite.policies.as_deref().unwrap_or(usual), &mut warnings)?)?;
         set.check_targets()?;
         warnings.extend(set.unknown_targets.iter().map(|it| it.error.to_string()));
-        set.warnings.iter().chain(&warnings).for_each(|warning| notice(warning));
+        set.warnings.iter().map(ToString::to_string).chain(warnings).for_each(|warning| notice(&warning));
         let compiled = compile(set.clone())?;
         if set.policies.iter().all(|policy| policy.bindings.is_empty()) {
             return Err(Broken::new(&suite.cases[0].location, "the suite has no policy in force; see `policies`"));
         }
         let mut rows = Vec::new();
         for case in &suite.cases {
-            let manner =
-                Manner { budget: self.budget, explains: false, takes_tokens: true, namespace_labels: Some(Vec::new()) };
-            let judge = Judge::new(Engine::new(set.clone(), Some(&compiled)), set.objects.clone(), manner).await?;
+            let settings = Settings {
+                budget: self.budget,
+                explains: false,
+                takes_tokens: true,
+                namespace_labels: Some(Vec::new()),
+            };
+            let judge =
+                Judge::new(Engine::new(DIALECTS, set.clone(), Some(&compiled)), set.objects.clone(), settings).await?;
             let row = match submit(judge, suite, case).await {
-                Ok(rulings) => assess(case, rulings),
+                Ok(judgements) => assess(case, judgements),
                 Err(error) => Row::broken(error),
             };
             rows.push(Row { subject: format!("{}: {}", suite.name, case.name), ..row });
@@ -95,7 +105,7 @@ fn may_hold_a_suite(text: &str) -> bool {
 }
 
 fn compile(set: Set) -> Result<Engine, Broken> {
-    let engine = Engine::new(set, None);
+    let engine = Engine::new(DIALECTS, set, None);
     match engine.problems().first() {
         Some(it) => Err(Broken::new(&it.location, format!("{}: {}: {}", it.policy, it.field, it.message))),
         None => Ok(engine),
@@ -117,8 +127,8 @@ fn outcome(location: String, subject: String, differences: Vec<String>, notes: i
     Row { location, subject, verdict: "failed", grade: Grade::Fail, notes, ..Row::default() }
 }
 
-/// Gives the rulings of the last time.
-async fn submit(mut judge: Judge, suite: &Suite, case: &Case) -> Result<Vec<Ruling>, Broken> {
+/// Gives the judgements of the last time.
+async fn submit(mut judge: Judge, suite: &Suite, case: &Case) -> Result<Vec<Judgement>, Broken> {
     let mut given: Vec<_> = suite.given.iter().chain(&case.given).chain(&case.old_object).collect();
     given.sort_by_key(|document| !matches!(document.kind(), "Namespace" | "CustomResourceDefinition"));
     for document in given {
@@ -126,9 +136,8 @@ async fn submit(mut judge: Judge, suite: &Suite, case: &Case) -> Result<Vec<Ruli
     }
     let write = judge.write(case.object.clone(), case.old_object.clone(), &case.intent).await?;
     // A fixture with a misspelt field would test something else.
-    if let Some((field, problem)) = write.unknown_fields.first().filter(|(_, problem)| problem.contains("did you mean"))
-    {
-        return Err(case.object.error(field, problem));
+    if let Some(UnknownField { error, .. }) = write.unknown_fields.iter().find(|it| it.is_misspelt) {
+        return Err(case.object.error(&error.field, &error.message));
     }
     for _ in 1..case.times {
         judge.submit(write.clone()).await?;
@@ -136,7 +145,12 @@ async fn submit(mut judge: Judge, suite: &Suite, case: &Case) -> Result<Vec<Ruli
     judge.submit(write).await
 }
 
-fn assess(case: &Case, rulings: Vec<Ruling>) -> Row {
-    let differences = case.expectation.differences(&rulings);
-    outcome(case.location.clone(), String::new(), differences, rulings.into_iter().flat_map(|ruling| ruling.notes))
+fn assess(case: &Case, judgements: Vec<Judgement>) -> Row {
+    let differences = case.expectation.differences(&judgements);
+    outcome(
+        case.location.clone(),
+        String::new(),
+        differences,
+        judgements.into_iter().flat_map(|judgement| judgement.notes),
+    )
 }

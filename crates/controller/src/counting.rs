@@ -1,0 +1,130 @@
+//! The job that keeps the ledger true to the cluster, and reports each quota's usage in its status.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::watch;
+use tollgate_cluster::{Api, Error, Event, Served, Wanted};
+use tollgate_engine::counting::identity;
+use tollgate_ledger::Ledger;
+use tollgate_policy::definitions::QuotaStatus;
+
+use crate::job::{Job, Leadership};
+use crate::lease::{Lease, LeaseError};
+use crate::publish::qualify;
+use crate::quota::{self, Reconciler};
+
+pub(crate) struct Counting {
+    pub ledger: Option<Arc<dyn Ledger>>,
+    /// An admitted write may take this long to be stored.
+    pub horizon: Duration,
+}
+
+#[async_trait]
+impl Job for Counting {
+    async fn run(&self, leadership: &Leadership) -> Infallible {
+        let (api, lease) = (leadership.api.clone(), leadership.lease.clone());
+        let cluster = Arc::new(RealCluster { api, lease, quotas: watch::Sender::default(), served: Mutex::default() });
+        let reconciler = Reconciler {
+            cluster: cluster.clone(),
+            ledger: self.ledger.clone(),
+            engines: leadership.engines.clone(),
+            horizon: self.horizon,
+            settled: leadership.counted.clone(),
+        };
+        tokio::select! { never = forward(leadership, &cluster.quotas) => never, never = reconciler.run() => never }
+    }
+}
+
+/// Passes the quotas' statuses on, once the registration is known to have their rules.
+async fn forward(leadership: &Leadership, quotas: &watch::Sender<Quotas>) -> Infallible {
+    let Leadership { published, statuses, .. } = leadership;
+    let (mut reports, mut published, mut told) = (quotas.subscribe(), published.subscribe(), HashMap::new());
+    loop {
+        tokio::select! { _ = reports.changed() => {}, _ = published.changed() => {} }
+        let Some((engine, (version, obstacle))) = leadership.engines.borrow().clone().zip(published.borrow().clone())
+        else {
+            continue;
+        };
+        if version != engine.version() {
+            continue;
+        }
+        let mut earlier = std::mem::take(&mut told);
+        quotas.send_if_modified(|quotas| {
+            for compiled in engine.policies() {
+                let Some((uid, mut status)) =
+                    compiled.policy.stored.as_ref().and_then(|(uid, _)| Some((uid, quotas.get(uid)?.clone())))
+                else {
+                    continue;
+                };
+                status
+                    .conditions
+                    .iter_mut()
+                    .for_each(|condition| _ = qualify(condition, compiled, leadership.publishing.as_ref(), &obstacle));
+                if earlier.remove(uid).as_ref() != Some(&status) {
+                    statuses.push("ClusterQuota", &compiled.policy.name, uid, json!(status));
+                }
+                told.insert(uid.clone(), status);
+            }
+            quotas.retain(|uid, _| told.contains_key(uid));
+            false
+        });
+    }
+}
+
+/// What the reconciler last reported, by uid.
+type Quotas = HashMap<String, QuotaStatus>;
+
+struct RealCluster {
+    api: Api,
+    lease: Arc<Lease>,
+    quotas: watch::Sender<Quotas>,
+    served: Mutex<HashMap<String, (Served, tokio::time::Instant)>>,
+}
+
+impl RealCluster {
+    /// Discovery is kept only briefly, since a version that is no longer served would make every object seem absent.
+    async fn served(&self, resource: &str) -> Result<Option<Served>, Error> {
+        self.served.lock().retain(|_, (_, since)| since.elapsed() < Duration::from_secs(1));
+        if let Some((served, _)) = self.served.lock().get(resource) {
+            return Ok(Some(served.clone()));
+        }
+        let served = self.api.discover(&Wanted::Resource(resource.to_owned())).await?;
+        self.served
+            .lock()
+            .extend(served.clone().map(|served| (resource.to_owned(), (served, tokio::time::Instant::now()))));
+        Ok(served)
+    }
+}
+
+#[async_trait]
+impl quota::Cluster for RealCluster {
+    fn watch(&self, resource: &str, whole: bool) -> BoxStream<'static, Event> {
+        self.api.watch(Wanted::Resource(resource.to_owned()), whole)
+    }
+
+    async fn read(&self, resource: &str, namespace: &str, name: &str) -> Result<Option<(String, u64)>, Error> {
+        let Some(served) = self.served(resource).await? else { return Ok(None) };
+        let Some(object) = self.api.metadata(&served, namespace, name).await? else { return Ok(None) };
+        let (uid, version) = identity(object.value());
+        Ok(Some((uid.to_owned(), version)))
+    }
+
+    async fn epoch(&self) -> Result<Option<String>, LeaseError> {
+        self.lease.epoch().await
+    }
+
+    async fn publish_epoch(&self, epoch: &str) -> Result<(), LeaseError> {
+        self.lease.publish_epoch(epoch).await
+    }
+
+    fn report(&self, _: &str, uid: &str, status: QuotaStatus) {
+        self.quotas.send_modify(|quotas| drop(quotas.insert(uid.to_owned(), status)));
+    }
+}

@@ -1,0 +1,50 @@
+//! The shape that all of the leader's jobs have.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::watch;
+use tollgate_cluster::Api;
+use tollgate_engine::Engines;
+
+use crate::lease::Lease;
+use crate::publish::{Published, Publishing};
+use crate::status::Statuses;
+
+/// A job is work that only the leader does. It starts when this process wins the Lease, and is dropped when it loses it.
+#[async_trait]
+pub(crate) trait Job: Send + Sync {
+    /// A job never ends, so it must log its own errors and try again. It starts from what is stored, because another
+    /// process may have led in between.
+    async fn run(&self, leadership: &Leadership) -> Infallible;
+}
+
+/// A leadership is what the jobs share from winning the Lease until losing it.
+pub(crate) struct Leadership {
+    pub api: Api,
+    pub engines: Engines,
+    /// Without this, somebody else registers the webhooks.
+    pub publishing: Option<Publishing>,
+    pub lease: Arc<Lease>,
+    /// Jobs put the statuses of tollgate's own objects here, to be written.
+    pub statuses: Statuses,
+    pub published: watch::Sender<Published>,
+    /// This turns true once no quota is waiting for a count that is under way.
+    pub counted: watch::Sender<bool>,
+}
+
+impl Leadership {
+    pub fn new(api: Api, engines: Engines, publishing: Option<Publishing>, lease: Arc<Lease>) -> Self {
+        let (statuses, published, counted) = Default::default();
+        Self { api, engines, publishing, lease, statuses, published, counted }
+    }
+
+    /// Sets `settled` once the webhooks have been registered and the quotas counted. It never ends.
+    pub async fn announce(&self, settled: &watch::Sender<bool>) {
+        let _ = self.published.subscribe().wait_for(Option::is_some).await;
+        let _ = self.counted.subscribe().wait_for(|counted| *counted).await;
+        settled.send_replace(true);
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,179 @@
+//! A quota's state in words and figures, for its status, the log and metrics.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use tollgate_engine::{Compiled, Engine};
+use tollgate_policy::Kind;
+use tollgate_policy::definitions::{Condition, PartitionStatus, QuotaStatus};
+use tollgate_policy::quota::{self, Limit};
+
+use super::Cluster;
+use super::meters::Meters;
+use super::tally::{Progress, Tally};
+use super::watches::Sight;
+use crate::publish::invalid;
+
+const MAX_PARTITIONS: usize = 100;
+const READY: &str = "Counted";
+
+#[derive(Clone)]
+pub(super) enum State<'a> {
+    NoLedger,
+    LedgerUnavailable,
+    LedgerInUse,
+    Rebuilding,
+    Tallied(&'a Tally, Sight),
+    /// What was last reported still stands, as far as is known.
+    Unchanged,
+}
+
+pub(super) struct Reporter {
+    cluster: Arc<dyn Cluster>,
+    last: HashMap<String, Told>,
+    meters: HashMap<String, Meters>,
+}
+
+/// All that a status is made from.
+#[derive(PartialEq)]
+struct Told {
+    reason: &'static str,
+    message: String,
+    stored: Option<(String, i64)>,
+    changes: Option<u64>,
+}
+
+impl Reporter {
+    pub fn new(cluster: Arc<dyn Cluster>) -> Self {
+        Self { cluster, last: HashMap::new(), meters: HashMap::new() }
+    }
+
+    pub fn meters(&self, quota: &str) -> Option<&Meters> {
+        self.meters.get(quota)
+    }
+
+    pub fn report<'a>(&mut self, engine: &Engine, state: impl Fn(&str) -> State<'a>) {
+        let (mut earlier, mut meters) = (std::mem::take(&mut self.last), std::mem::take(&mut self.meters));
+        for compiled in engine.policies().iter().filter(|compiled| compiled.policy.kind == Kind::ClusterQuota) {
+            let (name, stored) = (&compiled.policy.name, &compiled.policy.stored);
+            let (state, last) = (state(name), earlier.remove(name));
+            let tally = if let State::Tallied(tally, _) = state { Some(tally) } else { None };
+            let tally = tally.filter(|tally| tally.progress == Progress::Counted);
+            let kept = meters.remove(name).unwrap_or_else(|| Meters::new(name));
+            let meters = self.meters.entry(name.clone()).insert_entry(kept).into_mut();
+            meters.set_figures(limits(compiled), tally);
+            let Some((reason, message)) = invalid(engine, compiled).or_else(|| condition(&state)) else {
+                // The next tally counts its changes from nothing.
+                self.last.extend(last.map(|last| (name.clone(), Told { changes: None, ..last })));
+                continue;
+            };
+            meters.set_ready(reason == READY);
+            if compiled.counting().is_none() {
+                // There is nothing to follow.
+                meters.surveyed(0, true);
+            }
+            let told = Told { reason, message, stored: stored.clone(), changes: tally.map(|tally| tally.changes) };
+            match &last {
+                Some(last) if (last.reason, &last.message) == (reason, &told.message) => {}
+                _ if matches!(reason, READY | "Counting") => tracing::info!(quota = name, reason, "{}", told.message),
+                _ => tracing::warn!(quota = name, reason, "{}", told.message),
+            }
+            if let Some((uid, generation)) = stored.as_ref().filter(|_| last.as_ref() != Some(&told)) {
+                self.cluster.report(name, uid, status(compiled, tally, &told, *generation));
+            }
+            self.last.insert(name.clone(), told);
+        }
+        // Tenants make native quotas, so they have no series. Their status is kube-controller-manager's.
+        for name in engine.quotas().filter(|it| it.policy.kind != Kind::ClusterQuota).map(|it| &it.policy.name) {
+            let trouble =
+                condition(&state(name)).filter(|(reason, _)| !matches!(*reason, READY | "Counting" | "NotNamespaced"));
+            let Some((reason, message)) = trouble else { continue };
+            if earlier.get(name).is_none_or(|last| last.message != message) {
+                tracing::warn!(quota = name, reason, "{message}");
+            }
+            self.last.insert(name.clone(), Told { reason, message, stored: None, changes: None });
+        }
+    }
+}
+
+fn condition(state: &State<'_>) -> Option<(&'static str, String)> {
+    let (tally, Sight { failure, not_served, cluster_scoped, .. }) = match state {
+        State::NoLedger => {
+            return Some(("NoLedger", "the controller was started without --redis, so nothing is counted".into()));
+        }
+        State::LedgerUnavailable => return Some(("LedgerUnavailable", "the controller cannot use Redis".into())),
+        State::LedgerInUse => {
+            return Some(("LedgerInUse", "another deployment uses this ledger; give each its own --ledger".into()));
+        }
+        State::Rebuilding => {
+            return Some((
+                "Rebuilding",
+                "the ledger has lost data; waiting for the writes that it admitted to land".into(),
+            ));
+        }
+        State::Unchanged => return None,
+        State::Tallied(tally, sight) => (tally, sight),
+    };
+    Some(match (failure.as_ref().or(tally.read_failure.as_ref()), tally.totals.get(&None)) {
+        (Some(failure), _) => ("Unreadable", failure.clone()),
+        _ if !tally.is_open => ("Counting", "counting the objects that exist".into()),
+        _ if tally.progress != Progress::Counted => return None,
+        _ if !cluster_scoped.is_empty() => (
+            "NotNamespaced",
+            format!("only objects in namespaces count, and {} are in none", cluster_scoped.join(", ")),
+        ),
+        (_, Some(_)) => {
+            ("PartitionFailed", "partitionBy fails for some objects that exist, so they are not counted".into())
+        }
+        _ if !not_served.is_empty() => {
+            (READY, format!("the quota is enforced; the cluster does not serve {}", not_served.join(", ")))
+        }
+        _ => (READY, "the quota is enforced".into()),
+    })
+}
+
+fn limits(compiled: &Compiled) -> &[Limit] {
+    compiled.policy.spec.quota().map_or(&[], |quota| &quota.limits)
+}
+
+fn status(compiled: &Compiled, tally: Option<&Tally>, told: &Told, generation: i64) -> QuotaStatus {
+    let limits = limits(compiled);
+    let is_partitioned = compiled.policy.spec.quota().is_some_and(|quota| quota.partition_by.is_some());
+    let figures = |figure: &dyn Fn(usize, &Limit) -> u128| -> BTreeMap<_, _> {
+        limits
+            .iter()
+            .enumerate()
+            .map(|(i, limit)| (limit.name.clone(), quota::format(&limit.name, figure(i, limit))))
+            .collect()
+    };
+    let condition = Condition::ready(told.reason == READY, told.reason, told.message.clone(), generation);
+    let mut status = QuotaStatus {
+        hard: figures(&|_, limit| limit.amount.into()),
+        conditions: vec![condition],
+        observed_generation: generation,
+        ..QuotaStatus::default()
+    };
+    if let Some(tally) = tally {
+        let fullness = |used: &[u128]| {
+            used.iter().zip(limits).map(|(used, limit)| *used as f64 / limit.amount.max(1) as f64).fold(0.0, f64::max)
+        };
+        let partitions =
+            tally.totals.iter().filter_map(|(key, total)| Some((fullness(&total.used), key.as_ref()?, &total.used)));
+        let mut partitions: Vec<_> = partitions.collect();
+        status.used = figures(&|i, _| tally.most_used(i));
+        if is_partitioned {
+            partitions.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+            let shown = partitions
+                .iter()
+                .take(MAX_PARTITIONS)
+                .map(|(_, key, used)| PartitionStatus { key: key.to_string(), used: figures(&|i, _| used[i]) });
+            (status.partitions, status.partition_count) = (shown.collect(), Some(partitions.len()));
+        }
+    }
+    let entries = status
+        .hard
+        .iter()
+        .map(|(name, hard)| format!("{name}: {}/{hard}", status.used.get(name).map_or("?", String::as_str)));
+    status.summary = entries.collect::<Vec<_>>().join(", ");
+    status
+}

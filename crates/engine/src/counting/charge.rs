@@ -1,0 +1,189 @@
+//! What a request would take from a quota or a rate limit. The gateway asks the ledger whether there is room.
+
+use sha2::{Digest, Sha256};
+use tollgate_cel::{Expect, Program};
+use tollgate_policy::matching::Operation;
+use tollgate_policy::quota::{Amount, PODS, Quota};
+use tollgate_policy::{FieldError, Rate, Reason};
+use tollgate_value::{Value, json};
+
+use super::{check_name, entry_name, identity, partition_name, visible};
+use crate::evaluator::{Call, Compiled, Compiler, Evaluator, OBJECT, OLD_OBJECT, REQUEST};
+use crate::failure::Failure;
+use crate::findings::{Finding, Reservation, Source, Violation, Wanted};
+use crate::native::COST_BUDGET;
+use crate::review::Review;
+use crate::usage;
+
+/// A charge is what a request takes from one quota.
+pub enum Charge {
+    Nothing,
+    /// The request cannot be counted, for the reason in this message.
+    Refused(String),
+    Reserved(Box<Reservation>),
+}
+
+fn evaluate<'f>(call: &mut Call<'f>, program: &'f Program, source: Option<&str>) -> Result<Value<'f>, Failure> {
+    call.load_namespace_for(program)?;
+    call.frame.set_budget(COST_BUDGET);
+    call.frame.eval(program).or_else(|error| Err(call.turn.expression_failure(source.unwrap_or_default(), error)?))
+}
+
+/// This evaluator names the bucket that a request takes a token from.
+pub(crate) struct RateCharger {
+    source: Option<String>,
+    key: Option<Program>,
+}
+
+impl RateCharger {
+    pub fn new(rate: &Rate, compiler: &mut Compiler<'_>) -> Result<Self, FieldError> {
+        let key =
+            rate.key.as_ref().map(|source| compiler.side_expression("spec.key", source, Expect::Any)).transpose()?;
+        Ok(Self { source: rate.key.clone(), key })
+    }
+}
+
+impl Evaluator for RateCharger {
+    fn validate<'f>(&'f self, call: &mut Call<'f>) -> Result<(), Failure> {
+        let mut key = Vec::new();
+        if let Some(program) = &self.key {
+            let value = json::write(evaluate(call, program, self.source.as_deref())?, &mut (32 << 20));
+            let value = value.map_err(|error| Failure::error(format!("the key is unusable: {error}")))?;
+            // The value can be of any length, and come from a Secret.
+            key = Sha256::digest(value.to_string()).to_vec();
+        }
+        call.add(Finding::Token { key });
+        Ok(())
+    }
+
+    fn may_quote_values(&self) -> bool {
+        false
+    }
+}
+
+/// This evaluator works out what an object would use of a ClusterQuota.
+pub(crate) struct QuotaCharger {
+    quota: Quota,
+    pub(super) partition_by: Option<Program>,
+}
+
+impl QuotaCharger {
+    pub fn new(quota: &Quota, compiler: &mut Compiler<'_>) -> Result<Self, FieldError> {
+        const FIELD: &str = "spec.partitionBy";
+        let partition_by = quota
+            .partition_by
+            .as_ref()
+            .map(|source| compiler.side_expression(FIELD, source, Expect::Any))
+            .transpose()?;
+        if partition_by.as_ref().is_some_and(|program| program.reads(OLD_OBJECT) || program.reads(REQUEST)) {
+            return Err(FieldError::new(
+                FIELD,
+                "can use only `object` and `namespaceObject`, since a recount has no request",
+            ));
+        }
+        Ok(Self { quota: quota.clone(), partition_by })
+    }
+}
+
+impl Evaluator for QuotaCharger {
+    fn validate<'f>(&'f self, call: &mut Call<'f>) -> Result<(), Failure> {
+        let (turn, may_move) = (call.turn, self.partition_by.as_ref().is_some_and(|program| program.reads(OBJECT)));
+        let partition = |resource: &str, object| {
+            let Some(program) = &self.partition_by else { return Ok(String::new()) };
+            call.frame.set_input(OBJECT, visible(call.arena, resource, object));
+            partition_name(evaluate(call, program, self.quota.partition_by.as_deref())?)
+        };
+        match reserve(turn.review, &turn.compiled.policy.name, &self.quota, may_move, partition)? {
+            Charge::Nothing => {}
+            Charge::Refused(message) => {
+                call.refuse(Violation { source: Source::Quota, ..Violation::new(Reason::Forbidden, message) })
+            }
+            Charge::Reserved(reservation) => call.add(Finding::Reservation(reservation)),
+        }
+        Ok(())
+    }
+
+    fn may_quote_values(&self) -> bool {
+        false
+    }
+}
+
+/// Works out what a request takes from the member of `policy` at this position.
+pub fn charge_member(review: &Review<'_>, policy: &Compiled, position: usize) -> Result<Charge, Failure> {
+    let member = &policy.members[position].policy;
+    let Some(quota) = member.spec.quota() else { return Ok(Charge::Nothing) };
+    let mut charge = reserve(review, &member.name, quota, false, |_, _| Ok(String::new()))?;
+    if let Charge::Reserved(reservation) = &mut charge {
+        reservation.member = Some(position);
+    }
+    Ok(charge)
+}
+
+/// `partition` places an object of a resource. If that depends on the object, an update `may_move` it.
+fn reserve<'f>(
+    review: &'f Review<'f>,
+    quota_name: &str,
+    quota: &Quota,
+    may_move: bool,
+    mut partition: impl FnMut(&str, Value<'f>) -> Result<String, Failure>,
+) -> Result<Charge, Failure> {
+    let request = &review.attributes;
+    let resource = request.resource.to_string();
+    let [new, old] = review.usage(&resource);
+    let amounts: Vec<_> = new.under(quota, &resource).collect();
+    let is_update = request.operation == Operation::Update;
+    let had = |limit| {
+        old.under(quota, &resource).find(|(other, _)| *other == limit).map_or(Amount::ZERO, |(_, amount)| amount)
+    };
+    let grows = !is_update || amounts.iter().any(|(limit, amount)| *amount > had(*limit));
+    if !grows && (amounts.is_empty() || !may_move) {
+        return Ok(Charge::Nothing);
+    }
+    let refuse = |problem: String| {
+        let message = format!("failed quota: {}: {problem}", quota_name.rsplit('/').next().unwrap_or_default());
+        Ok(Charge::Refused(message))
+    };
+    let must_specify = grows && resource == PODS && new.is_in(&quota.scopes);
+    if let Some(problem) = must_specify.then(|| usage::unspecified(review.object, quota)).flatten() {
+        return refuse(problem);
+    }
+    if amounts.is_empty() {
+        return Ok(Charge::Nothing);
+    }
+    let placed = partition(&resource, review.object);
+    let is_timeout = placed.as_ref().is_err_and(Failure::is_timeout);
+    let moves = is_update
+        && may_move
+        && (is_timeout || placed.as_ref().ok() != partition(&resource, review.old_object).as_ref().ok());
+    if !grows && !moves {
+        return Ok(Charge::Nothing);
+    }
+    let mut counted = Vec::new();
+    for (limit, amount) in amounts {
+        let grows = !is_update || moves || amount > had(limit);
+        let name = &quota.limits[limit].name;
+        match amount.counted(name) {
+            Ok(amount) => counted.push(Wanted { limit, amount, grows }),
+            Err(problem) => return refuse(format!("{name} {problem}")),
+        }
+    }
+    let name =
+        review.object.get("metadata").get("name").as_str().filter(|name| !name.is_empty()).unwrap_or(request.name);
+    if name.is_empty() {
+        return Err(Failure::error("the object has no name to be counted under"));
+    }
+    // This is a refusal and not a failure, so that `failurePolicy: Ignore` lets nothing pass uncounted.
+    if let Err(problem) = check_name(request.namespace, &resource, name) {
+        return refuse(problem.to_string());
+    }
+    let (uid, base_version) = if is_update { identity(review.old_object) } else { (identity(review.object).0, 0) };
+    Ok(Charge::Reserved(Box::new(Reservation {
+        member: None,
+        object: entry_name(request.namespace, &resource, name),
+        uid: uid.to_owned(),
+        base_version,
+        partition: placed?,
+        amounts: counted,
+        refusable: request.subresource != "status",
+    })))
+}

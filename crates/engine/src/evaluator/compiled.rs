@@ -1,0 +1,97 @@
+//! A policy with its compiled code.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use tollgate_cel::{Environment, Program};
+use tollgate_policy::{FieldError, Phase, Policy};
+use tollgate_value::{Document, secrets};
+
+use super::{Conventions, Evaluator, Uses};
+
+/// A compiled policy is ready to be evaluated, or to fail if it did not compile.
+#[derive(Clone)]
+pub struct Compiled {
+    /// Its own `members` are empty, because they have moved to the field beside it.
+    pub policy: Policy,
+    pub members: Vec<Compiled>,
+    /// This is `Kind/name`, for logs, metrics and routing.
+    pub key: String,
+    /// This is a hash of `key`, which is the same on every worker.
+    pub id: u64,
+    pub(crate) code: Arc<Code>,
+}
+
+/// There is one evaluator for each of the spec's steps, in the same order.
+pub(crate) type Steps = Vec<Box<dyn Evaluator>>;
+
+/// The code is the part of a compiled policy that a reload keeps while the spec stays the same.
+pub(crate) struct Code {
+    pub conventions: &'static Conventions,
+    pub environment: Environment,
+    /// These are compiled apart from the steps, so that a broken policy fails only the requests that it is about.
+    pub conditions: Vec<Program>,
+    pub admission_condition: Option<Program>,
+    pub steps: Result<Steps, FieldError>,
+    pub uses: Uses,
+    pub parameters: Option<Arc<Document>>,
+    /// This is empty unless the policy is a quota.
+    pub definition: String,
+    /// This is a hint for scheduling, which never changes a verdict that is reached.
+    pub is_slow: AtomicBool,
+}
+
+/// A problem is a policy that does not compile.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    /// This is `Kind/name`.
+    pub policy: String,
+    /// This is `file:line`.
+    pub location: String,
+    pub field: String,
+    pub message: String,
+    /// The last version that compiled is still in force. Otherwise the policy's `failurePolicy` is.
+    pub kept_previous: bool,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}: {}: {}", self.location, self.policy, self.field, self.message)
+    }
+}
+
+impl Compiled {
+    pub fn conventions(&self) -> &'static Conventions {
+        self.code.conventions
+    }
+
+    pub fn uses(&self) -> &Uses {
+        &self.code.uses
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.code.steps.is_err()
+    }
+
+    /// Gives the evaluators of the steps that act in a phase. A broken policy has none.
+    pub(crate) fn evaluators(&self, phase: Phase) -> impl Iterator<Item = &dyn Evaluator> {
+        let steps = self.code.steps.iter().flatten().zip(&self.policy.spec.steps);
+        steps.filter(move |(_, step)| step.acts_in(phase)).map(|(evaluator, _)| &**evaluator)
+    }
+
+    /// Tells whether the policy is given Secrets other than the object under review.
+    pub fn sees_secrets(&self) -> bool {
+        self.policy.spec.kinds().any(|kind| secrets::is_kind(&kind.kind))
+    }
+
+    /// Tells whether a mutation could copy from a Secret, or from the request's `userInfo`.
+    pub fn may_copy_private_text(&self) -> bool {
+        self.sees_secrets() || self.evaluators(Phase::Mutate).any(Evaluator::may_quote_values)
+    }
+
+    /// Names what a quota counts, apart from how much it allows.
+    pub fn definition(&self) -> &str {
+        &self.code.definition
+    }
+}

@@ -1,0 +1,279 @@
+//! A request as policies see it, with what they have worked out and looked up for it.
+
+mod text;
+
+use std::any::Any;
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use elsa::FrozenMap;
+use tollgate_policy::matching::{Attributes, Operation, Resource};
+use tollgate_policy::{ParamKind, finalizers};
+use tollgate_value::{Arena, Document, Map, Value};
+
+use crate::failure::Failure;
+use crate::schema::{BUILT_IN, Schemas, Shape};
+use crate::state::{Facts, State, Want};
+use crate::usage::Usage;
+
+pub(crate) use self::text::KEPT_ARENA_BYTES;
+pub use self::text::{AdmissionReview, InvalidReview, LIGHT_REVIEW_BYTES, with_room_for_trees};
+
+/// One evaluation asks for at most this many things.
+const MAX_WANTED: usize = 64;
+/// A copy takes up to a hundred times the bytes of the JSON.
+const TINY_BYTES: usize = 32 << 10;
+
+/// A note explains why a policy, or one of its bindings, gave no verdict on a request.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Note {
+    /// The policy failed with this message, and its `failurePolicy` is `Ignore`.
+    FailedOpen(String),
+    /// The policy passed the request over for this reason.
+    Skipped(String),
+}
+
+impl std::fmt::Display for Note {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        const FAILED_OPEN: &str = "it failed, and its failurePolicy is Ignore";
+        match self {
+            Self::FailedOpen(message) if message.is_empty() => f.write_str(FAILED_OPEN),
+            Self::FailedOpen(message) => write!(f, "{FAILED_OPEN}: {message}"),
+            Self::Skipped(reason) => f.write_str(reason),
+        }
+    }
+}
+
+/// Each note has the id of its policy.
+pub(crate) type Notes = BTreeSet<(u64, Note)>;
+
+/// A kind, a namespace and a name.
+type Lookup = (ParamKind, Option<String>, Option<String>);
+
+/// A review is one request during one evaluation. All policies share it.
+pub struct Review<'a> {
+    pub request: Value<'a>,
+    pub object: Value<'a>,
+    pub old_object: Value<'a>,
+    pub attributes: Attributes<'a>,
+    /// The versions in which the resource is served, if its definition is known.
+    pub served_versions: Option<&'a [String]>,
+    pub state: &'a State,
+    usage: OnceCell<[Usage; 2]>,
+    /// Evaluators keep here what they have made of the request, one value of each type.
+    shared: RefCell<Vec<Rc<dyn Any>>>,
+    pub facts: Option<&'a Facts>,
+    /// Why policies passed it over, by their ids. It is `None` unless that is to be explained.
+    pub(crate) notes: Option<RefCell<Notes>>,
+    /// What policies have looked up, which stays as it was found until the review ends.
+    lookups: FrozenMap<Lookup, Vec<Arc<Document>>>,
+    wanted: RefCell<Vec<(Want, Duration)>>,
+    bytes: &'a [u8],
+    namespace: OnceCell<Option<Arc<Document>>>,
+    only_removes_finalizers: OnceCell<bool>,
+}
+
+impl<'a> Review<'a> {
+    /// `whole` is the parsed form of `bytes`.
+    pub(crate) fn new(
+        whole: Value<'a>,
+        bytes: &'a [u8],
+        state: &'a State,
+        facts: Option<&'a Facts>,
+    ) -> Result<Self, InvalidReview> {
+        let request = whole.get("request");
+        let field = |value: Value<'a>, name| value.get(name).as_str().unwrap_or_default();
+        let resource = |name| {
+            let value = request.get(name);
+            let [group, version, resource] = ["group", "version", "resource"].map(|name| field(value, name));
+            Some(Resource { group, version, resource }).filter(|_| !resource.is_empty())
+        };
+        let missing = |name| InvalidReview::Malformed(format!("request.{name} is missing"));
+        let sent = resource("resource").ok_or_else(|| missing("resource"))?;
+        let attributes = Attributes {
+            operation: Operation::from_name(field(request, "operation")).ok_or_else(|| missing("operation"))?,
+            resource: sent,
+            requested: resource("requestResource").unwrap_or(sent),
+            subresource: field(request, "subResource"),
+            name: field(request, "name"),
+            namespace: field(request, "namespace"),
+        };
+        let (object, old_object) = (request.get("object"), request.get("oldObject"));
+        Ok(Self {
+            request,
+            object,
+            old_object,
+            attributes,
+            served_versions: state.served_versions(&sent),
+            state,
+            bytes,
+            usage: OnceCell::new(),
+            shared: RefCell::default(),
+            facts,
+            notes: None,
+            lookups: FrozenMap::new(),
+            wanted: RefCell::default(),
+            namespace: facts
+                .and_then(|facts| facts.namespace.clone())
+                .map_or_else(OnceCell::new, |given| Some(given).into()),
+            only_removes_finalizers: OnceCell::new(),
+        })
+    }
+
+    /// Gives the review that the same user would cause by creating the stored object as it is. A subresource cannot be
+    /// created, so for one this is an update that changes nothing.
+    pub(crate) fn of_stored_object<'b>(&'b self, arena: &'b Arena) -> Review<'b> {
+        let (operation, old_object) = match self.attributes.subresource {
+            "" => (Operation::Create, Value::Null),
+            _ => (Operation::Update, self.old_object),
+        };
+        let mut fields: Vec<_> = self.request.fields().map(|(name, value)| (Value::String(name), value)).collect();
+        for (name, value) in &mut fields {
+            match name.as_str() {
+                Some("operation") => *value = Value::String(operation.as_str()),
+                Some("object") => *value = self.old_object,
+                Some("oldObject") => *value = old_object,
+                _ => {}
+            }
+        }
+        Review {
+            request: Value::Map(Map::new(arena.alloc_slice_copy(&fields))),
+            object: self.old_object,
+            old_object,
+            attributes: Attributes { operation, ..self.attributes },
+            served_versions: self.served_versions,
+            state: self.state,
+            usage: OnceCell::new(),
+            shared: RefCell::default(),
+            facts: self.facts,
+            notes: None,
+            lookups: FrozenMap::new(),
+            wanted: RefCell::default(),
+            bytes: self.bytes,
+            namespace: self.namespace.clone(),
+            only_removes_finalizers: false.into(),
+        }
+    }
+
+    /// The request's Namespace, null if it has none, or why it cannot be had.
+    pub fn namespace(&self) -> Result<Value<'_>, Failure> {
+        if !self.attributes.is_namespaced() {
+            return Ok(Value::Null);
+        }
+        self.known_namespace().ok_or_else(|| {
+            let name = self.attributes.namespace;
+            self.want(Want::Namespace(name.to_owned()), None);
+            Failure::error(format!("namespaces {name:?} not found"))
+        })
+    }
+
+    /// The request's Namespace, if it has one and that is at hand.
+    pub fn known_namespace(&self) -> Option<Value<'_>> {
+        let find = || self.namespace.get_or_init(|| self.state.namespace(self.attributes.namespace)).as_deref();
+        self.attributes.is_namespaced().then(find)?.map(Document::value)
+    }
+
+    /// `None` stands for any namespace or name.
+    pub fn objects(
+        &self,
+        kind: ParamKind,
+        namespace: Option<&str>,
+        name: Option<&str>,
+    ) -> Result<&[Arc<Document>], Failure> {
+        let key = (kind, namespace.map(str::to_owned), name.map(str::to_owned));
+        if let Some(found) = self.lookups.get(&key) {
+            return Ok(found);
+        }
+        let found = self.state.objects(&key.0, namespace, name)?;
+        Ok(if found.is_empty() { &[] } else { self.lookups.insert(key, found) })
+    }
+
+    /// Notes what is missing, and how long the policy that misses it would wait.
+    pub fn want(&self, want: Want, patience: Option<Duration>) {
+        let (mut wanted, patience) = (self.wanted.borrow_mut(), patience.unwrap_or(Duration::MAX));
+        match wanted.iter().position(|(known, _)| *known == want) {
+            Some(i) => wanted[i].1 = wanted[i].1.max(patience),
+            None if wanted.len() < MAX_WANTED => wanted.push((want, patience)),
+            None => {}
+        }
+    }
+
+    pub(crate) fn take_wanted(&self) -> Vec<(Want, Duration)> {
+        self.wanted.take()
+    }
+
+    /// The `apiVersion` and `kind` of the object.
+    pub fn kind(&self) -> (String, &'a str) {
+        let [group, version, kind] =
+            ["group", "version", "kind"].map(|name| self.request.get("kind").get(name).as_str().unwrap_or_default());
+        let own = |name| self.object.get(name).as_str().unwrap_or_default();
+        match (group, kind) {
+            (_, "") => (own("apiVersion").to_owned(), own("kind")),
+            ("", _) => (version.to_owned(), kind),
+            _ => (format!("{group}/{version}"), kind),
+        }
+    }
+
+    /// Runs `job` on the schema of the object's kind: the cluster's, or else that in the files, or else the built-in one.
+    pub(crate) fn with_schema<T>(&self, job: impl FnOnce(&Schemas, &Shape) -> T) -> Option<T> {
+        let (api_version, kind) = self.kind();
+        let published = self.state.live.as_ref().and_then(|live| {
+            live.schemas.read().get(&api_version).cloned().or_else(|| {
+                self.want(Want::Schemas(api_version.clone()), None);
+                None
+            })
+        });
+        let mut sources =
+            published.as_deref().into_iter().chain([&self.state.schemas]).chain(std::iter::once_with(|| &*BUILT_IN));
+        let (schemas, shape) = sources.find_map(|schemas| Some((schemas, schemas.of_kind(&api_version, kind)?)))?;
+        Some(job(schemas, shape))
+    }
+
+    /// The versions in which the cluster serves the resource, if that is known.
+    pub fn versions_in_cluster(&self) -> Option<Arc<[String]>> {
+        let name = format!("{}.{}", self.attributes.resource.resource, self.attributes.resource.group);
+        let known = self.state.live.as_ref()?.versions.read().get(&name).cloned();
+        known.unwrap_or_else(|| {
+            self.want(Want::Versions(name), None);
+            None
+        })
+    }
+
+    pub fn only_removes_finalizers(&self) -> bool {
+        let count = |object: Value<'_>| object.get("metadata").get("finalizers").items().len();
+        self.attributes.operation == Operation::Update
+            && count(self.object) < count(self.old_object)
+            && *self.only_removes_finalizers.get_or_init(|| finalizers::are_only_removed(self.bytes))
+    }
+
+    /// Whether every copy of the review is too small to be worth counting.
+    pub fn is_tiny(&self) -> bool {
+        self.bytes.len() <= TINY_BYTES
+    }
+
+    /// Gives the usage of the object and of the old object, which is worked out once for all quotas.
+    pub fn usage(&self, resource: &str) -> &[Usage; 2] {
+        self.usage.get_or_init(|| {
+            let now = jiff::Timestamp::now().as_second();
+            [self.object, self.old_object]
+                .map(|object| if object.is_null() { Usage::default() } else { Usage::of(resource, object, now) })
+        })
+    }
+
+    /// Gives a value that all policies share for this request. The first that asks for its type makes it.
+    pub fn shared<T: Any>(&self, make: impl FnOnce() -> Result<T, Failure>) -> Result<Rc<T>, Failure> {
+        if let Some(known) = self.shared.borrow().iter().find_map(|value| value.clone().downcast().ok()) {
+            return Ok(known);
+        }
+        let made = Rc::new(make()?);
+        self.shared.borrow_mut().push(made.clone());
+        Ok(made)
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.attributes.is_secret()
+    }
+}

@@ -1,0 +1,196 @@
+//! The snapshot of the policies in force.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::Hasher;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use tollgate_policy::load::{Other, Set};
+use tollgate_policy::matching::Index;
+use tollgate_policy::{Kind, Phase, Policy};
+use tollgate_value::{Arena, memory, with_parser_stack};
+use twox_hash::XxHash3_64;
+
+use super::run::Run;
+use crate::dialect::Dialects;
+use crate::evaluator::{Compiled, Problem, Wording};
+use crate::failure::Cause;
+use crate::findings::Outcome;
+use crate::label_index::LabelIndex;
+use crate::review::{AdmissionReview, InvalidReview, KEPT_ARENA_BYTES, Notes, Review};
+use crate::schema::Place;
+use crate::state::{Facts, Live, Reader, State};
+
+/// This gives the engine in force, and each that follows it. There is none until the policies are known.
+pub type Engines = tokio::sync::watch::Receiver<Option<Arc<Engine>>>;
+
+/// An engine is a set of compiled policies with the state that they read. It never changes while it is in use.
+pub struct Engine {
+    policies: Vec<Compiled>,
+    pub(super) index: Index,
+    pub(super) labels: LabelIndex,
+    state: State,
+    reader: Option<Reader>,
+    problems: Vec<Problem>,
+    others: Vec<Other>,
+    version: String,
+}
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub phase: Phase,
+    pub review: &'a AdmissionReview,
+    /// Only this pool's policies run, and those with an id in `also`.
+    pub pool: &'a str,
+    pub also: &'a [u64],
+    /// These never run.
+    pub skip: &'a [u64],
+    /// Run only the mutations with `reinvocationPolicy: IfNeeded`, once.
+    pub reinvocation: bool,
+    pub deadline: Instant,
+    pub cancelled: Option<&'a AtomicBool>,
+    /// What was read for an earlier evaluation's [`Outcome::wanted`].
+    pub facts: Option<&'a Facts>,
+}
+
+impl<'a> Request<'a> {
+    /// Makes a request for which no policy runs until `pool` or `also` is set.
+    pub fn new(phase: Phase, review: &'a AdmissionReview, deadline: Instant) -> Self {
+        Self {
+            phase,
+            review,
+            pool: "",
+            also: &[],
+            skip: &[],
+            reinvocation: false,
+            deadline,
+            cancelled: None,
+            facts: None,
+        }
+    }
+}
+
+impl Engine {
+    /// Compiles `set`. Where a policy does not compile, its version in `previous` stays in force if there is one.
+    pub fn new(dialects: Dialects, set: Set, previous: Option<&Engine>) -> Self {
+        let earlier = previous.into_iter().flat_map(Engine::policies);
+        let earlier: HashMap<_, _> = earlier.map(|it| ((it.policy.kind, it.policy.name.clone()), it)).collect();
+        let compile = |policy: Policy| {
+            let previous = earlier.get(&(policy.kind, policy.name.clone())).copied();
+            dialects.compile(policy, previous)
+        };
+        let (policies, problems): (Vec<Compiled>, Vec<Option<Problem>>) =
+            with_parser_stack(|| set.policies.into_iter().map(compile).unzip());
+        let mut hasher = XxHash3_64::new();
+        for Compiled { key, policy, .. } in &policies {
+            hasher.write(format!("{key}{:?}{:?}{:?}", policy.spec, policy.bindings, policy.exceptions).as_bytes());
+        }
+        Self {
+            index: Index::new(policies.iter().map(|compiled| &compiled.policy.spec.constraints)),
+            labels: LabelIndex::new(policies.iter().map(|compiled| &compiled.policy)),
+            policies,
+            state: State::new(set.objects),
+            reader: None,
+            others: set.others,
+            problems: problems.into_iter().flatten().collect(),
+            version: format!("{:016x}", hasher.finish()),
+        }
+    }
+
+    /// Takes its state from a cluster.
+    pub fn attach(mut self, live: Arc<Live>) -> Self {
+        self.state.live = Some(live);
+        self
+    }
+
+    pub fn with_reader(self, reader: Reader) -> Self {
+        Self { reader: Some(reader), ..self }
+    }
+
+    /// Adds an object to the state that came from files, or replaces the one of its name.
+    pub fn store(&mut self, object: serde_json::Value) {
+        self.state.add(object);
+    }
+
+    /// The schema of a kind, from the definitions in files or else built in.
+    pub fn schema(&self, api_version: &str, kind: &str) -> Option<Place<'_>> {
+        self.state.schemas.place(api_version, kind).or_else(|| Place::built_in(api_version, kind))
+    }
+
+    /// Reads what an outcome wants.
+    pub fn reader(&self) -> Option<&Reader> {
+        self.reader.as_ref()
+    }
+
+    /// Gives the policies in force. Those in kube-apiserver's own chain come first in its order, and then the others by name.
+    /// Words the denials of an outcome that this engine gave.
+    pub fn denials<'a>(&'a self, outcome: &'a Outcome) -> impl Iterator<Item = Wording> + 'a {
+        outcome
+            .reports
+            .iter()
+            .flat_map(|report| report.denials().map(|denial| self.policies[report.policy].word(denial)))
+    }
+
+    pub fn policies(&self) -> &[Compiled] {
+        &self.policies
+    }
+
+    pub fn has_quotas(&self) -> bool {
+        self.quotas().next().is_some()
+    }
+
+    /// Gives the ClusterQuotas, and then the members of other policies that limit anything.
+    pub fn quotas(&self) -> impl Iterator<Item = &Compiled> {
+        let members = self.policies.iter().flat_map(|compiled| &compiled.members);
+        let limiting = members.filter(|member| !member.policy.spec.constraints.resource_rules.is_empty());
+        // Two policies may enforce the same member.
+        let by_name: BTreeMap<_, _> = limiting.map(|member| (&member.policy.name, member)).collect();
+        self.policies.iter().filter(|compiled| compiled.policy.kind == Kind::ClusterQuota).chain(by_name.into_values())
+    }
+
+    pub fn others(&self) -> &[Other] {
+        &self.others
+    }
+
+    pub fn problems(&self) -> &[Problem] {
+        &self.problems
+    }
+
+    /// Equal on two workers of one release if they enforce the same policies.
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    /// Gives `job` the parsed review. The job also tells whether the request will be evaluated again.
+    pub(super) fn with_review<T>(
+        &self,
+        request: &Request<'_>,
+        notes: Option<Notes>,
+        job: impl FnOnce(&mut Run<'_>) -> (T, bool),
+    ) -> Result<T, InvalidReview> {
+        thread_local!(static ARENAS: RefCell<[Arena; 2]> = RefCell::default());
+        ARENAS.with_borrow_mut(|arenas| {
+            let [drafts, scratch] = arenas;
+            let _freed_last = memory::Scope::enter(request.deadline);
+            let parsed = request.review.open()?;
+            let mut review = Review::new(parsed.value(), request.review.text(), &self.state, request.facts)?;
+            review.notes = notes.map(RefCell::new);
+            drafts.reset();
+            let (deadline, on_pause) = (request.deadline, Cause::Timeout);
+            let (result, comes_back) =
+                job(&mut Run { engine: self, request, review: &review, drafts, scratch, deadline, on_pause });
+            drop(review);
+            if comes_back {
+                request.review.keep(parsed)
+            } else {
+                parsed.recycle()
+            }
+            for arena in arenas.iter_mut().filter(|arena| arena.allocated_bytes() > KEPT_ARENA_BYTES) {
+                *arena = Arena::new();
+            }
+            Ok(result)
+        })
+    }
+}

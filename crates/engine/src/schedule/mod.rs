@@ -1,0 +1,14 @@
+//! The engine: which policies a review goes through, in which order, and with how much time.
+
+mod check;
+mod engine;
+mod inspect;
+mod remarks;
+mod rounds;
+mod run;
+mod turns;
+
+pub use self::engine::{Engine, Engines, Request};
+pub use self::inspect::{Inspected, Inspection, bare_namespace};
+pub use self::remarks::Remark;
+pub use self::turns::{Paused, Progress};

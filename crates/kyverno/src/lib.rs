@@ -1,0 +1,64 @@
+//! This crate runs Kyverno's policies. It does no I/O.
+//!
+//! `load` rewrites Kyverno's documents as AdmissionPolicies. Those that come from a ValidatingPolicy or a MutatingPolicy
+//! have the dialect `Kyverno`, and those that come from a rule of a ClusterPolicy have `KyvernoClusterPolicy`. `evaluate`
+//! runs their CEL as Kyverno does.
+
+mod evaluate;
+mod load;
+
+use tollgate_cel::Environment;
+use tollgate_engine::{Cause, Compiler, Conventions, Dialect, Evaluator, Violation, Wording};
+use tollgate_foreign::existing;
+use tollgate_policy::{DialectName, FieldError, Policy, Step};
+
+use self::evaluate::Family;
+pub use self::load::rule_name;
+
+/// This is the dialect of Kyverno.
+pub struct Kyverno;
+
+const SHARED: Conventions = Conventions {
+    extend_cel: Environment::use_kyverno,
+    // In Kyverno, `failurePolicy` is mostly about a webhook that does not answer.
+    step_errors_are_violations: true,
+    filtered_out: "Kyverno's filters leave the request out, or the policy is switched off at admission",
+    ..tollgate_foreign::CONVENTIONS
+};
+
+const OF_CEL_POLICIES: Conventions = Conventions {
+    conditions_see_variables: true,
+    undoes_failed_mutations: true,
+    excuses: |turn, scratch, report| {
+        existing::excuses_deletion(turn, report) || existing::excuses_update(turn, scratch, report)
+    },
+    word: word_for_cel_policy,
+    ..SHARED
+};
+
+const OF_CLUSTER_POLICIES: Conventions = Conventions {
+    // The match conditions are the rule's preconditions.
+    condition_errors_are_violations: true,
+    word: |policy, violation| {
+        Wording::whole(format!("Policy {} failed: {}", policy.name, violation.message), violation.reason)
+    },
+    ..SHARED
+};
+
+fn word_for_cel_policy(policy: &Policy, violation: &Violation) -> Wording {
+    let result = if violation.cause == Some(Cause::Error) { "error" } else { "failed" };
+    Wording::whole(format!("Policy {} {result}: {}", policy.family(), violation.message), violation.reason)
+}
+
+impl Dialect for Kyverno {
+    fn conventions(&self, name: DialectName) -> Option<&'static Conventions> {
+        Family::of(name).map(|family| match family {
+            Family::CelPolicy => &OF_CEL_POLICIES,
+            Family::ClusterPolicy => &OF_CLUSTER_POLICIES,
+        })
+    }
+
+    fn compile(&self, step: &Step, compiler: &mut Compiler<'_>) -> Result<Option<Box<dyn Evaluator>>, FieldError> {
+        Family::of(compiler.policy.spec.dialect).map_or(Ok(None), |family| evaluate::compile(family, step, compiler))
+    }
+}

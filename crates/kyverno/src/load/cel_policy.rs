@@ -1,0 +1,159 @@
+//! `ValidatingPolicy` and `MutatingPolicy`, and their namespaced forms.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value as Json, json};
+use tollgate_foreign::resources::Resources;
+use tollgate_policy::load::Draft;
+use tollgate_policy::matching::MatchResources;
+use tollgate_policy::{Document, Error, Phase, built_in, decode};
+
+use super::controllers::{FAMILIES, retarget};
+use super::exception::Exception;
+use super::{calls, confine, home, schedule, selections};
+
+/// The fields that an AdmissionPolicy has alike.
+const SHARED: [&str; 8] = [
+    "matchConstraints",
+    "matchConditions",
+    "variables",
+    "validations",
+    "auditAnnotations",
+    "mutations",
+    "failurePolicy",
+    "reinvocationPolicy",
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CelPolicySpec {
+    match_constraints: MatchResources,
+    validation_actions: Vec<String>,
+    evaluation: Evaluation,
+    autogen: Autogen,
+    webhook_configuration: Webhook,
+    #[serde(flatten)]
+    others: std::collections::BTreeMap<String, IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Evaluation {
+    mode: Option<String>,
+    admission: Switch,
+    mutate_existing: Switch,
+    use_server_side_apply: bool,
+    background: Switch,
+    #[serde(rename = "skipBackgroundRequests")]
+    _skips: IgnoredAny,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Switch {
+    enabled: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Autogen {
+    pod_controllers: PodControllers,
+    #[serde(rename = "validatingAdmissionPolicy", alias = "mutatingAdmissionPolicy")]
+    _native: IgnoredAny,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PodControllers {
+    controllers: Option<Vec<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Webhook {
+    timeout_seconds: Option<u32>,
+}
+
+fn check(document: &Document, written: &CelPolicySpec, phase: Phase) -> Result<(), Error> {
+    const EXISTING: &str = "the mutation of stored objects";
+    let refusals = [
+        (written.evaluation.mutate_existing.enabled == Some(true), "evaluation.mutateExisting", EXISTING),
+        (
+            phase == Phase::Mutate && written.evaluation.admission.enabled == Some(false),
+            "evaluation.admission",
+            EXISTING,
+        ),
+        (written.evaluation.use_server_side_apply, "evaluation.useServerSideApply", "this way of merging"),
+        (written.others.contains_key("targetMatchConstraints"), "targetMatchConstraints", EXISTING),
+        (
+            written.evaluation.mode.as_ref().is_some_and(|mode| mode != "Kubernetes"),
+            "evaluation.mode",
+            "payloads that are no Kubernetes objects",
+        ),
+    ];
+    if let Some((_, field, what)) = refusals.iter().find(|(applies, ..)| *applies) {
+        return Err(document.unsupported(&format!("spec.{field}"), what));
+    }
+    let of_other_kind = if phase == Phase::Mutate { "validations" } else { "mutations" };
+    let unknown = written.others.keys().find(|name| !SHARED.contains(&name.as_str()) || *name == of_other_kind);
+    unknown.map_or(Ok(()), |name| Err(document.error(&format!("spec.{name}"), "unknown field")))
+}
+
+/// Only a policy on all pods, and on nothing else, gets others for their controllers.
+fn is_on_pods(resources: &MatchResources) -> bool {
+    let is_plain = resources.object_selector.is_empty() && resources.exclude_resource_rules.is_empty();
+    matches!(&resources.resource_rules[..], [rule] if is_plain
+        && rule.api_groups == [""] && rule.api_versions == ["v1"] && rule.resources == ["pods"] && rule.resource_names.is_empty())
+}
+
+pub(super) fn translate(
+    document: &Document,
+    exceptions: &[Exception<'_>],
+    resources: Resources<'_>,
+) -> Result<Vec<Draft>, Error> {
+    let (mut written, home) = (decode::<CelPolicySpec>(document)?.spec, home(document)?);
+    let phase = if document.kind().contains("Mutating") { Phase::Mutate } else { Phase::Validate };
+    check(document, &written, phase)?;
+    let mut spec: Json = SHARED.iter().map(|field| (*field, document.json["spec"][field].clone())).collect();
+    if written.validation_actions.iter().any(|it| it == "Deny") {
+        written.validation_actions.retain(|it| it != "Warn");
+    }
+    let is_only_audited = written.evaluation.admission.enabled == Some(false);
+    spec["validationActions"] = if is_only_audited { json!(["Audit"]) } else { json!(written.validation_actions) };
+    spec["timeout"] = json!(written.webhook_configuration.timeout_seconds.map(|seconds| format!("{seconds}s")));
+    spec["dialect"] = json!("Kyverno");
+    let mut own = Draft::new(document, spec)?;
+    calls::resolve(document, &mut own, home, resources)?;
+    home.into_iter().for_each(|namespace| confine(&mut own, namespace));
+    schedule(&mut own, written.evaluation.admission.enabled, written.evaluation.background.enabled);
+    for (_, expression) in own.expressions() {
+        *expression = selections::with_absent_objects_as_empty(expression);
+    }
+    let mut drafts = vec![(own.clone(), None)];
+    for (suffix, template, kinds) in FAMILIES.into_iter().filter(|_| is_on_pods(&written.match_constraints)) {
+        let chosen = written.autogen.pod_controllers.controllers.as_ref();
+        let all =
+            kinds.iter().filter(|(group, _)| !group.is_empty()).map(|(group, kind)| (group, built_in::plural(kind)));
+        let operations = &own.spec["matchConstraints"]["resourceRules"][0]["operations"];
+        let rule = |(group, resource)| json!({"apiGroups": [group], "apiVersions": ["v1"], "operations": operations, "resources": [resource]});
+        let rules: Vec<_> =
+            all.filter(|(_, resource)| chosen.is_none_or(|names| names.contains(resource))).map(rule).collect();
+        if rules.is_empty() {
+            continue;
+        }
+        let mut draft = own.clone();
+        (draft.name, draft.spec["matchConstraints"]["resourceRules"]) =
+            (format!("{}.{suffix}", own.name), rules.into());
+        retarget(&mut draft, template, phase);
+        // A mutation that does not suit a workload must not block it. Its pods are still mutated, or refused.
+        if phase == Phase::Mutate {
+            draft.spec["failurePolicy"] = json!("Ignore");
+        }
+        drafts.push((draft, Some(template)));
+    }
+    let finish = |(mut draft, template)| {
+        exceptions.iter().for_each(|exception| exception.apply_to_policy(document, template, &mut draft));
+        calls::resolve(document, &mut draft, home, resources).map(|()| draft)
+    };
+    drafts.into_iter().map(finish).collect()
+}

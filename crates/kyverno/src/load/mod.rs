@@ -1,0 +1,150 @@
+//! Kyverno's kinds. A `cel_policy` is one policy, and so is each rule of a `cluster_policy`; either may have more for pod
+//! `controllers`. The filters of Kyverno's `configuration` apply to all of them.
+
+mod calls;
+mod cel_policy;
+mod cluster_policy;
+mod configuration;
+mod controllers;
+mod exception;
+mod filters;
+mod selections;
+
+mod targets;
+
+use serde_json::{Value as Json, json};
+use tollgate_foreign::resources::{Resources, kinds_among};
+use tollgate_policy::load::targets::Target;
+use tollgate_policy::load::{ApiGroup, DialectLoader, Draft, Output, is_near};
+use tollgate_policy::selector::NAMESPACE_NAME_LABEL;
+use tollgate_policy::{Document, Error};
+use tollgate_value::with_parser_stack;
+
+use self::configuration::Configuration;
+use self::exception::Exception;
+use crate::Kyverno;
+
+pub use self::cluster_policy::rule_name;
+
+const CLUSTER_POLICIES: ApiGroup =
+    ApiGroup { name: "kyverno.io", version: "v1", distinctive_kinds: &["ClusterCleanupPolicy"] };
+const CEL_POLICIES: ApiGroup = ApiGroup {
+    name: "policies.kyverno.io",
+    version: "v1",
+    distinctive_kinds: &[
+        "DeletingPolicy",
+        "GeneratingPolicy",
+        "ImageValidatingPolicy",
+        "MutatingPolicy",
+        "NamespacedMutatingPolicy",
+        "NamespacedValidatingPolicy",
+        "ValidatingPolicy",
+    ],
+};
+
+impl DialectLoader for Kyverno {
+    fn api_groups(&self) -> &'static [ApiGroup] {
+        &[CLUSTER_POLICIES, CEL_POLICIES]
+    }
+
+    fn owns(&self, document: &Document) -> bool {
+        document.is_under("kyverno.io")
+    }
+
+    fn versions(&self) -> &'static [&'static str] {
+        tollgate_foreign::VERSIONS
+    }
+
+    fn is_cluster_scoped(&self, document: &Document) -> bool {
+        match (document.group(), document.kind()) {
+            ("kyverno.io", kind) => kind.starts_with("Cluster"),
+            ("policies.kyverno.io", kind) => kind != "PolicyException" && !kind.starts_with("Namespaced"),
+            _ => false,
+        }
+    }
+
+    /// Other projects have the kinds `Policy` and `ClusterPolicy` too, so only one with Kyverno's rules counts.
+    fn lookalikes(&self, documents: &[Document]) -> Vec<(usize, &'static ApiGroup)> {
+        let is_rule =
+            |rule: &Json| ["validate", "mutate", "generate", "verifyImages"].iter().any(|it| rule.get(it).is_some());
+        let is_policy = |document: &Document| {
+            document.json["spec"]["rules"].as_array().is_some_and(|rules| rules.iter().any(is_rule))
+                && ["ClusterPolicy", "Policy"].iter().any(|meant| is_near(document.kind(), meant, 1))
+        };
+        let policies = documents.iter().enumerate().filter(|(_, document)| is_policy(document));
+        policies.map(|(position, _)| (position, &CLUSTER_POLICIES)).collect()
+    }
+
+    fn targets<'a>(&self, spec: &'a Json) -> Vec<Target<'a>> {
+        targets::of_rules(spec)
+    }
+
+    fn translate(&self, own: &[&Document], others: &[Document], output: &mut Output) {
+        with_parser_stack(|| translate(own, others, output));
+    }
+}
+
+fn translate(documents: &[&Document], others: &[Document], output: &mut Output) {
+    let (exceptions, policies): (Vec<&Document>, Vec<_>) =
+        documents.iter().partition(|it| it.kind() == "PolicyException");
+    let exceptions: Vec<_> =
+        exceptions.into_iter().filter_map(|document| output.keep(Exception::new(document))).collect();
+    if policies.is_empty() {
+        return;
+    }
+    let Some(configuration) = output.keep(Configuration::among(others)) else { return };
+    let kinds = kinds_among(others);
+    let resources = Resources(&kinds);
+    for document in policies {
+        let refuse = |what| Err(document.unsupported("kind", what));
+        let drafts = match (document.group(), document.kind().trim_start_matches("Namespaced")) {
+            ("policies.kyverno.io", "ValidatingPolicy" | "MutatingPolicy") => {
+                cel_policy::translate(document, &exceptions, resources)
+            }
+            ("kyverno.io", "ClusterPolicy" | "Policy") => cluster_policy::translate(document, &exceptions, resources),
+            (_, "GeneratingPolicy") => refuse("the generation of resources"),
+            (_, "ImageValidatingPolicy") => refuse("image signatures"),
+            (_, "DeletingPolicy" | "CleanupPolicy" | "ClusterCleanupPolicy") => refuse("the deletion of resources"),
+            _ => refuse("this kind"),
+        };
+        let Some(mut drafts) = output.keep(drafts) else { continue };
+        output.warnings.extend(configuration.warning(document, &drafts));
+        drafts.iter_mut().for_each(|draft| configuration.apply(draft));
+        output.drafts.extend(drafts);
+    }
+}
+
+/// The namespace of a namespaced policy. Without one it would apply everywhere.
+fn home(document: &Document) -> Result<Option<&str>, Error> {
+    match (document.kind() == "Policy" || document.kind().starts_with("Namespaced"), document.namespace()) {
+        (true, "") => Err(document.error("metadata.namespace", "is missing")),
+        (is_namespaced, name) => Ok(is_namespaced.then_some(name)),
+    }
+}
+
+/// Carries over the switches that say whether a policy runs at admission, and on stored objects. Both are on by default.
+fn schedule(draft: &mut Draft, admission: Option<bool>, background: Option<bool>) {
+    if admission == Some(false) {
+        draft.spec["admissionCondition"] = json!("false");
+    }
+    if background == Some(false) {
+        draft.spec["background"] = json!(false);
+    }
+}
+
+/// The condition, but false where it errs.
+fn holds(condition: &str) -> String {
+    format!("tollgate.holds({condition}\n)")
+}
+
+fn ignores_failures(draft: &Draft) -> bool {
+    draft.spec["failurePolicy"] == "Ignore"
+}
+
+/// Keeps a namespaced policy to its namespace.
+fn confine(draft: &mut Draft, namespace: &str) {
+    draft.name = format!("{namespace}.{}", draft.name);
+    let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": ["*/*"], "scope": "Namespaced"});
+    let selector = json!({"matchLabels": {NAMESPACE_NAME_LABEL: namespace}});
+    draft.spec["matchResources"] = json!({"resourceRules": [rule], "namespaceSelector": selector});
+}

@@ -1,0 +1,45 @@
+//! This crate fetches what an evaluation turns out to need while a request waits: objects that no watch has delivered,
+//! authorization decisions, schemas, and the verdicts of image backends.
+//!
+//! An evaluation never waits. It names a [`Want`], and its caller hands that to a [`Reader`] from this crate. The number of
+//! reads at once is bounded, and so is every cache.
+
+mod authorization;
+mod cluster;
+mod images;
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+use tollgate_engine::{Reader, Want};
+use tollgate_value::Document;
+
+use self::cluster::found;
+pub use self::cluster::of_cluster;
+use self::images::Backends;
+pub use self::images::ImageBackend;
+
+/// The cluster gets at most this many reads at once, and so do the backends together.
+const MAX_READS: usize = 64;
+
+/// Gives a reader that asks image backends itself, and leaves all else to `cluster`.
+pub fn with_backends(cluster: Option<Reader>) -> Reader {
+    let shared = Arc::new((Backends::new(), Semaphore::new(MAX_READS)));
+    Arc::new(move |want| match (want, &cluster) {
+        (Want::Images { kubeconfig, backoff, review }, _) => {
+            let shared = shared.clone();
+            Box::pin(async move {
+                let _place = shared.1.acquire().await.ok()?;
+                Some(found(
+                    shared
+                        .0
+                        .review(&kubeconfig, backoff, &review)
+                        .await
+                        .map(|status| Some(Document::from_json(&status))),
+                ))
+            })
+        }
+        (want, Some(read)) => read(want),
+        (_, None) => Box::pin(std::future::ready(None)),
+    })
+}

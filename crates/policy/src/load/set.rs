@@ -1,0 +1,254 @@
+//! Documents sorted into policies and cluster state.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::SystemTime;
+
+use super::targets::{self, Unknown};
+use super::{Loader, Translation, Warning, scope};
+use crate::kinds::{self, Lowered};
+use crate::{Document, Error, Kind, Policy};
+
+#[derive(Clone, Debug, Default)]
+pub struct Set {
+    /// Those in kube-apiserver's own chain come first in its order, and then the others by name and kind.
+    pub policies: Vec<Policy>,
+
+    /// The documents that stand in for cluster state: Namespaces, params and so on.
+    pub objects: Vec<Document>,
+    /// Legal input that does nothing, such as a policy without a binding.
+    pub warnings: Vec<Warning>,
+    /// What the policies in files name, and cannot exist.
+    pub unknown_targets: Vec<Unknown>,
+    /// The objects in the cluster that are not among `policies`.
+    pub others: Vec<Other>,
+}
+
+/// The additions are what a set is made of besides the policy files.
+#[derive(Default)]
+pub struct Additions<'a> {
+    /// These policies have no document among the files, such as those that flags have switched on.
+    pub built: &'a [Policy],
+    /// These are the cluster's objects of tollgate's own kinds, and its ResourceQuotas.
+    pub cluster: &'a [Document],
+    /// There is a cluster, and its ResourceQuotas have not been read.
+    pub lacks_quotas: bool,
+}
+
+/// An exception, or an object that does nothing.
+#[derive(Clone, Debug)]
+pub struct Other {
+    pub kind: String,
+    pub name: String,
+    pub stored: (String, i64),
+    /// Why it does nothing, in a word and in a sentence.
+    pub problem: Option<(&'static str, String)>,
+    pub expires_at: Option<SystemTime>,
+}
+
+fn stored(document: &Document) -> (String, i64) {
+    let metadata = &document.json["metadata"];
+    (metadata["uid"].as_str().unwrap_or_default().into(), metadata["generation"].as_i64().unwrap_or(0))
+}
+
+impl Loader {
+    /// Loads the policy files together with the additions. Only `files` can be in error: nobody is there to fix an invalid
+    /// object in the cluster, so it is kept as a broken policy. Of two objects with one name, the file's counts.
+    pub fn merge(&self, files: Vec<Document>, additions: &Additions<'_>) -> Result<Set, Error> {
+        let files = self.distinct(self.without_samples(files))?;
+        let unknown_targets = files.iter().flat_map(|document| self.unknown_targets(document)).collect();
+        let Translation { documents, mut policies, warnings, refusals } = self.translate(files);
+        refusals.into_iter().next().map_or(Ok(()), Err)?;
+        policies.extend_from_slice(additions.built);
+        let (mut set, files) = (Set { warnings, unknown_targets, ..Set::default() }, self.distinct(documents)?);
+        let in_files: HashMap<_, _> = files.iter().map(|it| ([it.api_version(), it.kind(), it.name()], it)).collect();
+        let exceptable = exceptable_names(files.iter().chain(additions.cluster), &policies);
+        let mut lowered = Vec::new();
+        // No kind of the core group is a policy by itself.
+        for document in additions.cluster.iter().filter(|document| !document.group().is_empty()) {
+            set.warnings.extend(self.unknown_targets(document).into_iter().map(|it| Warning::unused(it.error)));
+            if let Some(twin) = in_files.get(&[document.api_version(), document.kind(), document.name()]) {
+                set.warn(
+                    document,
+                    "metadata.name",
+                    format!("is also defined at {}, so this object does nothing", twin.origin),
+                );
+                set.note(
+                    document,
+                    Some(("Shadowed", format!("the policy of this name at {} is in force instead", twin.origin))),
+                    None,
+                );
+            } else if let Some(found) = self.lower_stored(document, &exceptable, &mut set) {
+                lowered.push((found, document.clone()));
+            }
+        }
+        for document in files {
+            match self.lower(&document)? {
+                Some(found) => {
+                    set.warnings.extend(self.namespace_warning(&document));
+                    lowered.push((found, document));
+                }
+                None => set.objects.push(state(document)?),
+            }
+        }
+        set.link(lowered, policies);
+        set.policies.sort_by_key(|policy| policy.spec.chain_position.unwrap_or(u32::MAX));
+        self.dialects.iter().try_for_each(|dialect| dialect.finish(&mut set, additions))?;
+        Ok(set)
+    }
+
+    /// Gives `None` for a document that stands in for cluster state.
+    fn lower(&self, document: &Document) -> Result<Option<Lowered>, Error> {
+        let mut found = kinds::lower(document)?;
+        if let Some(Lowered::Policy(policy)) = &mut found {
+            self.dialects.iter().try_for_each(|dialect| dialect.complete(document, policy))?;
+        }
+        Ok(found)
+    }
+
+    /// Lowers an object in the cluster, and notes in `set` what its status should say if it is not a policy in force.
+    fn lower_stored(&self, document: &Document, exceptable: &HashSet<&str>, set: &mut Set) -> Option<Lowered> {
+        let mut found = self.lower(document).unwrap_or_else(|error| {
+            let usual_rules = self.dialects.iter().flat_map(|dialect| dialect.rules_of_invalid(document)).collect();
+            let salvaged = kinds::salvage(document, &error, usual_rules);
+            if salvaged.is_none() {
+                let message = format!("{}; this object does nothing", error.message);
+                set.warnings.push(Warning::unused(Error::new(error.location, message)));
+                set.note(document, Some(("Invalid", error.message)), None);
+            }
+            salvaged.map(|policy| Lowered::Policy(policy.into()))
+        })?;
+        match &mut found {
+            Lowered::Policy(policy) => policy.stored = Some(stored(document)),
+            Lowered::Exception { policies, exception } => {
+                let problem = (!policies.iter().any(|name| exceptable.contains(&**name)))
+                    .then(|| ("NoSuchPolicy", "it names no policy or rate limit that exists".to_owned()));
+                set.note(document, problem, exception.expires_at);
+            }
+            Lowered::Binding { .. } => {}
+        }
+        Some(found)
+    }
+
+    /// Drops exact repeats. Two different documents for one object are an error, since either choice would lose one.
+    pub(super) fn distinct(&self, documents: Vec<Document>) -> Result<Vec<Document>, Error> {
+        let mut seen = BTreeMap::new();
+        for document in documents {
+            document.check_type()?;
+            if document.is_for_a_tool() {
+                continue;
+            }
+            scope::refuse_namespace(&document)?;
+            let group = document.group();
+            let namespace = if self.is_cluster_scoped(&document) { "" } else { document.namespace() };
+            match seen.entry([group, document.kind(), namespace, document.name()].map(str::to_owned)) {
+                Entry::Vacant(slot) => drop(slot.insert(document)),
+                Entry::Occupied(first) if first.get().json == document.json => {}
+                Entry::Occupied(first) => {
+                    let problem = format!("is also defined, differently, at {}", first.get().origin);
+                    return Err(document.error("metadata.name", problem));
+                }
+            }
+        }
+        Ok(seen.into_values().collect())
+    }
+}
+
+impl Set {
+    /// Fails if a policy in the files names nothing that exists.
+    pub fn check_targets(&self) -> Result<(), Error> {
+        let Some(Unknown { error, .. }) = self.unknown_targets.iter().find(|it| it.voids_policy) else { return Ok(()) };
+        let excuse = format!("if the name is right, add the annotation {}: {}", targets::IGNORE, targets::CHECK);
+        Err(Error::new(&error.location, format!("{} (so the policy would never act; {excuse})", error.message)))
+    }
+
+    /// Gives the policies their bindings and exceptions. `built` are those that were not lowered from a document.
+    fn link(&mut self, mut lowered: Vec<(Lowered, Document)>, built: Vec<Policy>) {
+        let mut policies: BTreeMap<_, _> =
+            built.into_iter().map(|policy| ((policy.name.clone(), policy.kind), policy)).collect();
+        lowered.sort_by_key(|(found, _)| !matches!(found, Lowered::Policy(_)));
+        // Exceptions come after the policies, so the first of them can make this index.
+        let mut by_name = None;
+        for (found, document) in lowered {
+            match found {
+                Lowered::Policy(policy) => drop(policies.insert((policy.name.clone(), policy.kind), *policy)),
+                Lowered::Binding { kind, policy: name, binding } => match policies.get_mut(&(name.clone(), kind)) {
+                    Some(policy) => policy.bindings.push(*binding),
+                    None => self.warn(
+                        &document,
+                        "spec.policyName",
+                        format!("there is no {kind} {name:?}, so this binding does nothing"),
+                    ),
+                },
+                Lowered::Exception { policies: names, exception } => {
+                    let by_name = by_name.get_or_insert_with(|| keys_by_name(policies.values()));
+                    for name in names {
+                        let keys = by_name.get(&name).map_or(&[][..], Vec::as_slice);
+                        for key in keys {
+                            policies.get_mut(key).into_iter().for_each(|it| it.exceptions.push((*exception).clone()));
+                        }
+                        if keys.is_empty() {
+                            self.warn(&document, "spec.policies", format!("there is no policy or rate limit {name:?}"));
+                        }
+                    }
+                }
+            }
+        }
+        for mut policy in policies.into_values() {
+            policy.bindings.sort_by(|a, b| a.name.cmp(&b.name));
+            if policy.bindings.is_empty() && policy.kind.is_native() {
+                let Policy { origin, kind, name, .. } = &policy;
+                self.warnings.push(Warning::unused(Error::new(
+                    origin,
+                    format!("{kind} {name:?} has no binding, so it does nothing"),
+                )));
+            }
+            self.policies.push(policy);
+        }
+    }
+
+    fn note(&mut self, document: &Document, problem: Option<(&'static str, String)>, expires_at: Option<SystemTime>) {
+        self.others.push(Other {
+            kind: document.kind().to_owned(),
+            name: document.name().to_owned(),
+            stored: stored(document),
+            problem,
+            expires_at,
+        });
+    }
+
+    fn warn(&mut self, document: &Document, field: &str, problem: String) {
+        self.warnings.push(Warning::unused(document.error(field, problem)));
+    }
+}
+
+/// The names by which an exception can refer to something.
+fn exceptable_names<'a>(documents: impl Iterator<Item = &'a Document>, built: &'a [Policy]) -> HashSet<&'a str> {
+    let policies = documents.filter(|it| it.kind().ends_with("AdmissionPolicy") || it.kind() == "RateLimit");
+    let names = policies.flat_map(|it| [Some(it.name()), it.json["spec"]["partOf"].as_str()]).flatten();
+    names.chain(built.iter().map(|policy| &*policy.name)).collect()
+}
+
+/// The name and kind of each policy that an exception can be for, under its own name and under its family's.
+fn keys_by_name<'a>(policies: impl Iterator<Item = &'a Policy>) -> HashMap<String, Vec<(String, Kind)>> {
+    let mut keys = HashMap::<_, Vec<_>>::new();
+    for policy in policies.filter(|it| it.kind != Kind::ClusterQuota) {
+        for name in [&*policy.name].into_iter().chain(Some(policy.family()).filter(|it| *it != policy.name)) {
+            keys.entry(name.to_owned()).or_default().push((policy.name.clone(), policy.kind));
+        }
+    }
+    keys
+}
+
+fn state(document: Document) -> Result<Document, Error> {
+    if document.name().is_empty() {
+        return Err(document.error("metadata.name", "is missing or not a string"));
+    }
+    for field in ["labels", "annotations"] {
+        let entries = document.json["metadata"][field].as_object().into_iter().flatten();
+        if let Some((key, _)) = entries.into_iter().find(|(_, value)| !value.is_string() && !value.is_null()) {
+            return Err(document.error(&format!("metadata.{field}.{key}"), "must be a string; put it in quotes"));
+        }
+    }
+    Ok(document)
+}

@@ -1,0 +1,210 @@
+//! The one policy model that every accepted document kind is lowered to.
+
+mod fields;
+mod step;
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use crate::matching::MatchResources;
+use crate::quota::Quota;
+use crate::{Document, Origin};
+
+pub use self::fields::*;
+pub use self::step::{CustomStep, Rate, Step};
+
+pub const DEFAULT_POOL: &str = "default";
+/// The `uid` of an audit's requests. kube-apiserver gives each of its own a UUID.
+pub const AUDIT_UID: &str = "audit";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Phase {
+    Mutate,
+    Validate,
+}
+
+impl Phase {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Mutate => "mutate",
+            Self::Validate => "validate",
+        }
+    }
+}
+
+/// This is the kind of document that a policy was written as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    AdmissionPolicy,
+    ClusterQuota,
+    MutatingAdmissionPolicy,
+    RateLimit,
+    ValidatingAdmissionPolicy,
+    /// A dialect's crate defines this kind.
+    Named(&'static str),
+}
+
+impl Kind {
+    pub fn counts(self) -> bool {
+        matches!(self, Self::ClusterQuota | Self::RateLimit)
+    }
+
+    /// Whether its bindings are objects of their own.
+    pub fn is_native(self) -> bool {
+        matches!(self, Self::MutatingAdmissionPolicy | Self::ValidatingAdmissionPolicy)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Named(name) => f.write_str(name),
+            own => fmt::Debug::fmt(own, f),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub kind: Kind,
+    pub name: String,
+    pub origin: Origin,
+    pub spec: Spec,
+    /// Sorted by name. A policy without a binding does nothing.
+    pub bindings: Vec<Binding>,
+    pub exceptions: Vec<Exception>,
+    /// These are quotas that this policy enforces for objects in the cluster. They are sorted by name.
+    pub members: Vec<Policy>,
+    /// The `metadata.uid` and `metadata.generation` of a policy that is an object in the cluster.
+    pub stored: Option<(String, i64)>,
+}
+
+impl Policy {
+    /// Whether a request is refused when no worker can judge it. That is an evaluation error like any other, and under
+    /// `Fail` those follow the binding's actions: a policy that only warns does not start to deny when tollgate is down.
+    pub fn fails_closed(&self, phase: Phase, binding: &Binding) -> bool {
+        self.spec.failure_policy == FailurePolicy::Fail
+            && ((phase == Phase::Mutate && binding.phase.is_none()) || binding.actions.contains(&Action::Deny))
+    }
+
+    pub fn bindings_in(&self, phase: Phase) -> impl Iterator<Item = &Binding> {
+        self.bindings.iter().filter(move |binding| binding.phase.map_or(self.spec.acts_in(phase), |own| own == phase))
+    }
+
+    /// Whether it charges the ledger.
+    pub fn counts(&self) -> bool {
+        self.kind.counts() || self.spec.charges_ledger
+    }
+
+    /// The name that its author gave it, which the policies made from one document share.
+    pub fn family(&self) -> &str {
+        self.spec.part_of.as_deref().unwrap_or(&self.name)
+    }
+
+    /// Tells whether an update that only removes finalizers passes the policy. Other engines' kinds keep their behaviour.
+    pub fn spares_finalizer_removal(&self) -> bool {
+        let is_own = self.kind == Kind::AdmissionPolicy && self.spec.dialect == DialectName::Kubernetes;
+        self.counts() || (is_own && !self.spec.judges_finalizer_removal)
+    }
+
+    /// Makes the policy that `document` stands for, with the document's name and origin.
+    pub fn new(kind: Kind, document: &Document, spec: Spec, bindings: Vec<Binding>) -> Self {
+        let (name, origin) = (document.name().to_owned(), document.origin.clone());
+        Self { kind, name, origin, spec, bindings, exceptions: Vec::new(), members: Vec::new(), stored: None }
+    }
+}
+
+/// Requests that a policy passes over.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exception {
+    pub name: String,
+    pub resources: MatchResources,
+    pub expires_at: Option<SystemTime>,
+}
+
+/// A spec says which requests a policy is about, and which steps it takes for them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Spec {
+    pub constraints: MatchResources,
+    /// This is CEL. The policy passes over a request for which it is false, unless the request comes from an audit.
+    pub admission_condition: Option<String>,
+    pub conditions: Vec<NamedExpression>,
+    pub param_kind: Option<ParamKind>,
+    /// These take the place of params from the cluster.
+    pub parameters: Option<serde_json::Value>,
+    pub reads: Vec<Read>,
+    pub variables: Vec<NamedExpression>,
+    pub steps: Vec<Step>,
+    pub failure_policy: FailurePolicy,
+    pub reinvocation_policy: ReinvocationPolicy,
+    pub pool: String,
+    /// Without a timeout, the policy has until the request's deadline.
+    pub timeout: Option<Duration>,
+    pub dialect: DialectName,
+    pub part_of: Option<String>,
+    /// This is the policy's place in kube-apiserver's own chain of admission controllers, from 1. Policies in that chain
+    /// run before all others, and the chain ends at its first denial.
+    pub chain_position: Option<u32>,
+    /// A custom step takes from a quota or a rate limit.
+    pub charges_ledger: bool,
+    pub judges_finalizer_removal: bool,
+    /// Audits of stored objects leave the policy out.
+    pub skips_audits: bool,
+}
+
+/// Gives the key by which mutations are ordered: kube-apiserver's own chain first, and then the pools by name. The gateway
+/// calls pools in this order, and the engine runs policies in it.
+pub fn mutation_order(chain_position: Option<u32>, pool: &str) -> (u32, &str) {
+    (chain_position.unwrap_or(u32::MAX), pool)
+}
+
+impl Spec {
+    /// The kinds of the objects that its expressions are given, besides the request's.
+    pub fn kinds(&self) -> impl Iterator<Item = ParamKind> {
+        self.param_kind.iter().cloned().chain(self.reads.iter().map(Read::as_kind))
+    }
+
+    pub fn acts_in(&self, phase: Phase) -> bool {
+        self.steps.iter().any(|step| step.acts_in(phase))
+    }
+
+    pub fn quota(&self) -> Option<&Quota> {
+        self.steps.iter().find_map(|step| if let Step::Quota(quota) = step { Some(quota) } else { None })
+    }
+
+    pub fn rate(&self) -> Option<&Rate> {
+        self.steps.iter().find_map(|step| if let Step::Rate(rate) = step { Some(rate) } else { None })
+    }
+
+    /// Gives the first custom step that is for this evaluator.
+    pub fn custom(&self, evaluator: &str) -> Option<&CustomStep> {
+        self.steps.iter().find_map(|step| match step {
+            Step::Custom(custom) if custom.evaluator == evaluator => Some(custom),
+            _ => None,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Binding {
+    /// `None` for the binding that tollgate's own kinds have built in.
+    pub name: Option<String>,
+    /// With a phase, the binding is for that phase alone, and its actions also apply to a mutation that fails.
+    pub phase: Option<Phase>,
+    pub resources: MatchResources,
+    pub param_ref: Option<ParamRef>,
+    pub actions: Vec<Action>,
+}
+
+impl Binding {
+    /// Gives a binding that denies, and narrows nothing.
+    pub fn built_in() -> Self {
+        Self {
+            name: None,
+            phase: None,
+            resources: MatchResources::default(),
+            param_ref: None,
+            actions: vec![Action::Deny],
+        }
+    }
+}
