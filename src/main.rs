@@ -1,4 +1,4 @@
-//! The command line: flags and wiring, no logic.
+//! This crate is the `tollgate` program. It reads the flags and connects the other crates, and has no logic of its own.
 
 mod cli;
 mod hint;

@@ -18,8 +18,9 @@ use tollgate_engine::Engines;
 use tollgate_gateway::{DecisionLog, Fleet, Gateway, Recorder, Settings};
 use tollgate_ledger::{Ledger, Memory, Redis};
 use tollgate_serve::logging::{Logs, Ring};
+use tollgate_serve::ops::{self, NotReady};
 use tollgate_serve::token::{self, Callers};
-use tollgate_serve::{Drain, ops, tls};
+use tollgate_serve::{Drain, tls};
 use tollgate_sources::{DIALECTS, Readiness, Sources};
 use tollgate_workers::Worker;
 
@@ -108,7 +109,7 @@ pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &m
     ops::serve(ops, drain.clone(), move || {
         policies.check()?;
         fleet.ready()?;
-        started.get().copied().ok_or_else(|| "registering webhooks and counting quotas".into())
+        started.get().copied().ok_or(NotReady::because("registering webhooks and counting quotas"))
     });
     Ok(())
 }
@@ -128,7 +129,7 @@ pub async fn gateway(flags: &cli::Gateway, reactor: &Handle, drain: &Drain, logs
         drain,
     )?;
     let _entered = reactor.enter();
-    ops::serve(bind("--ops-listen", flags.front.ops_listen)?, drain.clone(), move || Ok(fleet.ready()?));
+    ops::serve(bind("--ops-listen", flags.front.ops_listen)?, drain.clone(), move || fleet.ready());
     Ok(())
 }
 
@@ -228,7 +229,7 @@ async fn redis(flags: &cli::Counters) -> Result<Option<Arc<dyn Ledger>>> {
         name: flags.ledger.clone(),
         timeout: flags.redis_timeout,
     };
-    Ok(Some(Arc::new(Redis::connect(&settings).await.map_err(anyhow::Error::msg)?)))
+    Ok(Some(Arc::new(Redis::connect(&settings).await?)))
 }
 
 fn controlling(

@@ -41,7 +41,7 @@ pub fn run(
         }
         let mut logs = logging::start(process.log_level, format)?;
         let traces = collector.map(|collector| trace::export(&collector, process.trace_sample, role, VERSION));
-        let _traces = traces.transpose().map_err(Error::msg)?;
+        let _traces = traces.transpose()?;
         let drain = Drain::default();
         let stopped = drain.on_signal(delay, process.budget + Duration::from_secs(1))?;
         start(reactor.handle(), &drain, &mut logs).await?;

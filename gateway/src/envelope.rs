@@ -12,6 +12,7 @@ use twox_hash::XxHash3_64;
 /// Of each text that an answer repeats. No allowance covers an answer that the client does not read.
 const MAX_ECHOED: usize = 1024;
 
+/// An envelope is what the gateway reads of a review: what it is about, without the objects.
 pub struct Envelope<'a> {
     pub(crate) api_version: &'static str,
     pub(crate) request: Request<'a>,
@@ -67,15 +68,28 @@ fn find<'a>(
     })
 }
 
-fn read<'a, T: Deserialize<'a>>((name, json): Member<'a>) -> Result<T, String> {
+/// This error says why a body is not a review. It may quote the body, so it is for the caller and not for a log.
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidEnvelope {
+    #[error("the body is not UTF-8: {0}")]
+    NotText(std::str::Utf8Error),
+    #[error("not an AdmissionReview: {0}")]
+    Malformed(String),
+}
+
+fn invalid(problem: impl ToString) -> InvalidEnvelope {
+    InvalidEnvelope::Malformed(problem.to_string())
+}
+
+fn read<'a, T: Deserialize<'a>>((name, json): Member<'a>) -> Result<T, InvalidEnvelope> {
     serde_json::from_str(json.unwrap_or("null")).map_err(|error| match json {
-        Some(_) => format!("{name}: {:.300}", error.to_string()),
-        None => format!("missing field `{name}`"),
+        Some(_) => invalid(format_args!("{name}: {:.300}", error.to_string())),
+        None => invalid(format_args!("missing field `{name}`")),
     })
 }
 
 impl<'a> Request<'a> {
-    fn read(members: [Member<'a>; OF_REQUEST.len()]) -> Result<Self, String> {
+    fn read(members: [Member<'a>; OF_REQUEST.len()]) -> Result<Self, InvalidEnvelope> {
         let [uid, operation, dry_run, resource, requested, subresource, name, namespace, user, object, old] = members;
         Ok(Self {
             uid: read::<Borrowed<'_>>(uid)?.0,
@@ -129,30 +143,29 @@ struct UserInfo<'a> {
 }
 
 impl<'a> Envelope<'a> {
-    /// The error may quote the body, so it is for the caller and not for a log.
-    pub fn parse(body: &'a [u8]) -> Result<Self, String> {
-        let text = str::from_utf8(body).map_err(|error| format!("the body is not UTF-8: {error}"))?;
-        let invalid = |problem: &dyn std::fmt::Display| format!("not an AdmissionReview: {problem}");
+    pub fn parse(body: &'a [u8]) -> Result<Self, InvalidEnvelope> {
+        let text = str::from_utf8(body).map_err(InvalidEnvelope::NotText)?;
         let (mut review, mut request) =
             (["apiVersion", "kind", "request"].map(|name| (name, None)), OF_REQUEST.map(|name| (name, None)));
         let mut scanner = Scanner::new(text);
         if scanner.take() != Some(b'{') {
-            return Err(invalid(&"the body is not a JSON object"));
+            return Err(invalid("the body is not a JSON object"));
         }
         let found = find(&mut scanner, &mut review, |scanner, name, first| match (name, first) {
             ("request", b'{') => find(scanner, &mut request, |scanner, _, first| scanner.pass(first, 2)),
             _ => scanner.pass(first, 1),
         });
         if found.is_none() || !scanner.is_at_end() {
-            return Err(scan::explain(text)
-                .map_or_else(|| invalid(&"a field is given twice, or its name is no text"), |it| invalid(&it)));
+            return Err(
+                scan::explain(text).map_or_else(|| invalid("a field is given twice, or its name is no text"), invalid)
+            );
         }
-        let [api_version, kind] = [0, 1].map(|i| read::<Borrowed<'_>>(review[i]).map_err(|problem| invalid(&problem)));
+        let [api_version, kind] = [0, 1].map(|i| read::<Borrowed<'_>>(review[i]));
         let (api_version, kind) = (api_version?.0, kind?.0);
-        review[2].1.filter(|json| json.starts_with('{')).ok_or_else(|| invalid(&"missing field `request`"))?;
-        let request = Request::read(request).map_err(|problem| invalid(&problem))?;
+        review[2].1.filter(|json| json.starts_with('{')).ok_or_else(|| invalid("missing field `request`"))?;
+        let request = Request::read(request)?;
         let known = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"].into_iter().find(|known| *known == api_version);
-        let api_version = known.ok_or_else(|| invalid(&"apiVersion must be admission.k8s.io/v1 or v1beta1"))?;
+        let api_version = known.ok_or_else(|| invalid("apiVersion must be admission.k8s.io/v1 or v1beta1"))?;
         let is_object = |json: Option<&str>| json.is_none_or(|json| json.starts_with('{'));
         let resources = [&request.resource].into_iter().chain(&request.request_resource);
         let longest =
@@ -172,7 +185,7 @@ impl<'a> Envelope<'a> {
         } else {
             return Ok(Self { api_version, request, text });
         };
-        Err(invalid(&problem))
+        Err(invalid(problem))
     }
 
     pub fn attributes(&self) -> Attributes<'_> {

@@ -27,6 +27,7 @@ use crate::charge::Counting;
 use crate::observe::Observer;
 use crate::{DecisionLog, Envelope, Fleet, Recorder};
 
+/// These settings say who may call a gateway, how long it may take, and what it records.
 #[derive(Clone)]
 pub struct Settings {
     pub callers: Callers,
@@ -39,6 +40,7 @@ pub struct Settings {
     pub recorder: Option<Recorder>,
 }
 
+/// A gateway answers kube-apiserver's webhook calls.
 pub struct Gateway {
     settings: Settings,
     fleet: Fleet,
@@ -148,9 +150,9 @@ impl Gateway {
             start + allowed_time(head.uri.query()).map_or(self.settings.budget, |time| time.min(self.settings.budget));
         let body = self.allowance.read(body, deadline).await?;
         let envelope = off_the_reactor(body.bytes.len(), || Envelope::parse(&body.bytes))
-            .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause))?;
+            .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause.to_string()))?;
         let share = self.allowance.share(&envelope, body.bytes.len());
-        let view = self.fleet.view().map_err(|cause| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause))?;
+        let view = self.fleet.view().map_err(|cause| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause.0))?;
         let admission = Admission {
             view: &view,
             counting: &self.counting,

@@ -1,4 +1,4 @@
-//! The HTTPS front that kube-apiserver calls. It knows no policy and has no Kubernetes credentials.
+//! This crate is the HTTPS server that kube-apiserver calls. It knows no policy and has no Kubernetes credentials.
 //!
 //! A request passes `front` (HTTP) and `envelope` (what it is about). `routes` names the pools that want it, `admit`
 //! calls them through `pool` within one deadline, `charge` takes their charges to the ledger, and `answer` merges what
@@ -14,7 +14,7 @@ mod observe;
 mod pool;
 mod routes;
 
-pub use envelope::Envelope;
+pub use envelope::{Envelope, InvalidEnvelope};
 pub use front::{Gateway, Settings};
 pub use observe::{DecisionLog, Recorder};
-pub use pool::{Fleet, Target};
+pub use pool::{Fleet, InvalidTarget, Target, WorkerError};

@@ -1,4 +1,5 @@
-//! The gRPC interface between the gateway and policy workers. `tollgate/worker/v1/worker.proto` documents it.
+//! This crate is the gRPC interface between the gateway and the policy workers.
+//! `tollgate/worker/v1/worker.proto` documents it.
 
 #[allow(clippy::all, clippy::unimplemented)]
 mod generated {

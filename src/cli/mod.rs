@@ -34,6 +34,7 @@ pub struct Cli {
     pub command: Command,
 }
 
+/// This is the command to run.
 #[derive(Subcommand)]
 pub enum Command {
     /// Run the gateway, every pool's worker and, if attached to a cluster, the controller in one process
@@ -77,6 +78,7 @@ Examples:
     Completions { shell: clap_complete::Shell },
 }
 
+/// These are the flags of `tollgate serve`.
 #[derive(Args)]
 pub struct Serve {
     #[command(flatten)]
@@ -91,6 +93,7 @@ pub struct Serve {
     pub process: Process,
 }
 
+/// These are the flags of `tollgate gateway`.
 #[derive(Args)]
 pub struct Gateway {
     /// A pool's workers; repeatable. A name stands for all its addresses and is resolved again and again
@@ -113,6 +116,7 @@ pub struct Gateway {
     pub process: Process,
 }
 
+/// These are the flags of `tollgate worker`.
 #[derive(Args)]
 pub struct Worker {
     #[command(flatten)]
@@ -136,6 +140,7 @@ pub struct Worker {
     pub process: Process,
 }
 
+/// These are the flags of `tollgate controller`.
 #[derive(Args)]
 #[command(group(ArgGroup::new("cluster").args(["kubeconfig", "in_cluster"]).required(true)))]
 pub struct Controller {
@@ -171,6 +176,7 @@ pub struct Controller {
     pub process: Process,
 }
 
+/// These flags say where quotas and rate limits are counted.
 #[derive(Args)]
 pub struct Counters {
     /// The shared ledger: redis://HOST, redis+sentinel://HOST,.../MASTER or redis+cluster://HOST,...; rediss for TLS
@@ -190,6 +196,7 @@ pub struct Counters {
     pub ledger: String,
 }
 
+/// These flags are for the process that holds the Lease.
 #[derive(Args)]
 pub struct Leading {
     /// How long an admitted write may take to be stored. Quota is held this long, and a lost ledger waits this long
@@ -221,6 +228,7 @@ pub struct Leading {
     pub audit_interval: Option<Duration>,
 }
 
+/// These flags say where a server takes its policies from.
 #[derive(Args)]
 pub struct Sources {
     /// A file or folder of policies, reloaded on change; repeatable
@@ -239,6 +247,7 @@ pub struct Sources {
     pub in_cluster: bool,
 }
 
+/// These flags switch admission plugins on and configure them.
 #[derive(Args)]
 pub struct Plugins {
     /// Kubernetes' admission plugins to run. None is on by default
@@ -258,6 +267,7 @@ pub struct Plugins {
     pub default_unreachable_toleration_seconds: Option<i64>,
 }
 
+/// These flags are for the process that kube-apiserver calls.
 #[derive(Args)]
 pub struct Front {
     /// Where to serve /mutate and /validate over HTTPS
@@ -296,6 +306,7 @@ pub struct Front {
     pub record_max_bytes: u64,
 }
 
+/// This says where the decision log goes.
 #[derive(Clone, Copy, ValueEnum)]
 pub enum DecisionStream {
     Stderr,
@@ -303,6 +314,7 @@ pub enum DecisionStream {
     Off,
 }
 
+/// These flags are the same for every server.
 #[derive(Args)]
 pub struct Process {
     /// The folder with tls.crt, tls.key and ca.crt. If it has none, a set for localhost is made [default:
@@ -338,6 +350,7 @@ pub struct Process {
     pub trace_sample: f64,
 }
 
+/// This is the form in which log lines are written.
 #[derive(Clone, Copy, ValueEnum)]
 pub enum LogFormat {
     Json,
@@ -381,6 +394,6 @@ fn horizon(text: &str) -> Result<Duration, String> {
     if horizon > Duration::from_secs(3600) { Err("must be 1h at most".into()) } else { Ok(horizon) }
 }
 
-fn ledger_name(text: &str) -> Result<String, &'static str> {
+fn ledger_name(text: &str) -> Result<String, tollgate_ledger::InvalidName> {
     tollgate_ledger::check_name(text).map(|()| text.to_owned())
 }

@@ -11,6 +11,7 @@ use tollgate_value::duration;
 
 use super::Plugins;
 
+/// This is one of the commands for policy authors.
 #[derive(Subcommand)]
 pub enum Tool {
     /// Judge manifests: mutation, validation and quota. Exit 0 if all are allowed, 1 if one is denied, 2 if one cannot be judged
@@ -70,6 +71,7 @@ Examples:
     },
 }
 
+/// These are the flags of `tollgate check`.
 #[derive(Args)]
 #[command(group(ArgGroup::new("some").args(["policies", "kubeconfig", "context", "in_cluster", "enable_admission_plugins"]).required(true).multiple(true)))]
 pub struct Check {
@@ -105,6 +107,7 @@ pub struct Check {
     pub output: Output,
 }
 
+/// These are the flags of `tollgate test`.
 #[derive(Args)]
 pub struct Test {
     /// Files and folders with suites
@@ -119,6 +122,7 @@ pub struct Test {
     pub output: Output,
 }
 
+/// These are the flags of `tollgate lint`.
 #[derive(Args)]
 pub struct Lint {
     /// Files and folders of policies; `-` is standard input
@@ -131,6 +135,7 @@ pub struct Lint {
     pub output: Output,
 }
 
+/// These are the flags of `tollgate audit`.
 #[derive(Args)]
 pub struct Audit {
     #[command(flatten)]
@@ -148,6 +153,7 @@ pub struct Audit {
     pub output: Output,
 }
 
+/// These are the flags of `tollgate replay`.
 #[derive(Args)]
 pub struct Replay {
     /// Recordings: files, and folders of --record; `-` is standard input
@@ -162,6 +168,7 @@ pub struct Replay {
     pub output: Format,
 }
 
+/// These flags say where a tool takes its policies from.
 #[derive(Args)]
 #[group(skip)]
 pub struct Policies {
@@ -183,6 +190,7 @@ pub struct Policies {
     pub plugins: Plugins,
 }
 
+/// This flag limits the time that a tool gives each request.
 #[derive(Args)]
 #[group(skip)]
 pub struct Budget {
@@ -191,6 +199,7 @@ pub struct Budget {
     pub budget: Duration,
 }
 
+/// This flag says what a tool assumes of a Namespace that it does not know.
 #[derive(Args)]
 #[command(next_help_heading = None::<&str>)]
 pub struct Assumed {
@@ -199,9 +208,11 @@ pub struct Assumed {
     pub namespace_labels: Option<Labels>,
 }
 
+/// These are labels as a flag gives them.
 #[derive(Clone)]
 pub struct Labels(pub Vec<(String, String)>);
 
+/// This flag chooses the form of a tool's results.
 #[derive(Args)]
 #[group(skip)]
 #[command(next_help_heading = None::<&str>)]

@@ -18,6 +18,7 @@ mod pools;
 mod registration;
 mod requests;
 mod resilience;
+mod structure;
 mod tools;
 
 use tollgate_rig::{Cluster, Site, Tollgate, free_port};

@@ -1,4 +1,5 @@
-//! The policy worker: a gRPC service around an engine snapshot that is swapped whole.
+//! This crate is the policy worker, a gRPC service that evaluates reviews with the engine in force. A reload replaces
+//! that engine as a whole.
 //!
 //! [`Worker`] answers reviews and streams the routing table. [`serve`] puts it on a socket; `tollgate serve` calls it
 //! directly instead.

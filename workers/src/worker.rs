@@ -32,6 +32,7 @@ use tollgate_proto as proto;
 /// A larger review goes straight to the slow lane, since parsing it takes long and may wait for memory.
 const INLINE_BYTES: usize = LIGHT_REVIEW_BYTES;
 
+/// A worker answers the reviews of one pool with the engine in force.
 #[derive(Clone)]
 pub struct Worker(Arc<Inner>);
 

@@ -18,6 +18,7 @@ use self::plan::Target;
 /// Who the objects seem to come from.
 const USER: &str = "system:tollgate:audit";
 
+/// An audit is one pass over the stored objects that some policies are about.
 pub struct Audit<'a> {
     pub api: &'a Api,
     pub engine: &'a Engine,
@@ -30,6 +31,7 @@ pub struct Audit<'a> {
     pub budget: Duration,
 }
 
+/// This tells an audit's caller how far it has come, or what it has just judged.
 pub enum Progress<'a> {
     /// A page of a resource has arrived. With it, there are about this many objects left.
     Page {
@@ -44,6 +46,7 @@ pub enum Progress<'a> {
     },
 }
 
+/// This is one stored object, with what each policy made of it.
 pub struct Judged {
     pub api_version: String,
     pub kind: String,
@@ -54,7 +57,7 @@ pub struct Judged {
     pub remarks: Vec<Remark>,
 }
 
-/// What one policy made of the objects that it applied to.
+/// These counts say what one policy made of the objects that it applied to.
 #[derive(Clone, Debug, Default)]
 pub struct Counts {
     pub objects: u64,

@@ -8,7 +8,8 @@ use crate::go::Plain;
 
 pub(crate) type Eval<'a, T = Value<'a>> = Result<T, Error<'a>>;
 
-/// Its text may quote the object under review, so it is for the requester and never for a log.
+/// This error says why an expression gave no value. Its text may quote the object under review, so it is for the
+/// requester and never for a log.
 #[derive(Clone, Copy, Debug)]
 pub struct Error<'a>(pub(crate) &'a Cause<'a>);
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tollgate_value::Document;
 
+/// A host answers what expressions ask about the cluster, such as authorization decisions and other objects.
 pub trait Host {
     /// The resource that the request is about.
     fn request_target(&self) -> Target<'_>;
@@ -20,7 +21,7 @@ pub trait Host {
     ) -> Result<&[Arc<Document>], Unanswered>;
 }
 
-/// Whether someone may do something.
+/// An access is the question whether someone may do something.
 pub struct Access<'a> {
     /// Its namespace and name. Without one, the user who sent the request.
     pub service_account: Option<[&'a str; 2]>,
@@ -28,6 +29,7 @@ pub struct Access<'a> {
     pub target: Target<'a>,
 }
 
+/// A target is the URL path or the resource that an [`Access`] is about.
 pub enum Target<'a> {
     Path(&'a str),
     Resource {
@@ -41,6 +43,7 @@ pub enum Target<'a> {
     },
 }
 
+/// A decision is the authorizer's answer to an [`Access`].
 #[derive(Clone, Debug)]
 pub struct Decision {
     pub allowed: bool,

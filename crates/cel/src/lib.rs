@@ -1,4 +1,4 @@
-//! Kubernetes' dialect of CEL, compiled once and evaluated without copying. No I/O.
+//! This crate compiles Kubernetes' dialect of CEL once, and evaluates it without copying its inputs. It does no I/O.
 //!
 //! The `cel` crate parses. An [`Environment`] turns the syntax tree into a [`Program`] of closures: types are checked
 //! where they are known, names become slots, field chains become one lookup, constants are folded and literal regexes
@@ -21,6 +21,6 @@ pub use compile::{Environment, Expect, Program};
 pub use error::Error;
 pub use frame::Frame;
 pub use host::{Access, Decision, Host, Target, Unanswered};
-pub use library::regex::GoRegex;
+pub use library::regex::{GoRegex, InvalidPattern};
 pub use selections::{Selection, Step, Tracer};
 pub use syntax::CompileError;

@@ -12,6 +12,7 @@ use crate::syntax::Syntax;
 const MAX_ORIGINS: usize = 32;
 const MAX_STEPS: usize = 32;
 
+/// A step is one part of the path from an object to one of its fields.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     Field(String),
@@ -21,6 +22,7 @@ pub enum Step {
     ItemIfList,
 }
 
+/// A selection is one field that an expression reads, with the path that leads to it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Selection {
     /// The paths from the object to what the field is selected from. It is one of them, unless `is_partial`.
@@ -39,7 +41,7 @@ enum Origin {
 
 type Origins = Vec<Origin>;
 
-/// Follows the expressions of one policy.
+/// A tracer finds the fields that the expressions of one policy select.
 #[derive(Default)]
 pub struct Tracer {
     variables: HashMap<String, Origins>,

@@ -21,12 +21,14 @@ use crate::watch::history::History;
 pub const JSON: &str = "application/json";
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// An `Api` is a connection to kube-apiserver. Its clones share that connection.
 #[derive(Clone)]
 pub struct Api {
     client: Client,
     pub(crate) history: Arc<History>,
 }
 
+/// This error says why a request to kube-apiserver failed.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
     #[error("{message}")]

@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 use crate::api::{CALL_TIMEOUT, JSON, escape};
 use crate::{Api, Error};
 
+/// This names the resource or the kind that discovery is asked for.
 #[derive(Clone, Debug)]
 pub enum Wanted {
     /// `resource` or `resource.group`, in the version that the cluster prefers.
@@ -27,6 +28,7 @@ impl fmt::Display for Wanted {
     }
 }
 
+/// This says in which API version, and under which names, the cluster serves a kind.
 #[derive(Clone)]
 pub struct Served {
     pub api_version: String,

@@ -17,6 +17,7 @@ const FIRST_ITEMS: usize = 50;
 const MAX_ITEMS: usize = 500;
 const TRIES: u32 = 5;
 
+/// This lists a collection, and holds only one page of it in memory.
 pub struct Pages<'a> {
     api: &'a Api,
     path: String,
@@ -26,6 +27,7 @@ pub struct Pages<'a> {
     body: Bytes,
 }
 
+/// A page is one part of a listed collection.
 pub struct Page<'a> {
     pub items: Vec<&'a RawValue>,
     /// An estimate of what follows.

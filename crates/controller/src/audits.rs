@@ -26,6 +26,7 @@ const MAX_MESSAGE_BYTES: usize = 512;
 const REST: u32 = 4;
 const MIN_REST: Duration = Duration::from_secs(1);
 
+/// A schedule says how often the leader audits the cluster, and within which limits.
 #[derive(Clone)]
 pub struct Schedule {
     /// From the end of one audit to the start of the next.

@@ -41,6 +41,7 @@ pub use self::publish::{Publishing, Trust};
 use self::status::StatusWriter;
 pub use self::token::{Handover, TokenSettings, TokenStore};
 
+/// A controller waits for the Lease, and runs its jobs for as long as it holds the Lease.
 pub struct Controller {
     pub api: Api,
     pub engines: Engines,
@@ -55,6 +56,7 @@ pub struct Controller {
     pub audits: Option<Schedule>,
 }
 
+/// This says which ledger the controller keeps true to the cluster, if any.
 pub enum Counters {
     Shared(Arc<dyn Ledger>),
     /// They are true only while this process leads, and are forgotten when it stops to.

@@ -21,6 +21,7 @@ use crate::{Issuing, TokenSettings};
 /// How soon drift is seen.
 const INTERVAL: Duration = Duration::from_secs(2);
 
+/// These settings say how the controller registers the webhooks and secures them.
 #[derive(Clone)]
 pub struct Publishing {
     pub webhooks: Webhooks,
@@ -32,7 +33,7 @@ pub struct Publishing {
     pub pools: Vec<String>,
 }
 
-/// Where `caBundle` comes from.
+/// This says where the webhooks' `caBundle` comes from.
 #[derive(Clone)]
 pub enum Trust {
     File(PathBuf),

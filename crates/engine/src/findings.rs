@@ -11,6 +11,7 @@ use crate::state::Want;
 /// Findings of one sort that one policy may report. A selector over many params could otherwise give any number.
 pub const MAX_FINDINGS: usize = 50;
 
+/// An outcome is everything that the policies made of one review.
 #[derive(Debug, Default)]
 pub struct Outcome {
     /// In the order of the policies.
@@ -35,6 +36,7 @@ impl Outcome {
     }
 }
 
+/// A report is what one policy made of a review.
 #[derive(Debug)]
 pub struct Report {
     /// A position in [`Engine::policies`](crate::Engine::policies).
@@ -44,7 +46,7 @@ pub struct Report {
     pub findings: Vec<Finding>,
 }
 
-/// Of several, a policy reports the last in this order.
+/// A verdict sums up a report. A policy that reaches several reports the last in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     /// An exception let the request past, and the policy did not run.
@@ -76,6 +78,7 @@ impl From<Cause> for Verdict {
     }
 }
 
+/// A finding is one thing that a policy reports about a request.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Finding {
     Violation(Violation),
@@ -191,6 +194,7 @@ impl Finding {
     }
 }
 
+/// A bucket describes a token bucket from which a request wants one token.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bucket {
     pub key: Vec<u8>,
@@ -201,7 +205,7 @@ pub struct Bucket {
     pub refusal: String,
 }
 
-/// What an object will use of a quota once the request is stored.
+/// A reservation is what an object will use of a quota once the request is stored.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reservation {
     /// This is a position in the policy's members, unless the policy is itself the quota.
@@ -217,6 +221,7 @@ pub struct Reservation {
     pub refusable: bool,
 }
 
+/// This is the amount that a [`Reservation`] wants under one of the quota's limits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Wanted {
     /// A position in the quota's limits.

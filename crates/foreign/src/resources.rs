@@ -37,7 +37,7 @@ pub fn kinds_among(documents: &[Document]) -> Vec<Document> {
 #[derive(Clone, Copy)]
 pub struct Resources<'a>(pub &'a [Document]);
 
-/// Rules that differ only in their resources become one.
+/// This collects rules, and merges those that differ only in their resources.
 #[derive(Default)]
 pub struct Rules(pub Vec<Json>);
 

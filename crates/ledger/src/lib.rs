@@ -1,4 +1,4 @@
-//! Counters for quotas and rate limits, in [`Memory`] or in [`Redis`]. It knows nothing of Kubernetes.
+//! This crate keeps the counters of quotas and rate limits, in [`Memory`] or in [`Redis`]. It knows nothing of Kubernetes.
 //!
 //! A quota has one *entry* for each object: the usage that was last *confirmed*, and a *hold* for each write that was
 //! admitted and has not been seen yet. An entry is charged the largest of these, counter by counter, since only one
@@ -16,7 +16,7 @@ pub use memory::Memory;
 
 pub use crate::names::{SHORTENED_BYTES, stored_name};
 use crate::names::{digest, stored_uid, suffix};
-pub use crate::redis::{Redis, Settings};
+pub use crate::redis::{InvalidSettings, Redis, Settings};
 
 /// The largest amount or limit. Redis scripts count in doubles, which are exact up to here.
 pub const MAX_AMOUNT: u64 = (1 << 53) - 1;
@@ -26,9 +26,10 @@ const MAX_HOLDS: usize = 8;
 /// The entries that one call of the leader may name. It bounds how long Redis is blocked.
 pub const BATCH: usize = 64;
 
-/// Microseconds on the ledger's clock.
+/// A time is a number of microseconds on the ledger's clock.
 pub type Time = u64;
 
+/// This error says why the ledger did not take a call.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
     #[error("Redis is unavailable: {0}")]
@@ -39,7 +40,7 @@ pub enum Error {
     Deposed,
 }
 
-/// All that one request wants.
+/// A charge is all that one request wants from quotas and rate limits.
 #[derive(Clone, Debug, Default)]
 pub struct Charge {
     pub buckets: Vec<Bucket>,
@@ -48,6 +49,7 @@ pub struct Charge {
     pub dry_run: bool,
 }
 
+/// A bucket is the token bucket of one rate limit for one key.
 #[derive(Clone, Debug)]
 pub struct Bucket {
     /// Of any length. Only a digest is stored.
@@ -57,7 +59,7 @@ pub struct Bucket {
     pub burst: u32,
 }
 
-/// What an object will use of one quota if a write is stored.
+/// A claim is what an object will use of one quota if a write is stored.
 #[derive(Clone, Debug, Default)]
 pub struct Claim {
     pub quota: String,
@@ -75,6 +77,7 @@ pub struct Claim {
     pub optional: bool,
 }
 
+/// An amount is one counter's part of a [`Claim`], with the limit that it must stay within.
 #[derive(Clone, Debug)]
 pub struct Amount {
     pub name: String,
@@ -84,7 +87,8 @@ pub struct Amount {
     pub limit: Option<u64>,
 }
 
-/// Tokens were taken if no bucket has a wait. Claims were held if, besides, each fits or is optional and closed.
+/// A receipt is the ledger's answer to a [`Charge`]. Tokens were taken if no bucket has a wait. Claims were held if,
+/// besides, each fits or is optional and closed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Receipt {
     /// For each bucket, how long until it has a token.
@@ -93,6 +97,7 @@ pub struct Receipt {
     pub standings: Vec<Standing>,
 }
 
+/// A standing says whether a [`Claim`] fits within its quota.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Standing {
     Fits,
@@ -101,6 +106,7 @@ pub enum Standing {
     Exceeds(Vec<Excess>),
 }
 
+/// An excess names an amount that would pass its limit.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Excess {
     /// A position in the claim's amounts.
@@ -110,7 +116,7 @@ pub struct Excess {
     pub used: u128,
 }
 
-/// What a new leader finds.
+/// This is what a new leader finds in the ledger.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Found {
     Empty,
@@ -125,7 +131,7 @@ pub enum Found {
     },
 }
 
-/// What the leader has seen of one object.
+/// An observation is what the leader has seen of one object.
 #[derive(Clone, Debug, Default)]
 pub struct Observation {
     /// The entry's name exactly as the ledger has it, which for a new entry is the object's [`stored_name`].
@@ -139,6 +145,7 @@ pub struct Observation {
     pub expires: Time,
 }
 
+/// This lists the objects whose holds have lasted too long without being seen in the cluster.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Overdue {
     /// The time before which a hold is overdue.
@@ -151,6 +158,8 @@ pub struct Overdue {
     pub held: Vec<u64>,
 }
 
+/// A ledger keeps the counters of quotas and rate limits.
+///
 /// Every call with a `leader` fails with [`Error::Deposed`] unless that is the latest token given to [`Ledger::lead`]
 /// and no loss of data has been noticed since. A call that fails otherwise may have taken effect.
 #[async_trait]
@@ -186,14 +195,15 @@ pub trait Ledger: Send + Sync {
     async fn survey(&self, leader: &str, quotas: &[(&str, usize)], age: Duration) -> Result<Overdue, Error>;
 }
 
-/// A ledger's name is part of its keys and of a Kubernetes name.
-pub fn check_name(name: &str) -> Result<(), &'static str> {
+/// This error says that a text cannot be a ledger's name.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("a name has 1 to 40 lower-case letters, digits or '-', and does not end in '-'")]
+pub struct InvalidName;
+
+/// Checks a ledger's name, which is part of its keys and of a Kubernetes name.
+pub fn check_name(name: &str) -> Result<(), InvalidName> {
     let is_label = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) && !name.ends_with('-');
-    if is_label && (1..=40).contains(&name.len()) {
-        Ok(())
-    } else {
-        Err("a name has 1 to 40 lower-case letters, digits or '-', and does not end in '-'")
-    }
+    if is_label && (1..=40).contains(&name.len()) { Ok(()) } else { Err(InvalidName) }
 }
 
 impl Bucket {

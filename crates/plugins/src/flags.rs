@@ -13,6 +13,7 @@ use crate::load::fill_in;
 
 const ENABLE: &str = "--enable-admission-plugins";
 
+/// These flags switch admission plugins on and configure them, as on kube-apiserver.
 #[derive(Default)]
 pub struct Flags {
     pub enable: Vec<String>,

@@ -9,7 +9,7 @@ use crate::schema::anything;
 
 const MAX_STEPS: usize = 100;
 
-/// It has one of value, fromMetadata, merge, prune and image.
+/// This mutation sets what is at a location. It has one of value, fromMetadata, merge, prune and image.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Assign {
@@ -32,6 +32,7 @@ pub struct Assign {
     pub image: Option<Image>,
 }
 
+/// A path test lets the mutation apply only if a part of its location exists, or only if it does not.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct PathTest {
@@ -41,12 +42,14 @@ pub struct PathTest {
     pub condition: Condition,
 }
 
+/// This says whether the path must exist or must not.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub enum Condition {
     MustExist,
     MustNotExist,
 }
 
+/// This is the field of the object's metadata that is copied.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum MetadataField {
@@ -54,6 +57,7 @@ pub enum MetadataField {
     Namespace,
 }
 
+/// These are the parts of an image reference to replace.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Image {
@@ -65,6 +69,7 @@ pub struct Image {
     pub tag: String,
 }
 
+/// A step is one part of a location.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     Field(String),
@@ -72,7 +77,7 @@ pub enum Step {
     Items(String, Option<Value>),
 }
 
-/// The steps of a location, each with what must hold once it is taken.
+/// A plan has the steps of a location, each with what must hold once it is taken.
 pub type Plan = Vec<(Step, Option<Condition>)>;
 
 /// A name, with or without quotes, and whether it had them.

@@ -8,6 +8,7 @@ use foldhash::fast::FixedState;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+/// A document is a Kubernetes object as JSON, with the place that it was read from.
 #[derive(Clone, Debug)]
 pub struct Document {
     pub json: Value,
@@ -74,6 +75,7 @@ impl Lines {
     }
 }
 
+/// An origin names the file that a document is from, and knows the line of each field.
 #[derive(Clone, Debug)]
 pub struct Origin {
     source: Arc<str>,
@@ -182,6 +184,11 @@ impl Document {
             (kind, name) => format!("{kind} {name:?}: {cause}"),
         };
         Error { field: Some(cause), ..Error::new(self.origin.locate(field), message) }
+    }
+
+    /// Places an error whose field is named from `parent`.
+    pub fn error_under(&self, parent: &str, error: FieldError) -> Error {
+        self.error(&format!("{parent}.{}", error.field), error.message)
     }
 
     /// Refuses a field that the document's own engine accepts. `what` completes the sentence "tollgate does not support".

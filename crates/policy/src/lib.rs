@@ -18,7 +18,7 @@ pub mod schema;
 pub mod selector;
 
 pub use document::{Document, Error, FieldError, Origin};
-pub use kinds::check::resources as check_resources;
+pub use kinds::check::{constraints as check_constraints, resources as check_resources};
 pub use kinds::definitions::{self, OWN_KINDS};
 pub use kinds::{Object, decode};
 pub use model::{

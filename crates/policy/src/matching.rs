@@ -4,9 +4,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tollgate_value::text::is_same;
 
-use crate::built_in;
 use crate::selector::Selector;
+use crate::{FieldError, built_in};
 
+/// An operation is what a request does to an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Operation {
@@ -35,6 +36,7 @@ impl Operation {
     }
 }
 
+/// A resource is named by its API group, its version and its plural.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Resource<'a> {
     pub group: &'a str,
@@ -49,7 +51,7 @@ impl std::fmt::Display for Resource<'_> {
     }
 }
 
-/// The parts of a review that rules look at.
+/// The attributes are the parts of a review that rules look at.
 #[derive(Clone, Copy, Debug)]
 pub struct Attributes<'a> {
     pub operation: Operation,
@@ -99,7 +101,7 @@ impl Attributes<'_> {
     }
 }
 
-/// Which requests to act on. A request must match a rule, no exclusion, and both selectors.
+/// These fields select the requests to act on. A request must match a rule, no exclusion, and both selectors.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct MatchResources {
@@ -115,6 +117,7 @@ pub struct MatchResources {
     pub match_policy: MatchPolicy,
 }
 
+/// This says whether a rule also matches a request for another version of the resource.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub enum MatchPolicy {
     Exact,
@@ -122,6 +125,7 @@ pub enum MatchPolicy {
     Equivalent,
 }
 
+/// A rule matches requests by their resource and operation.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rule {
@@ -139,6 +143,7 @@ pub struct Rule {
     pub scope: Scope,
 }
 
+/// A scope limits a rule to namespaced or to cluster-scoped resources.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 pub enum Scope {
     Cluster,
@@ -148,6 +153,7 @@ pub enum Scope {
     All,
 }
 
+/// This tells whether rules match a request, as far as that is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Match {
     No,
@@ -158,7 +164,7 @@ pub enum Match {
     Yes,
 }
 
-/// The versions in which a custom resource is served. Without its definition, it may be any.
+/// These are the versions in which a custom resource is served. Without its definition, it may be any.
 pub type Served<'a> = Option<&'a [String]>;
 
 fn lists(names: &[String], name: &str) -> bool {
@@ -260,25 +266,26 @@ impl MatchResources {
         best.min(at_best)
     }
 
-    /// The first malformed field, and what is wrong with it.
-    pub fn check(&self) -> Result<(), (String, &'static str)> {
+    /// Finds the first malformed field.
+    pub fn check(&self) -> Result<(), FieldError> {
         for (name, rules) in
             [("resourceRules", &self.resource_rules), ("excludeResourceRules", &self.exclude_resource_rules)]
         {
             for (i, rule) in rules.iter().enumerate() {
-                rule.check().map_err(|(field, problem)| (format!("{name}[{i}].{field}"), problem))?;
+                rule.check().map_err(|(field, problem)| FieldError::new(format!("{name}[{i}].{field}"), problem))?;
             }
         }
         for (name, selector) in
             [("namespaceSelector", &self.namespace_selector), ("objectSelector", &self.object_selector)]
         {
-            selector.check().map_err(|(field, problem)| (format!("{name}.{field}"), problem))?;
+            selector.check().map_err(|error| FieldError::new(format!("{name}.{}", error.field), error.message))?;
         }
         Ok(())
     }
 }
 
-/// Positions in a list, by the resource and the operation that each entry wants, so that a request passes over the rest.
+/// An index finds the entries of a list by the resource and the operation that each wants, so that a request passes
+/// over the rest.
 #[derive(Debug, Default)]
 pub struct Index {
     by_resource: foldhash::HashMap<String, Lists>,

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::FieldError;
+
 /// The label that kube-apiserver sets on every Namespace to its name.
 pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
-/// Selects by labels. An empty selector matches everything.
+/// A selector matches objects by their labels. An empty selector matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Selector {
@@ -18,6 +20,7 @@ pub struct Selector {
     pub match_expressions: Vec<Requirement>,
 }
 
+/// A requirement is a test of one label.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Requirement {
@@ -30,6 +33,7 @@ pub struct Requirement {
     pub values: Vec<String>,
 }
 
+/// An operator says how a label is compared with the values.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub enum Operator {
     In,
@@ -113,13 +117,13 @@ impl Selector {
         )
     }
 
-    /// The first malformed requirement, as its field and what is wrong with it.
-    pub fn check(&self) -> Result<(), (String, &'static str)> {
+    /// Finds the first malformed requirement.
+    pub fn check(&self) -> Result<(), FieldError> {
         for (i, requirement) in self.match_expressions.iter().enumerate() {
             requirement
                 .operator
                 .check(&requirement.values)
-                .map_err(|problem| (format!("matchExpressions[{i}].values"), problem))?;
+                .map_err(|problem| FieldError::new(format!("matchExpressions[{i}].values"), problem))?;
         }
         Ok(())
     }

@@ -16,6 +16,7 @@ pub const VERSION: u32 = 1;
 /// The result of a policy whose pool was down or that ran out of time.
 pub const UNKNOWN: &str = "unknown";
 
+/// An entry is one recorded review, with what was decided.
 #[derive(Deserialize, Serialize)]
 pub struct Entry<'a> {
     pub version: u32,
@@ -39,6 +40,7 @@ pub struct Entry<'a> {
     pub review: &'a RawValue,
 }
 
+/// This is the result that one policy gave for a recorded review.
 #[derive(Deserialize, Serialize)]
 pub struct PolicyResult<'a> {
     /// `Kind/name`.

@@ -12,7 +12,7 @@ use tollgate_value::secrets;
 /// The options of `exec`, `attach`, `portforward` and `proxy` that are safe. A command or a URL may hold a password.
 const SAFE_OPTIONS: [&str; 8] = ["apiVersion", "kind", "container", "stdin", "stdout", "stderr", "tty", "ports"];
 
-/// A review that is fit to be recorded.
+/// This is a review from which everything private was removed, so that it can be recorded.
 pub struct Redacted<'a> {
     pub review: Cow<'a, [u8]>,
     /// Whether a Secret in it has lost its contents.

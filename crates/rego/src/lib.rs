@@ -1,4 +1,4 @@
-//! Rego, as Gatekeeper runs it. No I/O.
+//! This crate evaluates Rego as OPA does for Gatekeeper. It does no I/O.
 //!
 //! regorus parses and evaluates. Where it would differ from OPA, it never sees the construct: [`syntax`] mends
 //! the text before it is parsed, `normal` writes each module anew in a small part of the language, and `builtins` replaces
@@ -30,12 +30,13 @@ pub use self::value::{convert, converted_size, object, with_field};
 const MAX_MESSAGES: usize = 256;
 const MAX_MESSAGE_BYTES: usize = 8 << 10;
 
-/// A template and its libraries, compiled.
+/// A program is a compiled template with its libraries.
 pub struct Program {
     machine: Machine,
     uses: normal::Uses,
 }
 
+/// This error says why a program gave no result.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the deadline has passed")]

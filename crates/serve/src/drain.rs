@@ -7,6 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+/// A drain tells a process's servers when to become unready and when to close, and waits for their tasks.
 #[derive(Clone, Debug, Default)]
 pub struct Drain {
     draining: CancellationToken,

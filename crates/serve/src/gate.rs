@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout};
 
 const SLOTS: usize = 1024;
 
+/// These limits say how many requests a [`Gate`] lets run, and how many it lets wait.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub running: usize,
@@ -20,6 +21,7 @@ pub struct Limits {
     pub waiting: usize,
 }
 
+/// A gate is a bounded, fair queue in front of limited capacity.
 pub struct Gate(Mutex<State>);
 
 struct State {
@@ -47,7 +49,7 @@ struct Waiter {
     grant: oneshot::Sender<()>,
 }
 
-/// A place behind the gate, given up on drop.
+/// A ticket is the right to run behind a [`Gate`]. It is given up when it is dropped.
 pub struct Ticket {
     gate: Arc<Gate>,
     keys: Keys,

@@ -1,5 +1,5 @@
-//! What every tollgate server needs and none is about: TLS, the webhook token, listening, draining, fair queueing,
-//! ops endpoints, metrics, logs and traces.
+//! This crate has the parts that every tollgate server needs: TLS, the webhook token, listening, draining, fair queueing,
+//! the operations endpoints, metrics, logs and traces.
 
 mod drain;
 pub mod gate;

@@ -1,5 +1,6 @@
 //! `/livez`, `/readyz` and `/metrics`, over plain HTTP.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,9 +12,20 @@ use tokio::net::TcpListener;
 use crate::listener::{self, Options};
 use crate::{Drain, metrics};
 
-/// `ready` says why the process cannot answer correctly, if it cannot.
-pub fn serve(socket: TcpListener, drain: Drain, ready: impl Fn() -> Result<(), String> + Send + Sync + 'static) {
-    let ready = Arc::new(move || if drain.is_draining() { Err("draining".to_owned()) } else { ready() });
+/// This says why a process cannot answer correctly yet. `/readyz` shows the text.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotReady(pub Cow<'static, str>);
+
+impl NotReady {
+    pub const fn because(reason: &'static str) -> Self {
+        Self(Cow::Borrowed(reason))
+    }
+}
+
+/// Serves the probes and the metrics until the process ends.
+pub fn serve(socket: TcpListener, drain: Drain, ready: impl Fn() -> Result<(), NotReady> + Send + Sync + 'static) {
+    let ready = Arc::new(move || if drain.is_draining() { Err(NotReady::because("draining")) } else { ready() });
     let options = Options {
         name: "ops",
         tls: None,
@@ -31,7 +43,7 @@ pub fn serve(socket: TcpListener, drain: Drain, ready: impl Fn() -> Result<(), S
                 (&Method::GET | &Method::HEAD, "/livez") => (StatusCode::OK, "ok\n".into()),
                 (&Method::GET | &Method::HEAD, "/readyz") => match ready() {
                     Ok(()) => (StatusCode::OK, "ok\n".into()),
-                    Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
+                    Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
                 },
                 (_, "/metrics") if !metrics::is_on() => (StatusCode::NOT_FOUND, "metrics are disabled\n".into()),
                 (&Method::GET | &Method::HEAD, "/metrics") => {

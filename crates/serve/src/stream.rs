@@ -11,7 +11,8 @@ use tokio::net::TcpStream;
 const READ_BYTES: usize = 32 << 10;
 const BATCH_BYTES: usize = 64 << 10;
 
-/// rustls reads 4 KiB at a time, which is three calls for a review of a pod. An idle one holds no buffer.
+/// This reads from a socket in large pieces. On its own, rustls reads 4 KiB at a time, which is three calls for a
+/// review of a pod. An idle stream holds no buffer.
 pub struct ReadAhead {
     socket: TcpStream,
     ahead: BytesMut,
@@ -67,8 +68,9 @@ impl AsyncWrite for ReadAhead {
     }
 }
 
-/// h2 flushes after each frame of data, so that every call takes two writes. Here a flush only wakes the task, and what has
-/// gathered is sent when that next reads, or flushes with nothing new. One task must drive both directions.
+/// This gathers small writes into one. h2 flushes after each frame of data, so that every call takes two writes. Here a
+/// flush only wakes the task, and what has gathered is sent when that next reads, or flushes with nothing new. One task
+/// must drive both directions.
 pub struct Batched<T> {
     inner: T,
     batch: BytesMut,

@@ -22,6 +22,7 @@ use tollgate_lookups::{ImageBackend, with_backends};
 use tollgate_policy::load::{Additions, Set};
 use tollgate_policy::{Document, Policy};
 use tollgate_serve::metrics::Scoped;
+use tollgate_serve::ops::NotReady;
 
 use self::files::{Files, Loaded};
 use self::mirror::Mirror;
@@ -31,6 +32,7 @@ pub use self::dialects::DIALECTS;
 /// Between two compilations, so that a burst of changes makes few.
 const PAUSE: Duration = Duration::from_millis(50);
 
+/// This error says why policies could not be loaded.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -41,6 +43,7 @@ pub enum Error {
     Thread(#[from] std::io::Error),
 }
 
+/// The sources say where a process takes its policies and the cluster's state from.
 pub struct Sources {
     pub paths: Vec<PathBuf>,
     /// Those that flags have switched on.
@@ -55,6 +58,7 @@ pub struct Sources {
     pub strict: bool,
 }
 
+/// This is what one reading of the sources gave, for a tool that does not follow changes.
 pub struct Once {
     pub engine: Engine,
     /// The documents in the files that stand in for cluster state.
@@ -62,7 +66,7 @@ pub struct Once {
     pub warnings: Vec<String>,
 }
 
-/// Tells why there is no engine yet.
+/// This tells why there is no engine yet.
 #[derive(Clone)]
 pub struct Readiness {
     engines: Engines,
@@ -70,8 +74,8 @@ pub struct Readiness {
 }
 
 impl Readiness {
-    pub fn check(&self) -> Result<(), String> {
-        if self.engines.borrow().is_some() { Ok(()) } else { Err(self.waiting_for.borrow().clone()) }
+    pub fn check(&self) -> Result<(), NotReady> {
+        if self.engines.borrow().is_some() { Ok(()) } else { Err(NotReady(self.waiting_for.borrow().clone().into())) }
     }
 }
 

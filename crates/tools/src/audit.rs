@@ -11,6 +11,7 @@ use tollgate_sources::Sources;
 use crate::report::{Identity, Note, Report, Row};
 use crate::{Error, Format, Grade, load, notice, suggestion};
 
+/// This is a run of `tollgate audit`.
 pub struct Audit {
     /// They must have a cluster.
     pub sources: Sources,

@@ -22,6 +22,7 @@ use crate::{Error, Format, Grade, User, load, notice};
 const READ_AHEAD: usize = 8;
 const STACK_BYTES: usize = 16 << 20;
 
+/// This is a run of `tollgate check`.
 pub struct Check {
     pub sources: Sources,
     pub paths: Vec<PathBuf>,

@@ -13,6 +13,7 @@ use tollgate_value::secrets;
 
 use crate::{Error, Grade, input, notice};
 
+/// This is a run of `tollgate convert`.
 pub struct Convert {
     pub paths: Vec<PathBuf>,
     /// Every policy that validates only audits.

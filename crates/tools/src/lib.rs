@@ -1,4 +1,5 @@
-//! The tools for policy authors: [`check`], [`suite`] (for `tollgate test`), [`lint`], [`convert`], [`audit`] and [`replay`].
+//! This crate has the tools for policy authors: [`check`], [`suite`] (for `tollgate test`), [`lint`], [`convert`],
+//! [`audit`] and [`replay`].
 //!
 //! `manifest` does to a file's object what kube-apiserver would, and `judge` takes it through mutation, validation and
 //! quota on the servers' engine. `report` writes the results. No tool writes to a cluster.
@@ -20,7 +21,7 @@ use tollgate_sources::{Once, Sources};
 pub use crate::manifest::User;
 pub use crate::report::{Format, printable};
 
-/// How a tool ends. The number is its exit code, and the worst of all that it met.
+/// A grade says how a tool ends. The number is its exit code, and a tool ends with the worst grade that it met.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Grade {
     #[default]
@@ -30,6 +31,7 @@ pub enum Grade {
     Error = 2,
 }
 
+/// This error says why a tool could not do its job.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]

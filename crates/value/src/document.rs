@@ -17,7 +17,8 @@ self_cell! {
     }
 }
 
-/// A value that owns its memory, and can be shared between threads: a constant, a param or a namespace.
+/// A document is a value that owns its memory and can be shared between threads, such as a constant, a param or a
+/// Namespace.
 pub struct Document(Cell);
 
 impl Document {

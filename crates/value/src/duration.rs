@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+/// This error says why a text is not a duration.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0:?} is not a positive duration such as 100ms, 2s or 1m30s")]
 pub struct Error(String);

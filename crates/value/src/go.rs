@@ -6,7 +6,7 @@ use jiff::civil::DateTime;
 
 use crate::Timestamp;
 
-/// Go's `%q`.
+/// This prints a string as Go's `%q` does.
 pub struct Quoted<'a>(pub &'a str);
 
 fn is_printable(c: char) -> bool {
@@ -33,7 +33,7 @@ impl fmt::Display for Quoted<'_> {
     }
 }
 
-/// A double as Go's `%g` prints it.
+/// This prints a double as Go's `%g` does.
 pub struct DoubleText(pub f64);
 
 impl fmt::Display for DoubleText {
@@ -52,7 +52,7 @@ impl fmt::Display for DoubleText {
     }
 }
 
-/// Nanoseconds, printed as seconds.
+/// This prints a number of nanoseconds as seconds.
 pub struct DurationText(pub i64);
 
 impl fmt::Display for DurationText {

@@ -3,6 +3,7 @@
 /// Up to this length, a text is told by its ends alone.
 const SHORT: usize = 16;
 
+/// A name is a text that is known at compile time, prepared so that it is quick to compare.
 pub struct Name {
     ends: [u64; 2],
     text: Box<str>,

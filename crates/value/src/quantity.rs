@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::str::FromStr;
 
-/// `digits` times ten to the power of `exponent`.
+/// A quantity is a number as Kubernetes writes resources. Its value is `digits` times ten to the power of `exponent`.
 #[derive(Clone, Copy, Debug)]
 pub struct Quantity {
     digits: i128,
@@ -13,6 +13,7 @@ pub struct Quantity {
     compact: bool,
 }
 
+/// This error says why a text is not a quantity, or why a result is out of range.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
     #[error("quantities must match the regular expression '^([+-]?[0-9.]+)([eEinumkKMGTP]*[-+]?[0-9]*)$'")]

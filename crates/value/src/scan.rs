@@ -7,12 +7,14 @@ use wide::u8x16;
 /// Arrays and objects in a review may nest this deep.
 pub const MAX_DEPTH: usize = 500;
 
+/// A scanner reads the tokens of a JSON text, one at a time.
 pub struct Scanner<'a> {
     text: &'a str,
     at: usize,
     is_too_deep: bool,
 }
 
+/// This is a JSON string as the scanner found it, with or without escapes.
 pub enum Text<'a> {
     Plain(&'a str),
     /// With its quotes. Its escapes are well formed, but surrogates may be unpaired.

@@ -10,6 +10,7 @@ use crate::name::Name;
 use crate::quantity::Quantity;
 use crate::text::is_same;
 
+/// A value is JSON, or one of the further types that policy languages compute with.
 #[derive(Clone, Copy, Debug)]
 pub enum Value<'a> {
     Null,
@@ -33,6 +34,7 @@ pub enum Value<'a> {
     Opaque(Opaque, &'a [Value<'a>]),
 }
 
+/// This names a type of a language's library, whose values a policy cannot look into.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Opaque {
     Url,
@@ -73,13 +75,14 @@ impl Opaque {
     }
 }
 
-/// `JSONPatch{...}` or `Object{...}`.
+/// A struct is a CEL value written as `JSONPatch{...}` or `Object{...}`.
 #[derive(Clone, Copy, Debug)]
 pub struct Struct<'a> {
     pub name: &'a str,
     pub fields: Map<'a>,
 }
 
+/// A timestamp is a moment, with the offset from UTC that it was written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp {
     pub seconds: i64,
@@ -195,10 +198,11 @@ impl<'a> Value<'a> {
     }
 }
 
+/// An entry is a key of a map with its value.
 pub type Entry<'a> = (Value<'a>, Value<'a>);
 
-/// Entries as written if there are few, else sorted by key: a scan is faster on the small maps that objects are made
-/// of, and a search keeps a loop over a large ConfigMap from going quadratic.
+/// A map keeps its entries as written if there are few, and otherwise sorted by key. A scan is faster on the small maps
+/// that objects are made of, and a search keeps a loop over a large ConfigMap from going quadratic.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Map<'a>(&'a [Entry<'a>]);
 

@@ -20,6 +20,7 @@ const MAX_POLICY_BYTES: usize = 300;
 const SECRET_PATHS: [&str; 7] =
     ["/metadata/labels", "/metadata/annotations", "/metadata", "/data", "/stringData", "/type", "/immutable"];
 
+/// The decision log writes one line of JSON for each decision that it samples.
 #[derive(Clone)]
 pub struct DecisionLog {
     pub sink: Sink,

@@ -11,6 +11,7 @@ use crate::answer::{Answer, Source};
 /// A longer line is counted as dropped.
 const MAX_LINE_BYTES: usize = 1 << 20;
 
+/// A recorder writes a sample of reviews to a recording.
 #[derive(Clone)]
 pub struct Recorder {
     pub sink: Sink,

@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use tollgate_policy::DEFAULT_POOL;
 use tollgate_serve::tls::Connector;
 
+use super::error::WorkerError;
 use super::fleet::{Fleet, Starting};
 use super::link::Transport;
 
@@ -22,17 +23,26 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const MIN_BACKOFF: Duration = Duration::from_millis(20);
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
 
-/// `[POOL=]HOST:PORT[,HOST:PORT...]`.
+/// A target is one value of `--workers`, written as `[POOL=]HOST:PORT[,HOST:PORT...]`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     pub pool: String,
     pub hosts: Vec<(String, u16)>,
 }
 
-impl FromStr for Target {
-    type Err = String;
+/// This error says why a text is not a [`Target`].
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum InvalidTarget {
+    #[error("{0:?} is not HOST:PORT")]
+    Host(String),
+    #[error("the pool's name is empty")]
+    NoPool,
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Target {
+    type Err = InvalidTarget;
+
+    fn from_str(text: &str) -> Result<Self, InvalidTarget> {
         let (pool, hosts) = text.split_once('=').unwrap_or((DEFAULT_POOL, text));
         let host = |written: &str| {
             let (host, port) = written.trim().rsplit_once(':')?;
@@ -41,9 +51,9 @@ impl FromStr for Target {
             Some((host.to_owned(), port.parse().ok().filter(|port| is_host && *port != 0)?))
         };
         let hosts =
-            hosts.split(',').map(|written| host(written).ok_or_else(|| format!("{written:?} is not HOST:PORT")));
+            hosts.split(',').map(|written| host(written).ok_or_else(|| InvalidTarget::Host(written.to_owned())));
         if pool.is_empty() {
-            return Err("the pool's name is empty".into());
+            return Err(InvalidTarget::NoPool);
         }
         Ok(Self { pool: pool.to_owned(), hosts: hosts.collect::<Result<_, _>>()? })
     }
@@ -126,23 +136,23 @@ async fn stay_connected(
     mut starting: Option<Starting>,
     is_joined: Arc<AtomicBool>,
 ) {
-    let (mut backoff, mut last_error) = (MIN_BACKOFF, String::new());
+    let (mut backoff, mut last_error) = (MIN_BACKOFF, None);
     loop {
         let connect = async { fleet.join(Some(&pool), Transport::connect(&tls, address).await?).await };
-        let joined = timeout(CONNECT_TIMEOUT, connect).await.unwrap_or_else(|_| Err("connecting timed out".into()));
+        let joined = timeout(CONNECT_TIMEOUT, connect).await.unwrap_or(Err(WorkerError::Timeout));
         starting.take();
         match joined {
             Ok(mut member) => {
                 tracing::info!(pool, %address, "worker joined");
                 is_joined.store(true, Ordering::Relaxed);
-                let reason = member.follow().await;
+                let reason = member.follow().await.to_string();
                 is_joined.store(false, Ordering::Relaxed);
                 tracing::info!(pool, %address, reason, "worker left");
-                (backoff, last_error) = (MIN_BACKOFF, String::new());
+                (backoff, last_error) = (MIN_BACKOFF, None);
             }
-            Err(error) if error != last_error => {
-                tracing::warn!(pool, %address, error, "cannot use a worker; trying again");
-                last_error = error;
+            Err(error) if Some(&error) != last_error.as_ref() => {
+                tracing::warn!(pool, %address, error = error.to_string(), "cannot use a worker; trying again");
+                last_error = Some(error);
             }
             Err(_) => {}
         }

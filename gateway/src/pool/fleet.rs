@@ -1,20 +1,24 @@
 //! The live workers of all pools. A change of routes publishes a new [`View`], so requests never wait for one.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwapOption;
 use futures_util::StreamExt;
 use metrics::{describe_gauge, gauge};
 use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tollgate_proto::{PolicyWorker, Route, RoutingTable};
 use tollgate_serve::metrics::{Family, on_scrape};
+use tollgate_serve::ops::NotReady;
 use tollgate_serve::tls::Connector;
 use tonic::codegen::BoxStream;
 
 use super::balance::Pool;
 use super::discovery::{self, Target};
+use super::error::WorkerError;
 use super::link::{Link, Transport};
 use super::tables::Tables;
 use super::view::{Pools, View};
@@ -24,6 +28,7 @@ use crate::charge::ChargeMeters;
 /// About how much of a review takes as long as a route.
 const ROUTE_BYTES: usize = 256;
 
+/// A fleet is the live workers of all pools, with the routes that they have sent.
 #[derive(Clone)]
 pub struct Fleet(Arc<Shared>);
 
@@ -33,7 +38,8 @@ struct Shared {
     routes: AtomicUsize,
     view: ArcSwapOption<View>,
     pools: Arc<Pools>,
-    starting: Weak<()>,
+    /// This counts the first attempts to reach a worker that are not over yet.
+    first_attempts: TaskTracker,
 }
 
 #[derive(Default)]
@@ -64,8 +70,8 @@ impl State {
     }
 }
 
-/// Held by each first attempt to reach a worker. Until all are over, a pool may only seem to have none.
-pub(super) type Starting = Arc<()>;
+/// Each first attempt to reach a worker holds this. Until all are over, a pool may only seem to have none.
+pub(super) type Starting = TaskTrackerToken;
 
 /// A worker's place in the fleet, given up on drop.
 pub(super) struct Member {
@@ -76,7 +82,7 @@ pub(super) struct Member {
 }
 
 impl Fleet {
-    fn new(pools: Vec<String>, starting: Weak<()>) -> Self {
+    fn new(pools: Vec<String>) -> Self {
         describe_gauge!(
             "tollgate_pool_workers",
             "Workers that the gateway is connected to, and that are not draining."
@@ -91,14 +97,14 @@ impl Fleet {
             routes: 0.into(),
             view: ArcSwapOption::empty(),
             pools,
-            starting,
+            first_attempts: TaskTracker::new(),
         }))
     }
 
     /// Workers over gRPC, found and connected in the background.
     pub fn remote(targets: Vec<Target>, tls: Connector) -> Self {
-        let starting = Starting::default();
-        let fleet = Self::new(targets.iter().map(|target| target.pool.clone()).collect(), Arc::downgrade(&starting));
+        let fleet = Self::new(targets.iter().map(|target| target.pool.clone()).collect());
+        let starting = fleet.0.first_attempts.token();
         for Target { pool, hosts } in targets {
             for host in hosts {
                 tokio::spawn(discovery::follow(fleet.clone(), pool.clone(), host, tls.clone(), starting.clone()));
@@ -108,8 +114,8 @@ impl Fleet {
     }
 
     /// One worker in this process, for every pool. The future ends when it has sent its first table.
-    pub fn local(worker: Arc<dyn PolicyWorker>) -> (Self, impl Future<Output = Result<(), String>> + use<>) {
-        let fleet = Self::new(Vec::new(), Weak::new());
+    pub fn local(worker: Arc<dyn PolicyWorker>) -> (Self, impl Future<Output = Result<(), WorkerError>> + use<>) {
+        let fleet = Self::new(Vec::new());
         (fleet.clone(), async move {
             let mut member = fleet.join(None, Transport::Local(worker)).await?;
             tokio::spawn(async move {
@@ -122,21 +128,21 @@ impl Fleet {
     }
 
     /// Why requests cannot be judged yet, if they cannot.
-    pub fn ready(&self) -> Result<(), &'static str> {
+    pub fn ready(&self) -> Result<(), NotReady> {
         self.view()?;
-        if self.0.starting.strong_count() > 0 { Err("still connecting to workers") } else { Ok(()) }
+        if self.0.first_attempts.is_empty() { Ok(()) } else { Err(NotReady::because("still connecting to workers")) }
     }
 
-    pub(crate) fn view(&self) -> Result<Arc<View>, &'static str> {
-        self.0.view.load_full().ok_or("no worker has sent its routing table yet")
+    pub(crate) fn view(&self) -> Result<Arc<View>, NotReady> {
+        self.0.view.load_full().ok_or(NotReady::because("no worker has sent its routing table yet"))
     }
 
     /// Waits for the worker's first table, and starts to send it reviews.
-    pub(super) async fn join(&self, pool: Option<&str>, transport: Transport) -> Result<Member, String> {
-        let mut tables = transport.watch_routes().await.map_err(describe)?;
-        let table = tables.next().await.ok_or("it sent no routing table")?.map_err(describe)?;
+    pub(super) async fn join(&self, pool: Option<&str>, transport: Transport) -> Result<Member, WorkerError> {
+        let mut tables = transport.watch_routes().await?;
+        let table = tables.next().await.ok_or(WorkerError::NoTable)??;
         if pool.is_some_and(|pool| pool != table.pool) {
-            return Err(format!("it serves the pool {:?}", table.pool));
+            return Err(WorkerError::OtherPool(table.pool));
         }
         let link = Arc::new(Link::new(transport, pool.unwrap_or_default(), table.checks_version));
         let worker = Worker {
@@ -198,19 +204,14 @@ impl Fleet {
     }
 }
 
-fn describe(status: tonic::Status) -> String {
-    let root = std::iter::successors(std::error::Error::source(&status), |error| error.source()).last();
-    root.map_or_else(|| format!("{:?}: {}", status.code(), status.message()), ToString::to_string)
-}
-
 impl Member {
     /// Applies the worker's tables until its stream ends, and returns why it did.
-    pub async fn follow(&mut self) -> String {
+    pub async fn follow(&mut self) -> WorkerError {
         let link = self.link.clone();
-        tokio::select! { reason = self.apply_tables() => reason, () = link.probe_until_closed() => "its connection takes no more calls".into() }
+        tokio::select! { reason = self.apply_tables() => reason, () = link.probe_until_closed() => WorkerError::Closed }
     }
 
-    async fn apply_tables(&mut self) -> String {
+    async fn apply_tables(&mut self) -> WorkerError {
         loop {
             match self.tables.next().await {
                 Some(Ok(table)) => self.fleet.change(|state| {
@@ -219,8 +220,8 @@ impl Member {
                             (table.routes.into(), table.version, table.draining);
                     }
                 }),
-                Some(Err(status)) => return describe(status),
-                None => return "it stopped".into(),
+                Some(Err(status)) => return status.into(),
+                None => return WorkerError::Stopped,
             }
         }
     }

@@ -24,9 +24,9 @@ use tonic::{Request, Response, Status};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
-use super::Failure;
+use super::error::WorkerError;
 use super::health::{Conduct, Health};
-use super::meters;
+use super::{Failure, meters};
 
 /// A worker that has been silent for this long is probed, and has frozen if it stays so for the second.
 const QUIET: Duration = Duration::from_millis(150);
@@ -63,18 +63,17 @@ impl tower_service::Service<hyper::Request<Body>> for Connection {
 }
 
 impl Transport {
-    pub async fn connect(tls: &Connector, address: SocketAddr) -> Result<Self, String> {
-        let stream = tls.connect(address).await.map_err(|error| error.to_string())?;
+    pub async fn connect(tls: &Connector, address: SocketAddr) -> Result<Self, WorkerError> {
+        let stream = tls.connect(address).await.map_err(|error| WorkerError::Connection(error.to_string()))?;
         let (sender, connection) = Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .keep_alive_interval(Duration::from_secs(1))
             .keep_alive_timeout(Duration::from_secs(3))
             .handshake(TokioIo::new(Batched::new(stream)))
             .await
-            .map_err(|error| error.to_string())?;
+            .map_err(|error| WorkerError::Connection(error.to_string()))?;
         tokio::spawn(connection);
-        let origin: hyper::Uri =
-            format!("https://{address}").parse().map_err(|_| "the address is not a valid URL host")?;
+        let origin: hyper::Uri = format!("https://{address}").parse().map_err(|_| WorkerError::Address)?;
         let health = HealthClient::with_origin(Connection(sender.clone()), origin.clone());
         let reviews =
             PolicyWorkerClient::with_origin(Connection(sender), origin).max_decoding_message_size(MAX_MESSAGE_BYTES);

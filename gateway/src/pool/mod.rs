@@ -3,6 +3,7 @@
 mod balance;
 mod call;
 mod discovery;
+mod error;
 mod fleet;
 mod health;
 mod link;
@@ -13,7 +14,8 @@ mod view;
 use std::error::Error;
 use std::fmt;
 
-pub use discovery::Target;
+pub use discovery::{InvalidTarget, Target};
+pub use error::WorkerError;
 pub use fleet::Fleet;
 pub(crate) use view::View;
 

@@ -41,6 +41,20 @@ fn mutation_comes_first_then_validation_then_quota() {
 }
 
 #[test]
+fn hundreds_of_mutations_run_in_the_order_of_their_pools_and_names() {
+    let pool = |i: usize| ["b", "a"][i % 2];
+    let mut policies = Vec::from_iter((0..300).map(|i| {
+        let append = format!("[JSONPatch{{op: 'add', path: '/spec/containers/0/args/-', value: '{i}'}}]");
+        mutating(&format!("m{i:03}"), &append, json!({"pool": pool(i)}))
+    }));
+    let order = Vec::from_iter((1..300).step_by(2).chain((0..300).step_by(2)).map(|i| i.to_string()));
+    policies.push(validating("in-order", &format!("object.spec.containers[0].args == {}", json!(order)), json!({})));
+    let mut web = pod("web");
+    web["spec"]["containers"][0]["args"] = json!([]);
+    check(&site(&policies), "", &[web]).gives(0, &["1 allowed"]);
+}
+
+#[test]
 fn a_workloads_pod_is_judged_and_counts_once_for_each_replica() {
     let tcp = "object.spec.restartPolicy == 'Always' && request.userInfo.username.endsWith(':replicaset-controller')";
     let site = site(&[validating("usual", tcp, json!({})), quota("few", json!({"pods": "3"}), json!({}))]);

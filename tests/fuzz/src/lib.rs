@@ -1,5 +1,5 @@
-//! Readers of untrusted input, each with what must hold for any. `seeds/` has a start for each, and the inputs that once
-//! broke one; a test runs them all.
+//! This crate has a fuzz target for each reader of untrusted input, which checks what must hold for any input. `seeds/`
+//! has starting inputs for each target, and the inputs that have broken one. A test runs them all.
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};

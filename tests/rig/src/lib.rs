@@ -1,5 +1,5 @@
-//! Real processes on loopback for tests and benchmarks: tollgate, etcd, kube-apiserver, Redis and Prometheus, and
-//! clients for them.
+//! This crate starts real processes on loopback for tests and benchmarks: tollgate, etcd, kube-apiserver, Redis and
+//! Prometheus. It also has clients for them.
 //!
 //! Everything here panics on failure, and stops what it started when dropped.
 #![allow(clippy::unwrap_used)]

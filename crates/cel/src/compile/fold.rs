@@ -40,7 +40,7 @@ impl Compiler<'_> {
     }
 
     pub(super) fn literal_pattern(&mut self, text: &str) -> Result<Pattern, String> {
-        let pattern = Pattern::literal(text)?;
+        let pattern = Pattern::literal(text).map_err(|error| error.to_string())?;
         self.kept_bytes += pattern.memory();
         if self.kept_bytes > MAX_KEPT_BYTES {
             return Err("the regular expressions of this policy take more than 128 MiB".into());

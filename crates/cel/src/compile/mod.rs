@@ -19,7 +19,7 @@ use crate::types::{self, Type};
 /// How deep evaluation may recurse, through variables too. It keeps evaluation within an 8 MiB stack.
 const MAX_DEPTH: usize = 1_000;
 
-/// The names that a policy's expressions can use, and the memory layout that they share.
+/// An environment has the names that a policy's expressions can use, and the memory layout that they share.
 pub struct Environment {
     inputs: Vec<&'static str>,
     variables: Vec<Variable>,
@@ -37,7 +37,7 @@ pub(crate) struct Variable {
     pub program: Program,
 }
 
-/// A compiled expression. It runs only in a [`Frame`](crate::Frame) of the environment that compiled it.
+/// A program is a compiled expression. It runs only in a [`Frame`](crate::Frame) of the environment that compiled it.
 pub struct Program {
     pub(crate) root: Node,
     /// The number of nodes.
@@ -61,7 +61,8 @@ impl Program {
     }
 }
 
-/// What an expression must evaluate to. It is checked when compiling where the type is evident, else when running.
+/// This says what an expression must evaluate to. It is checked when compiling where the type is evident, else when
+/// running.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Expect {
     Any,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+/// This error describes a mistake in an expression, and shows its place with a caret.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub struct CompileError {
     pub message: String,

@@ -29,6 +29,7 @@ pub(crate) const METADATA: &str = "application/json;as=PartialObjectMetadata;g=m
 pub(crate) const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
+/// An event is one thing that a watch has learnt about its resource, or about its own connection.
 pub enum Event {
     /// A consistent list begins. Whatever it has not named by the next `Listed` is gone.
     Listing {

@@ -40,6 +40,7 @@ pub(crate) enum Error {
     NotABundle(PathBuf),
 }
 
+/// These settings say where certificates are issued, for which host, and for how long.
 #[derive(Clone)]
 pub struct Issuing {
     pub namespace: String,

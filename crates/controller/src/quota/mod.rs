@@ -37,7 +37,8 @@ const TICK: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
 const CONTESTED_BACKOFF: Duration = Duration::from_secs(300);
 
-/// kube-apiserver, or a simulation of it. A resource is `resource` or `resource.group`.
+/// This is what counting needs of kube-apiserver, which tests replace with a simulation. A resource is named as
+/// `resource` or `resource.group`.
 #[async_trait]
 pub trait Cluster: Send + Sync {
     fn watch(&self, resource: &str, whole: bool) -> BoxStream<'static, Event>;
@@ -59,6 +60,7 @@ pub trait Cluster: Send + Sync {
     fn report(&self, quota: &str, uid: &str, status: QuotaStatus);
 }
 
+/// A reconciler confirms in the ledger what the cluster has stored, and releases what it has not.
 pub struct Reconciler {
     pub cluster: Arc<dyn Cluster>,
     pub ledger: Option<Arc<dyn Ledger>>,

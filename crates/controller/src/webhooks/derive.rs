@@ -186,6 +186,7 @@ pub(crate) struct Unreached {
     "the webhooks leave out requests that the plugin {plugin} must see; pass --disable-exemptions={exemptions}, and they will \
      fail while tollgate is down"
 )]
+/// This names an admission plugin, and the exemptions that keep some of its requests from tollgate.
 pub struct HiddenFromPlugin {
     plugin: String,
     exemptions: String,

@@ -7,6 +7,7 @@ use tollgate_policy::matching::{Operation, Rule};
 
 use super::pattern::{Pattern, join, list};
 
+/// An exemption is a group of requests that kube-apiserver is told not to send to tollgate.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exemption {
     OwnNamespace,
@@ -28,15 +29,20 @@ const NAMES: [(Exemption, &str); 7] = [
     (Exemption::OwnObjects, "own-objects"),
 ];
 
-impl FromStr for Exemption {
-    type Err = String;
+/// This error says that a text names no [`Exemption`].
+#[derive(Debug, thiserror::Error)]
+#[error("expected one of {}", NAMES.map(|(_, name)| name).join(", "))]
+pub struct UnknownExemption;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let found = NAMES.iter().find(|(_, name)| *name == text).map(|(exemption, _)| *exemption);
-        found.ok_or_else(|| format!("expected one of {}", NAMES.map(|(_, name)| name).join(", ")))
+impl FromStr for Exemption {
+    type Err = UnknownExemption;
+
+    fn from_str(text: &str) -> Result<Self, UnknownExemption> {
+        NAMES.iter().find(|(_, name)| *name == text).map(|(exemption, _)| *exemption).ok_or(UnknownExemption)
     }
 }
 
+/// These are the exemptions in force.
 #[derive(Clone)]
 pub struct Exemptions(pub(super) Vec<Exempted>);
 

@@ -27,22 +27,31 @@ const RESTORE_DELAY: Duration = Duration::from_secs(3);
 const KINDS: [(Phase, &str); 2] =
     [(Phase::Mutate, "MutatingWebhookConfiguration"), (Phase::Validate, "ValidatingWebhookConfiguration")];
 
-/// How kube-apiserver reaches the gateways.
+/// An address says how kube-apiserver reaches the gateways.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Address {
     Url(Uri),
     Service { namespace: String, name: String, port: u16 },
 }
 
+/// This error gives the form that an [`Address`] should have had.
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidAddress {
+    #[error("expected https://HOST[:PORT], without a user or a query")]
+    Url,
+    #[error("expected NAMESPACE/NAME[:PORT]")]
+    Service,
+}
+
 impl Address {
-    pub fn url(text: &str) -> Result<Self, &'static str> {
+    pub fn url(text: &str) -> Result<Self, InvalidAddress> {
         let url = Uri::from_str(text)
             .ok()
             .filter(|url| url.scheme_str() == Some("https") && url.host().is_some() && !text.contains(['?', '#', '@']));
-        url.map(Self::Url).ok_or("expected https://HOST[:PORT], without a user or a query")
+        url.map(Self::Url).ok_or(InvalidAddress::Url)
     }
 
-    pub fn service(text: &str) -> Result<Self, &'static str> {
+    pub fn service(text: &str) -> Result<Self, InvalidAddress> {
         let (names, port) = text.split_once(':').unwrap_or((text, "443"));
         let is_label = |name: &str| {
             (1..=63).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
@@ -51,7 +60,7 @@ impl Address {
             (Some((namespace, name)), Ok(port @ 1..)) if is_label(namespace) && is_label(name) => {
                 Ok(Self::Service { namespace: namespace.into(), name: name.into(), port })
             }
-            _ => Err("expected NAMESPACE/NAME[:PORT]"),
+            _ => Err(InvalidAddress::Service),
         }
     }
 
@@ -81,6 +90,7 @@ impl Address {
     }
 }
 
+/// These settings describe the two webhook configurations that the controller keeps.
 #[derive(Clone)]
 pub struct Webhooks {
     pub name: String,

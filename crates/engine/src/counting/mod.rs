@@ -28,7 +28,7 @@ const MAX_CORE_NAME_BYTES: usize = 253;
 /// Some resources, such as roles, take any name that fits in the largest request that kube-apiserver reads.
 const MAX_NAME_BYTES: usize = 3 << 20;
 
-/// A quota that compiled.
+/// This is a quota that compiled. It tells in which partition an object is counted, and what the object uses there.
 #[derive(Clone)]
 pub struct Counting {
     pub quota: Quota,

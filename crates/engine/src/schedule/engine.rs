@@ -38,6 +38,7 @@ pub struct Engine {
     version: String,
 }
 
+/// A request tells the engine which policies to run on a review, and by when.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub phase: Phase,

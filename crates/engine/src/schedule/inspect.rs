@@ -16,6 +16,7 @@ use crate::state::{Fact, Lookups, Want};
 /// A list of this many ids is searched in no time.
 const FEW_POLICIES: usize = 128;
 
+/// An inspection is a tool's request to run some policies on a review, whatever their pools.
 #[derive(Clone, Copy)]
 pub struct Inspection<'a> {
     pub phase: Phase,
@@ -30,6 +31,7 @@ pub struct Inspection<'a> {
     pub explains: bool,
 }
 
+/// This is the result of an [`Inspection`].
 pub struct Inspected {
     /// What it still wants could not be had.
     pub outcome: Outcome,

@@ -10,6 +10,7 @@ use crate::review::{InvalidReview, Note};
 
 const WITHHELD: &str = "the message is withheld, since it may quote a Secret";
 
+/// A remark is one thing that a policy said of a request, in words for a report.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Remark {
     /// A position in [`Engine::policies`].

@@ -18,12 +18,13 @@ use crate::review::{InvalidReview, Notes};
 const GLANCE: Duration = Duration::from_micros(100);
 /// A policy that takes longer is known to be slow, until it is seen to take less on a thread of its own.
 const SLOW: Duration = Duration::from_millis(1);
+/// This tells whether an evaluation has ended, or has paused to give up its thread.
 pub enum Progress {
     Done(Outcome),
     Paused(Paused),
 }
 
-/// An evaluation to be finished by [`Engine::finish`] of the same engine, with the same request.
+/// This is an evaluation that has paused. Finish it with [`Engine::finish`] of the same engine and the same request.
 #[derive(Default)]
 pub struct Paused {
     outcome: Outcome,

@@ -15,6 +15,7 @@ use tollgate_value::Value;
 
 pub use self::place::{Holds, Place};
 
+/// These are the schemas of some kinds, reduced to what merging and checking an object needs.
 #[derive(Default, Deserialize, Serialize)]
 pub struct Schemas {
     /// The names of shapes, by `apiVersion/kind`.

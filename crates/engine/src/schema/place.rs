@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use super::{BUILT_IN, Map, Scalar, Schemas, Shape};
 
-/// A kind, or one of its fields at any depth.
+/// A place is a kind in a schema, or one of its fields at any depth.
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
     schemas: &'a Schemas,
@@ -12,6 +12,7 @@ pub struct Place<'a> {
     shape: Option<&'a Shape>,
 }
 
+/// This says which type of value a [`Place`] holds.
 #[derive(Clone, Copy)]
 pub enum Holds<'a> {
     String,

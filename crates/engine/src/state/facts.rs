@@ -20,6 +20,7 @@ use crate::failure::Failure;
 const DECISION_LIFETIME: Duration = Duration::from_secs(5);
 const MAX_CACHED_BYTES: usize = 16 << 20;
 
+/// A want names something that an evaluation needed and did not have.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Want {
     /// One that is too new for the watch.
@@ -49,6 +50,7 @@ impl std::fmt::Debug for Want {
     }
 }
 
+/// A fact is what was read for a [`Want`].
 pub enum Fact {
     Namespace(Arc<Document>),
     Decision(Result<Decision, Failure>),
@@ -57,6 +59,7 @@ pub enum Fact {
     Objects(Result<Found, Failure>),
 }
 
+/// These are the objects that one read returned.
 #[derive(Clone)]
 pub struct Found {
     pub objects: Vec<Arc<Document>>,
@@ -64,10 +67,10 @@ pub struct Found {
     pub more: usize,
 }
 
-/// `None` means that nothing was learnt.
+/// A reader fetches what a [`Want`] names. It gives `None` if it learnt nothing.
 pub type Reader = Arc<dyn Fn(Want) -> Pin<Box<dyn Future<Output = Option<Fact>> + Send>> + Send + Sync>;
 
-/// What has been read for one review.
+/// The facts are all that has been read for one review.
 #[derive(Clone, Default)]
 pub struct Facts {
     pub(crate) namespace: Option<Arc<Document>>,

@@ -21,7 +21,7 @@ pub use self::facts::{Decisions, Fact, Facts, Found, Reader, Want};
 pub use self::lookups::Lookups;
 pub use self::table::Table;
 
-/// What the watches on a cluster have delivered. It outlives any one policy set.
+/// This holds what the watches on a cluster have delivered. It outlives any one policy set.
 #[derive(Default)]
 pub struct Live {
     pub namespaces: RwLock<Table>,
@@ -36,12 +36,14 @@ pub struct Live {
     pub minor_version: RwLock<Option<u64>>,
 }
 
+/// This says why the objects of a kind cannot be had.
 pub enum Unavailable {
     /// The cluster has no such kind.
     NotServed,
     Unreadable(String),
 }
 
+/// The state is what policies know of the cluster, from files and from watches.
 #[derive(Default)]
 pub struct State {
     /// By API group, then kind.

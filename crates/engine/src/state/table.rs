@@ -14,7 +14,7 @@ use super::label;
 /// How many of its latest changes a table remembers.
 const MAX_CHANGES: usize = 256;
 
-/// By namespace and name. Cluster-scoped objects are under the empty namespace.
+/// A table holds the objects of one kind, by namespace and name. Cluster-scoped objects are under the empty namespace.
 #[derive(Default)]
 pub struct Table {
     objects: BTreeMap<String, BTreeMap<String, Stored>>,

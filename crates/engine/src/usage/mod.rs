@@ -11,7 +11,7 @@ use tollgate_value::Value;
 pub(crate) use pod::unspecified;
 pub use pod::{asks_for_nothing, released_at};
 
-/// All that any quota needs to know of an object, but for its namespace and partition.
+/// The usage of an object is all that any quota needs to know of it, apart from its namespace and partition.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Usage {
     /// By measure, without zeros.

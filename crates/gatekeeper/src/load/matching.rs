@@ -164,9 +164,7 @@ impl Match {
         for (name, selector) in
             [("labelSelector", &self.label_selector), ("namespaceSelector", &self.namespace_selector)]
         {
-            selector
-                .check()
-                .map_err(|(field, problem)| document.error(&format!("spec.match.{name}.{field}"), problem))?;
+            selector.check().map_err(|error| document.error_under(&format!("spec.match.{name}"), error))?;
         }
         let is_mutator = draft.spec.get("mutations").is_some();
         let rules = self.rules(operations, is_mutator, resources).0;

@@ -18,6 +18,7 @@ const MAX_BUCKETS: usize = 500_000;
 const MAX_ENTRIES: usize = 500_000;
 const MAX_QUOTAS: usize = 10_000;
 
+/// This is a ledger in the memory of one process.
 pub struct Memory {
     start: Instant,
     unattended: bool,

@@ -6,7 +6,9 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use redis::{ClientTlsConfig, TlsCertificates};
 
-/// It has no `Debug`, since the URL may have a password.
+use super::error::InvalidSettings;
+
+/// These settings say where Redis is and how to log in. They have no `Debug`, since the URL may have a password.
 #[derive(Clone)]
 pub struct Settings {
     /// `redis[s][+sentinel|+cluster]://[USER[:PASSWORD]@]HOST[:PORT][,...][/MASTER][/DATABASE]`.
@@ -42,11 +44,8 @@ pub(super) struct Address {
 }
 
 impl Address {
-    /// No error quotes the URL.
-    pub fn new(settings: &Settings) -> Result<Self, String> {
-        const SCHEMES: &str =
-            "the Redis URL must start with redis://, redis+sentinel:// or redis+cluster://, or with rediss for TLS";
-        let (scheme, rest) = settings.url.split_once("://").ok_or(SCHEMES)?;
+    pub fn new(settings: &Settings) -> Result<Self, InvalidSettings> {
+        let (scheme, rest) = settings.url.split_once("://").ok_or(InvalidSettings::Scheme)?;
         let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
         let (username, password) = login.split_once(':').unwrap_or((login, ""));
         let mut parts = rest.trim_end_matches('/').split('/');
@@ -55,17 +54,17 @@ impl Address {
             .strip_prefix("rediss")
             .map(|form| (true, form))
             .or(scheme.strip_prefix("redis").map(|form| (false, form)))
-            .ok_or(SCHEMES)?;
+            .ok_or(InvalidSettings::Scheme)?;
         let (topology, default_port) = match form {
             "" if hosts.contains(',') => {
-                return Err("a Redis URL with several hosts must be redis+sentinel:// or redis+cluster://".into());
+                return Err(InvalidSettings::SeveralHosts);
             }
             "" => (Topology::Single, 6379),
             "+cluster" => (Topology::Cluster, 6379),
             "+sentinel" => {
-                (Topology::Sentinel { master: parts.next().ok_or("a Sentinel URL must end in /MASTER")?.into() }, 26379)
+                (Topology::Sentinel { master: parts.next().ok_or(InvalidSettings::NoMaster)?.into() }, 26379)
             }
-            _ => return Err(SCHEMES.into()),
+            _ => return Err(InvalidSettings::Scheme),
         };
         let database =
             parts.next().map_or(Some(0), |number| number.parse::<u16>().ok()).filter(|_| parts.next().is_none());
@@ -74,7 +73,7 @@ impl Address {
             Some(percent_decode_str(encoded).decode_utf8_lossy().into_owned()).filter(|text| !text.is_empty())
         };
         if settings.tls_dir.is_some() && !tls {
-            return Err("certificates for Redis were given, so its URL must start with rediss".into());
+            return Err(InvalidSettings::CertificatesWithoutTls);
         }
         let address = Self {
             topology,
@@ -82,11 +81,9 @@ impl Address {
                 .split(',')
                 .map(|text| host(text, default_port))
                 .collect::<Option<_>>()
-                .ok_or("the Redis URL has a host that is not HOST or HOST:PORT")?,
+                .ok_or(InvalidSettings::Host)?,
             tls,
-            database: database
-                .ok_or("the Redis URL may end only in a database's number, and for a Cluster in nothing")?
-                .into(),
+            database: database.ok_or(InvalidSettings::Database)?.into(),
             username: text(username),
             password: text(password),
             password_file: settings.password_file.clone(),
@@ -96,11 +93,11 @@ impl Address {
         Ok(address)
     }
 
-    pub fn password(&self) -> Result<Option<String>, String> {
+    pub fn password(&self) -> Result<Option<String>, InvalidSettings> {
         let Some(path) = &self.password_file else { return Ok(self.password.clone()) };
-        let text = String::from_utf8(read(path)?).map_err(|_| format!("{} is not UTF-8", path.display()))?;
+        let text = String::from_utf8(read(path)?).map_err(|_| InvalidSettings::PasswordNotText(path.clone()))?;
         match text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
-            "" => Err(format!("{} has no password in it", path.display())),
+            "" => Err(InvalidSettings::NoPassword(path.clone())),
             password => Ok(Some(password.to_owned())),
         }
     }
@@ -112,10 +109,10 @@ impl Address {
     }
 
     /// `None` trusts the system's authorities.
-    pub fn certificates(&self) -> Result<Option<TlsCertificates>, String> {
+    pub fn certificates(&self) -> Result<Option<TlsCertificates>, InvalidSettings> {
         let Some(dir) = &self.tls_dir else { return Ok(None) };
         let client = || {
-            Ok::<_, String>(ClientTlsConfig {
+            Ok::<_, InvalidSettings>(ClientTlsConfig {
                 client_cert: read(&dir.join("tls.crt"))?,
                 client_key: read(&dir.join("tls.key"))?,
             })
@@ -125,8 +122,8 @@ impl Address {
     }
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, String> {
-    std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+fn read(path: &Path) -> Result<Vec<u8>, InvalidSettings> {
+    std::fs::read(path).map_err(|error| InvalidSettings::Unreadable { path: path.to_owned(), cause: error.to_string() })
 }
 
 fn host(text: &str, default_port: u16) -> Option<Host> {
@@ -143,7 +140,7 @@ fn host(text: &str, default_port: u16) -> Option<Host> {
 mod tests {
     use super::*;
 
-    fn parse(url: &str) -> Result<Address, String> {
+    fn parse(url: &str) -> Result<Address, InvalidSettings> {
         Address::new(&Settings {
             url: url.into(),
             password_file: None,
@@ -174,7 +171,7 @@ mod tests {
             "redis+cluster://hush/1",
             "redis://a?password=hush",
         ] {
-            assert!(parse(url).is_err_and(|error| !error.contains("hush")), "{url}");
+            assert!(parse(url).is_err_and(|error| !error.to_string().contains("hush")), "{url}");
         }
     }
 }

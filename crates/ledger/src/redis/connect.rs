@@ -13,6 +13,7 @@ use redis::{
 };
 
 use super::address::{Address, Host, Topology};
+use super::error::Outage;
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const SENTINEL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -39,7 +40,7 @@ fn tcp() -> TcpSettings {
 
 impl Address {
     /// The primary, as most of the sentinels that answer see it. `None` where there are no sentinels.
-    pub async fn elected(&self) -> Result<Option<Host>, String> {
+    pub async fn elected(&self) -> Result<Option<Host>, Outage> {
         let Topology::Sentinel { master } = &self.topology else { return Ok(None) };
         let ask = async |sentinel, login| {
             let mut connection = self.open(sentinel, login).await?;
@@ -48,30 +49,25 @@ impl Address {
                 .arg(master)
                 .query_async::<Option<Host>>(&mut connection)
                 .await;
-            found.map_err(|error| error.to_string())?.ok_or_else(|| format!("it knows no master {master:?}"))
+            found?.ok_or_else(|| Outage::UnknownMaster(master.clone()))
         };
         let answers = self.hosts.iter().map(async |sentinel| {
             // A sentinel has either no password or the servers'.
             let either = async {
                 match ask(sentinel, RedisConnectionInfo::default()).await {
-                    Err(error) if error.contains("NOAUTH") => ask(sentinel, self.login()?).await,
+                    Err(Outage::NoLogin(_)) => ask(sentinel, self.login()?).await,
                     answer => answer,
                 }
             };
-            tokio::time::timeout(SENTINEL_TIMEOUT, either).await.unwrap_or_else(|_| Err("it timed out".into()))
+            tokio::time::timeout(SENTINEL_TIMEOUT, either).await.unwrap_or(Err(Outage::SentinelTimeout))
         });
         let answers = join_all(answers).await;
         let votes =
-            |answer: &&Result<Host, String>| answers.iter().filter(|other| other.is_ok() && other == answer).count();
-        answers
-            .iter()
-            .max_by_key(votes)
-            .cloned()
-            .transpose()
-            .map_err(|error| format!("no sentinel names a primary: {error}"))
+            |answer: &&Result<Host, Outage>| answers.iter().filter(|other| other.is_ok() && other == answer).count();
+        answers.iter().max_by_key(votes).cloned().transpose().map_err(|error| Outage::NoPrimary(error.into()))
     }
 
-    pub async fn connect(&self, elected: Option<&Host>) -> Result<Connection, String> {
+    pub async fn connect(&self, elected: Option<&Host>) -> Result<Connection, Outage> {
         let login = self.login()?.set_db(self.database);
         if self.topology != Topology::Cluster {
             let host = elected.unwrap_or(&self.hosts[0]);
@@ -94,11 +90,11 @@ impl Address {
         if let Some(certificates) = self.certificates()? {
             builder = builder.certs(certificates);
         }
-        let client = builder.build().map_err(|error| error.to_string())?;
-        client.get_async_connection().await.map(Connection::Cluster).map_err(|error| error.to_string())
+        let client = builder.build()?;
+        client.get_async_connection().await.map(Connection::Cluster).map_err(Outage::from)
     }
 
-    fn login(&self) -> Result<RedisConnectionInfo, String> {
+    fn login(&self) -> Result<RedisConnectionInfo, Outage> {
         let login = self
             .username
             .iter()
@@ -106,16 +102,16 @@ impl Address {
         Ok(self.password()?.into_iter().fold(login, RedisConnectionInfo::set_password))
     }
 
-    fn info(&self, (host, port): &Host, login: RedisConnectionInfo) -> Result<ConnectionInfo, String> {
+    fn info(&self, (host, port): &Host, login: RedisConnectionInfo) -> Result<ConnectionInfo, Outage> {
         let address = match self.tls {
             true => ConnectionAddr::TcpTls { host: host.clone(), port: *port, insecure: false, tls_params: None },
             false => ConnectionAddr::Tcp(host.clone(), *port),
         };
-        let info = address.into_connection_info().map_err(|error| error.to_string())?;
+        let info = address.into_connection_info()?;
         Ok(info.set_tcp_settings(tcp()).set_redis_settings(login))
     }
 
-    async fn open(&self, host: &Host, login: RedisConnectionInfo) -> Result<MultiplexedConnection, String> {
+    async fn open(&self, host: &Host, login: RedisConnectionInfo) -> Result<MultiplexedConnection, Outage> {
         let info = self.info(host, login)?;
         let client = match self.certificates()? {
             Some(certificates) => Client::build_with_tls(info, certificates),
@@ -124,6 +120,6 @@ impl Address {
         // Callers have their own deadlines.
         let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let connection = async { client?.get_multiplexed_async_connection_with_config(&config).await };
-        connection.await.map_err(|error| error.to_string())
+        connection.await.map_err(Outage::from)
     }
 }

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::address::{Address, Host};
 use super::connect::{CONNECT_TIMEOUT, Connection};
+use super::error::Outage;
 use crate::Error;
 
 /// Timeouts in a row that open the breaker.
@@ -36,7 +37,7 @@ struct Shared {
     key: String,
     timeout: Duration,
     /// The error is why the breaker is open.
-    line: ArcSwap<Result<Line, String>>,
+    connected: ArcSwap<Result<Connected, Outage>>,
     broken: Notify,
     in_flight: Semaphore,
     duration: Histogram,
@@ -45,7 +46,7 @@ struct Shared {
     trips: Counter,
 }
 
-struct Line {
+struct Connected {
     connection: Connection,
     elected: Option<Host>,
     timeouts: AtomicU32,
@@ -58,12 +59,12 @@ impl Link {
         describe_histogram!("tollgate_redis_call_duration_seconds", "Time of each call to Redis, probes included.");
         describe_counter!("tollgate_redis_failures_total", "Calls to Redis that failed, by cause.");
         describe_counter!("tollgate_redis_breaker_trips_total", "Times that a connection to Redis was given up.");
-        let line = ArcSwap::from_pointee(Err(String::new()));
+        let connected = ArcSwap::from_pointee(Err(Outage::NotTried));
         let shared = Arc::new(Shared {
             address,
             key,
             timeout,
-            line,
+            connected,
             broken: Notify::new(),
             in_flight: Semaphore::new(MAX_IN_FLIGHT),
             duration: histogram!("tollgate_redis_call_duration_seconds"),
@@ -78,7 +79,10 @@ impl Link {
     pub async fn run(&self, script: &ScriptInvocation<'_>) -> Result<Value, Error> {
         let _place =
             self.shared.in_flight.try_acquire().map_err(|_| Error::Unavailable("too many calls are waiting".into()))?;
-        self.shared.run(&self.shared.line.load_full(), script).await.map_err(Error::Unavailable)
+        self.shared
+            .run(&self.shared.connected.load_full(), script)
+            .await
+            .map_err(|outage| Error::Unavailable(outage.to_string()))
     }
 }
 
@@ -89,7 +93,7 @@ impl Drop for Link {
 }
 
 /// Whether the error is about the connection or the server's role, and not about one call.
-fn ends_the_line(error: &RedisError) -> bool {
+fn ends_the_connection(error: &RedisError) -> bool {
     !matches!(
         error.kind(),
         ErrorKind::Extension | ErrorKind::Server(ServerErrorKind::ResponseError | ServerErrorKind::NoScript)
@@ -97,20 +101,24 @@ fn ends_the_line(error: &RedisError) -> bool {
 }
 
 impl Shared {
-    async fn run(&self, current: &Arc<Result<Line, String>>, script: &ScriptInvocation<'_>) -> Result<Value, String> {
-        let line = current.as_ref().as_ref()?;
+    async fn run(
+        &self,
+        current: &Arc<Result<Connected, Outage>>,
+        script: &ScriptInvocation<'_>,
+    ) -> Result<Value, Outage> {
+        let connected = current.as_ref().as_ref().map_err(Outage::clone)?;
         let start = Instant::now();
-        let result = timeout(self.timeout, line.connection.clone().run(script)).await;
+        let result = timeout(self.timeout, connected.connection.clone().run(script)).await;
         self.duration.record(start.elapsed());
-        let (cause, ends, failures) = match result {
+        let (ends, cause, failures) = match result {
             Ok(Ok(reply)) => {
-                line.timeouts.store(0, Ordering::Relaxed);
+                connected.timeouts.store(0, Ordering::Relaxed);
                 return Ok(reply);
             }
-            Ok(Err(error)) => (error.to_string(), ends_the_line(&error), &self.errors),
+            Ok(Err(error)) => (ends_the_connection(&error), error.into(), &self.errors),
             Err(_) => (
-                format!("no answer in {:?}", self.timeout),
-                line.timeouts.fetch_add(1, Ordering::Relaxed) + 1 >= MAX_TIMEOUTS,
+                connected.timeouts.fetch_add(1, Ordering::Relaxed) + 1 >= MAX_TIMEOUTS,
+                Outage::NoAnswer(self.timeout),
                 &self.timeouts,
             ),
         };
@@ -121,12 +129,15 @@ impl Shared {
         Err(cause)
     }
 
-    /// Opens the breaker, unless `line` has been replaced already.
-    fn trip(&self, line: &Arc<Result<Line, String>>, cause: &str) {
-        if Arc::ptr_eq(&self.line.compare_and_swap(line, Arc::new(Err(cause.to_owned()))), line) {
+    /// Opens the breaker, unless `connected` has been replaced already.
+    fn trip(&self, connected: &Arc<Result<Connected, Outage>>, cause: &Outage) {
+        if Arc::ptr_eq(&self.connected.compare_and_swap(connected, Arc::new(Err(cause.clone()))), connected) {
             gauge!("tollgate_redis_up").set(0);
-            self.trips.increment(line.is_ok().into());
-            tracing::error!(cause, "cannot use Redis; quotas and rate limits fall to their failurePolicy");
+            self.trips.increment(connected.is_ok().into());
+            tracing::error!(
+                cause = cause.to_string(),
+                "cannot use Redis; quotas and rate limits fall to their failurePolicy"
+            );
             self.broken.notify_one();
         }
     }
@@ -136,14 +147,14 @@ impl Shared {
             let elected = self.address.elected().await?;
             let connection = timeout(CONNECT_TIMEOUT, self.address.connect(elected.as_ref()))
                 .await
-                .or(Err("connecting timed out"))??;
-            let line = Arc::new(Ok(Line { connection, elected, timeouts: AtomicU32::new(0) }));
-            self.run(&line, &PROBE.key(&self.key)).await.map(|_| line)
+                .or(Err(Outage::ConnectTimeout))??;
+            let connected = Arc::new(Ok(Connected { connection, elected, timeouts: AtomicU32::new(0) }));
+            self.run(&connected, &PROBE.key(&self.key)).await.map(|_| connected)
         };
-        let last = self.line.load_full();
+        let last = self.connected.load_full();
         match attempt.await {
-            Ok(line) => {
-                self.line.store(line);
+            Ok(connected) => {
+                self.connected.store(connected);
                 gauge!("tollgate_redis_up").set(1);
                 tracing::info!("connected to Redis");
             }
@@ -154,10 +165,10 @@ impl Shared {
 
     async fn supervise(self: Arc<Self>) {
         loop {
-            let current = self.line.load_full();
-            let Ok(line) = &*current else {
+            let current = self.connected.load_full();
+            let Ok(connected) = &*current else {
                 self.reconnect().await;
-                if self.line.load().is_err() {
+                if self.connected.load().is_err() {
                     sleep(RETRY_INTERVAL).await;
                 }
                 continue;
@@ -165,13 +176,13 @@ impl Shared {
             let check = async {
                 sleep(CHECK_INTERVAL).await;
                 if let Err(cause) = self.run(&current, &PROBE.key(&self.key)).await
-                    && line.timeouts.load(Ordering::Relaxed) == 0
+                    && connected.timeouts.load(Ordering::Relaxed) == 0
                 {
                     self.trip(&current, &cause);
                 }
                 // A primary that is cut off from the sentinels does not know that it was replaced.
-                if self.address.elected().await.is_ok_and(|elected| elected != line.elected) {
-                    self.trip(&current, "the sentinels name another primary");
+                if self.address.elected().await.is_ok_and(|elected| elected != connected.elected) {
+                    self.trip(&current, &Outage::OtherPrimary);
                 }
             };
             tokio::select! { () = check => {}, () = self.broken.notified() => {} }

@@ -2,6 +2,7 @@
 
 mod address;
 mod connect;
+mod error;
 mod link;
 
 use std::collections::HashMap;
@@ -9,6 +10,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 pub use address::Settings;
+pub use error::InvalidSettings;
 use redis::{FromRedisValue, Script, Value};
 use serde::Serialize;
 
@@ -30,6 +32,7 @@ static LEADER: LazyLock<Script> = LazyLock::new(|| {
     Script::new(concat!("#!lua flags=allow-oom\n", include_str!("entry.lua"), include_str!("leader.lua")))
 });
 
+/// This is a ledger in Redis, which all gateways share.
 pub struct Redis {
     link: Link,
     prefix: String,
@@ -47,7 +50,7 @@ fn encode(arguments: impl Serialize) -> Vec<u8> {
 
 impl Redis {
     /// Only wrong settings are an error. A Redis that cannot be reached is tried again in the background.
-    pub async fn connect(settings: &Settings) -> Result<Self, String> {
+    pub async fn connect(settings: &Settings) -> Result<Self, InvalidSettings> {
         crate::check_name(&settings.name)?;
         let prefix = format!("tollgate:{LAYOUT}:{{{}}}:", settings.name);
         let root = format!("{prefix}root");

@@ -9,6 +9,7 @@ use tollgate_cluster::{Api, CALL_TIMEOUT, ConnectError, Error, JSON, within};
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
+/// An image backend is the service that ImagePolicyWebhook asks about a pod's images.
 #[derive(Clone)]
 pub struct ImageBackend {
     api: Api,

@@ -20,6 +20,7 @@ pub fn may_act_for(call: &Call<'_>, verb: &str, signer: &str) -> Admission<bool>
     Ok(may(signer)? || may(&format!("{}/*", signer.split('/').next().unwrap_or_default()))?)
 }
 
+/// A subject is the identity that a certificate request asks for.
 #[derive(Default)]
 pub struct Subject {
     pub common_name: String,

@@ -10,6 +10,7 @@ use serde_json::Value as Json;
 use tollgate_engine::Failure;
 use tollgate_value::{Value, json};
 
+/// This trait adds short ways to read the fields of a Kubernetes object.
 pub trait Fields<'a> {
     /// Empty unless the field is a string.
     fn text(&self, field: &str) -> &'a str;

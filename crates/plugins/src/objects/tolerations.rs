@@ -7,6 +7,7 @@ use tollgate_value::Value;
 use super::Fields;
 use crate::call::{Admission, Call};
 
+/// A toleration is one entry of a pod's `spec.tolerations`.
 #[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Toleration {

@@ -127,6 +127,7 @@ fn collect(reader: Reader, name: &str, bytes: &[u8]) -> Result<(Vec<Document>, b
     failure.map_or(Ok((documents, is_passed_over)), Err)
 }
 
+/// This error says why a file's documents were not read.
 #[derive(Debug)]
 pub enum Unread {
     NotYaml,

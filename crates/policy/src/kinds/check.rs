@@ -28,10 +28,11 @@ pub(super) fn duration(document: &Document, field: &str, text: &str) -> Result<D
 
 /// Refuses malformed rules and selectors, which stand at `field` in the document.
 pub fn resources(document: &Document, field: &str, resources: &MatchResources) -> Result<(), Error> {
-    resources.check().map_err(|(inner, problem)| document.error(&format!("{field}.{inner}"), problem))
+    resources.check().map_err(|error| document.error_under(field, error))
 }
 
-pub(super) fn constraints(document: &Document, constraints: &MatchResources) -> Result<(), Error> {
+/// Refuses a `spec.matchConstraints` that is malformed or has no rule.
+pub fn constraints(document: &Document, constraints: &MatchResources) -> Result<(), Error> {
     if constraints.resource_rules.is_empty() {
         return Err(document.error("spec.matchConstraints.resourceRules", "must have at least one rule"));
     }
@@ -89,9 +90,9 @@ pub(super) fn binding(document: &Document, binding: &Binding) -> Result<(), Erro
     }
     let Some(param_ref) = &binding.param_ref else { return Ok(()) };
     match (&param_ref.selector, param_ref.name.is_empty()) {
-        (Some(selector), true) => selector
-            .check()
-            .map_err(|(field, problem)| document.error(&format!("spec.paramRef.selector.{field}"), problem)),
+        (Some(selector), true) => {
+            selector.check().map_err(|error| document.error_under("spec.paramRef.selector", error))
+        }
         (None, false) => Ok(()),
         _ => Err(document.error("spec.paramRef", "must have exactly one of name and selector")),
     }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Lowered, check, decode};
 use crate::matching::{MatchResources, Operation, Rule};
 use crate::quota::writes::{creation, rules};
-use crate::quota::{self, Amount, Limit, Quota, ScopeName, ScopeRequirement, ScopeSelector};
+use crate::quota::{self, Amount, Limit, Quota, ScopeName, ScopeRequirement, ScopeSelector, Uncountable};
 use crate::selector::{Operator, Selector};
 use crate::{Binding, Document, Error, FailurePolicy, Kind, Policy, Spec, Step};
 
@@ -55,10 +55,7 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
     if !(1..=MAX_LIMITS).contains(&written.hard.len()) {
         return Err(document.error("spec.hard", format!("must have 1 to {MAX_LIMITS} limits")));
     }
-    written
-        .namespace_selector
-        .check()
-        .map_err(|(field, problem)| document.error(&format!("spec.namespaceSelector.{field}"), problem))?;
+    written.namespace_selector.check().map_err(|error| document.error_under("spec.namespaceSelector", error))?;
     let mut scopes = written.scope_selector.match_expressions;
     for (i, ScopeRequirement { scope_name, operator, values }) in scopes.iter().enumerate() {
         let error =
@@ -96,16 +93,23 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
     Ok(Lowered::Policy(Box::new(Policy::new(Kind::ClusterQuota, document, spec, vec![Binding::built_in()]))))
 }
 
-fn limit(name: &str, value: &Value, scopes: &[ScopeRequirement]) -> Result<Limit, String> {
-    const UNKNOWN: &str = "is nothing that a quota counts; expected a name such as pods, requests.cpu, \
-                           requests.nvidia.com/gpu or count/jobs.batch";
-    let (resource, measure) = quota::classify(name).filter(|_| name.len() <= 400).ok_or(UNKNOWN)?;
+#[derive(Debug, thiserror::Error)]
+enum InvalidLimit {
+    #[error(
+        "is nothing that a quota counts; expected a name such as pods, requests.cpu, \
+             requests.nvidia.com/gpu or count/jobs.batch"
+    )]
+    Unknown,
+    #[error("would never count, since the scope {:?} is for {}", .0, .0.resource())]
+    OutOfScope(ScopeName),
+    #[error(transparent)]
+    Amount(#[from] Uncountable),
+}
+
+fn limit(name: &str, value: &Value, scopes: &[ScopeRequirement]) -> Result<Limit, InvalidLimit> {
+    let (resource, measure) = quota::classify(name).filter(|_| name.len() <= 400).ok_or(InvalidLimit::Unknown)?;
     if let Some(scope) = scopes.iter().find(|scope| scope.scope_name.resource() != resource) {
-        return Err(format!(
-            "would never count, since the scope {:?} is for {}",
-            scope.scope_name,
-            scope.scope_name.resource()
-        ));
+        return Err(InvalidLimit::OutOfScope(scope.scope_name));
     }
     let amount = Amount::parse(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)).counted(name)?;
     Ok(Limit { name: name.to_owned(), resource: resource.to_owned(), measure, amount })

@@ -11,6 +11,7 @@ use super::{OWN_GROUP, admission_policy, cluster_quota, policy_exception, rate_l
 
 pub const API_VERSION: &str = "tollgate.dev/v1";
 
+/// This describes one of tollgate's own kinds for its CustomResourceDefinition.
 pub struct OwnKind {
     pub kind: &'static str,
     pub plural: &'static str,
@@ -68,7 +69,7 @@ pub const OWN_KINDS: [OwnKind; 4] = [
     },
 ];
 
-/// The state of the object, as the controller last saw it.
+/// This is the state of the object, as the controller last saw it.
 #[derive(Default, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
@@ -87,7 +88,7 @@ struct PolicyStatus {
     audit: Option<AuditStatus>,
 }
 
-/// What the last scheduled audit found among the stored objects.
+/// This is what the last scheduled audit found among the stored objects.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AuditStatus {
@@ -110,6 +111,7 @@ pub struct AuditStatus {
     pub unlisted: Vec<String>,
 }
 
+/// This is one stored object that breaks the policy.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct AuditSample {
     /// The object's kind.
@@ -122,7 +124,7 @@ pub struct AuditSample {
     pub message: String,
 }
 
-/// What the stored objects use, as the controller last saw it.
+/// This is what the stored objects use, as the controller last saw it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct QuotaStatus {
@@ -145,6 +147,7 @@ pub struct QuotaStatus {
     pub conditions: Vec<Condition>,
 }
 
+/// This is what the stored objects of one partition use.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct PartitionStatus {
     /// A value of partitionBy.
@@ -153,6 +156,7 @@ pub struct PartitionStatus {
     pub used: BTreeMap<String, String>,
 }
 
+/// A condition is one aspect of the object's state.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {

@@ -112,7 +112,7 @@ pub(crate) fn salvage(document: &Document, error: &Error, usual_rules: Vec<Rule>
     Some(Policy::new(kind, document, spec, bindings))
 }
 
-/// The fields around a spec. Those that only a cluster fills in are accepted and ignored.
+/// An object is a spec with the fields around it. Those that only a cluster fills in are accepted and ignored.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Object<T> {

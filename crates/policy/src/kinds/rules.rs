@@ -50,7 +50,7 @@ fn mutation_step(document: &Document, kind: Kind, position: usize, mutation: Mut
         (PatchType::Assign, ..) if kind.is_native() => "only an AdmissionPolicy has the patchType Assign",
         (PatchType::Assign, None, None, Some(assign)) => {
             let field = format!("{field}.assign");
-            assign.plan().map_err(|error| document.error(&format!("{field}.{}", error.field), error.message))?;
+            assign.plan().map_err(|error| document.error_under(&field, error))?;
             let (evaluator, config) = (CustomStep::ASSIGN, json!(assign));
             return Ok(Step::Custom(CustomStep { evaluator, config, field, phases: vec![Phase::Mutate] }));
         }

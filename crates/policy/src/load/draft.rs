@@ -12,6 +12,7 @@ const SETTINGS: [(&str, &str); 3] = [
     ("tollgate.dev/failure-policy", "failurePolicy"),
 ];
 
+/// A draft is an AdmissionPolicy that a dialect is making from one of its own documents.
 #[derive(Clone)]
 pub struct Draft {
     pub name: String,

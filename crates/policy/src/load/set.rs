@@ -9,6 +9,7 @@ use super::{Loader, Translation, Warning, scope};
 use crate::kinds::{self, Lowered};
 use crate::{Document, Error, Kind, Policy};
 
+/// A set is all the documents that were loaded, sorted into policies and cluster state.
 #[derive(Clone, Debug, Default)]
 pub struct Set {
     /// Those in kube-apiserver's own chain come first in its order, and then the others by name and kind.
@@ -35,7 +36,7 @@ pub struct Additions<'a> {
     pub lacks_quotas: bool,
 }
 
-/// An exception, or an object that does nothing.
+/// This is a loaded object that is no policy: an exception, or an object that does nothing.
 #[derive(Clone, Debug)]
 pub struct Other {
     pub kind: String,

@@ -10,6 +10,7 @@ use crate::selector::Selector;
 
 /// This names the engine whose wording and functions a policy has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[schemars(transform = plain_enum)]
 pub enum DialectName {
     #[default]
     Kubernetes,
@@ -21,9 +22,19 @@ pub enum DialectName {
     Named(StaticName),
 }
 
+/// Takes the list of names out of the `oneOf` that schemars puts around it, which a CustomResourceDefinition cannot have.
+fn plain_enum(schema: &mut schemars::Schema) {
+    if let Some(serde_json::Value::Array(mut choices)) = schema.remove("oneOf")
+        && let Some(serde_json::Value::Object(names)) = choices.pop()
+    {
+        schema.ensure_object().extend(names);
+    }
+}
+
 /// Without this alias, serde would try to borrow the name from its input.
 type StaticName = &'static str;
 
+/// This is a rule in Rego, as Gatekeeper would run it.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rego {
@@ -37,7 +48,7 @@ pub struct Rego {
     pub inventory_excluded_namespaces: Vec<String>,
 }
 
-/// What happens when a policy cannot be evaluated.
+/// This says what happens when a policy cannot be evaluated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub enum FailurePolicy {
     #[default]
@@ -45,6 +56,7 @@ pub enum FailurePolicy {
     Ignore,
 }
 
+/// This says whether a mutation runs again after a later one has changed the object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub enum ReinvocationPolicy {
     #[default]
@@ -52,6 +64,7 @@ pub enum ReinvocationPolicy {
     IfNeeded,
 }
 
+/// An action is what follows when a request breaks a rule.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 pub enum Action {
     Deny,
@@ -69,6 +82,7 @@ impl Action {
     }
 }
 
+/// This is the reason that a denial gives to the client.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub enum Reason {
     #[default]
@@ -111,6 +125,7 @@ impl Reason {
     }
 }
 
+/// This is the kind of the objects that configure a policy.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ParamKind {
@@ -127,6 +142,7 @@ impl ParamKind {
     }
 }
 
+/// This gives the policy all objects of one kind under a name.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Read {
@@ -144,6 +160,7 @@ impl Read {
     }
 }
 
+/// This selects the objects that configure a policy.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ParamRef {
@@ -157,6 +174,7 @@ pub struct ParamRef {
     pub parameter_not_found_action: NotFoundAction,
 }
 
+/// This says what happens when no object is selected.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub enum NotFoundAction {
     Allow,
@@ -164,6 +182,7 @@ pub enum NotFoundAction {
     Deny,
 }
 
+/// This is a CEL expression with a name.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NamedExpression {
@@ -173,6 +192,7 @@ pub struct NamedExpression {
     pub expression: String,
 }
 
+/// A validation is a CEL expression that must be true, with the message for when it is not.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Validation {
@@ -189,6 +209,7 @@ pub struct Validation {
     pub reason: Reason,
 }
 
+/// This adds an annotation to the request's event in kube-apiserver's audit log.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct AuditAnnotation {
@@ -198,6 +219,7 @@ pub struct AuditAnnotation {
     pub value_expression: String,
 }
 
+/// A mutation is one change to the object.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Mutation {
@@ -217,6 +239,7 @@ impl Mutation {
     }
 }
 
+/// This says in which form a mutation is written.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 pub enum PatchType {
     #[serde(rename = "JSONPatch")]
@@ -225,6 +248,7 @@ pub enum PatchType {
     Assign,
 }
 
+/// This holds a CEL expression.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Expression {

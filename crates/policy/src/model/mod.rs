@@ -17,6 +17,7 @@ pub const DEFAULT_POOL: &str = "default";
 /// The `uid` of an audit's requests. kube-apiserver gives each of its own a UUID.
 pub const AUDIT_UID: &str = "audit";
 
+/// A phase is one of kube-apiserver's two rounds of admission.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Phase {
     Mutate,
@@ -64,6 +65,7 @@ impl fmt::Display for Kind {
     }
 }
 
+/// A policy is the one model that every kind of policy document is loaded as.
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub kind: Kind,
@@ -107,14 +109,18 @@ impl Policy {
         self.counts() || (is_own && !self.spec.judges_finalizer_removal)
     }
 
-    /// Makes the policy that `document` stands for, with the document's name and origin.
-    pub fn new(kind: Kind, document: &Document, spec: Spec, bindings: Vec<Binding>) -> Self {
+    /// Makes the policy that `document` stands for, with the document's name and origin. A spec that names no pool
+    /// gets the default one.
+    pub fn new(kind: Kind, document: &Document, mut spec: Spec, bindings: Vec<Binding>) -> Self {
+        if spec.pool.is_empty() {
+            spec.pool = DEFAULT_POOL.into();
+        }
         let (name, origin) = (document.name().to_owned(), document.origin.clone());
         Self { kind, name, origin, spec, bindings, exceptions: Vec::new(), members: Vec::new(), stored: None }
     }
 }
 
-/// Requests that a policy passes over.
+/// An exception selects requests that a policy passes over.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Exception {
     pub name: String,
@@ -185,6 +191,7 @@ impl Spec {
     }
 }
 
+/// A binding applies a policy to some requests, and says what follows from a violation.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Binding {
     /// `None` for the binding that tollgate's own kinds have built in.

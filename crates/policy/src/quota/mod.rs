@@ -18,6 +18,7 @@ pub const RESOURCE_CLAIMS: &str = "resourceclaims.resource.k8s.io";
 pub const STORAGE_CLASS: &str = ".storageclass.storage.k8s.io/";
 pub const DEVICE_CLASS: &str = ".deviceclass.resource.k8s.io/devices";
 
+/// A quota says what is limited, for which objects, and how they are partitioned.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Quota {
     /// Sorted by name.
@@ -28,7 +29,7 @@ pub struct Quota {
     pub partition_by: Option<String>,
 }
 
-/// One entry of `hard`.
+/// A limit is one entry of `hard`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limit {
     pub name: String,
@@ -39,6 +40,7 @@ pub struct Limit {
     pub amount: u64,
 }
 
+/// A scope requirement selects objects as in a ResourceQuota's scopeSelector.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ScopeRequirement {
@@ -51,6 +53,7 @@ pub struct ScopeRequirement {
     pub values: Vec<String>,
 }
 
+/// This names the property by which a scope selects objects.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub enum ScopeName {
     Terminating,
@@ -101,7 +104,8 @@ pub fn classify(name: &str) -> Option<(&str, Option<String>)> {
     }
 }
 
-/// A quantity in thousandths, or why it cannot be counted. In sums and maxima, a fault outranks any number.
+/// An amount is a quantity in thousandths, or the reason why it cannot be counted. In sums and maxima, a fault outranks
+/// any number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Amount {
     /// Whole units, and thousandths below 1,000.
@@ -131,12 +135,12 @@ impl Amount {
         (millis / 1000).try_into().map_or(Self::Beyond, |units| Self::Millis(units, (millis % 1000) as u16))
     }
 
-    pub fn millis(self) -> Result<u128, &'static str> {
+    pub fn millis(self) -> Result<u128, Uncountable> {
         match self {
             Self::Millis(units, millis) => Ok(u128::from(units) * 1000 + u128::from(millis)),
-            Self::Beyond => Err(BEYOND),
-            Self::Negative => Err("is negative"),
-            Self::Malformed => Err("is not a quantity"),
+            Self::Beyond => Err(Uncountable::Beyond),
+            Self::Negative => Err(Uncountable::Negative),
+            Self::Malformed => Err(Uncountable::Malformed),
         }
     }
 
@@ -147,16 +151,24 @@ impl Amount {
         }
     }
 
-    /// The whole number that is counted under `name`: millicores for CPU, and anything else rounded up. The error
-    /// follows the name in a message.
-    pub fn counted(self, name: &str) -> Result<u64, &'static str> {
+    /// Gives the whole number that is counted under `name`: millicores for CPU, and anything else rounded up.
+    pub fn counted(self, name: &str) -> Result<u64, Uncountable> {
         let millis = self.millis()?;
         let counted = if is_cpu(name) { millis } else { millis.div_ceil(1000) };
-        counted.try_into().ok().filter(|counted| *counted <= MAX_AMOUNT).ok_or(BEYOND)
+        counted.try_into().ok().filter(|counted| *counted <= MAX_AMOUNT).ok_or(Uncountable::Beyond)
     }
 }
 
-const BEYOND: &str = "is beyond the range that is counted exactly (2^53 units, or millicores)";
+/// This error says why an amount cannot be counted. In a message, it follows the amount's name.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Uncountable {
+    #[error("is beyond the range that is counted exactly (2^53 units, or millicores)")]
+    Beyond,
+    #[error("is negative")]
+    Negative,
+    #[error("is not a quantity")]
+    Malformed,
+}
 
 fn is_cpu(name: &str) -> bool {
     matches!(name, "cpu" | "requests.cpu" | "limits.cpu")
@@ -180,7 +192,7 @@ pub fn format(name: &str, counted: u128) -> String {
     }
 }
 
-/// A limit that a request would pass, in counted numbers.
+/// An excess is a limit that a request would pass, in counted numbers.
 pub struct Excess<'a> {
     pub name: &'a str,
     pub requested: u128,

@@ -20,14 +20,6 @@ const MAX_PATTERNS: usize = 256;
 const PARSED_BYTE: usize = 400;
 const PARSED_CLASS: usize = 16 << 10;
 
-/// Whether Go may compile a pattern of which our compiler says this.
-fn is_our_limit(error: &str) -> bool {
-    let (problem, pattern) = error.split_once(": `").unwrap_or((error, ""));
-    // Go lets flags stand between a term and its repetition, as in `a(?i)*`.
-    (problem.contains("missing expression") && (pattern.contains("(?") || pattern.len() > 256))
-        || ["too large", "maximum number", "Unicode property"].iter().any(|limit| problem.contains(limit))
-}
-
 fn with_regex<T>(call: &Call<'_>, pattern: &str, job: impl FnOnce(&GoRegex) -> T) -> Result<T> {
     thread_local!(static PATTERNS: RefCell<HashMap<String, GoRegex>> = RefCell::default());
     PATTERNS.with_borrow_mut(|patterns| {
@@ -38,7 +30,7 @@ fn with_regex<T>(call: &Call<'_>, pattern: &str, job: impl FnOnce(&GoRegex) -> T
         meter::reserve(PARSED_BYTE * pattern.len() + PARSED_CLASS * classes)?;
         let compiled = match GoRegex::new(pattern) {
             Ok(compiled) => compiled,
-            Err(error) if is_our_limit(&error) => return Err(call.unreadable()),
+            Err(error) if error.may_compile_in_go => return Err(call.unreadable()),
             Err(error) => bail!(error),
         };
         let result = job(&compiled);
@@ -63,7 +55,7 @@ fn translated(call: &Call<'_>, position: usize, each: usize, copies: usize) -> R
     let matches = with_regex(call, pattern, |regex| if text.len() < 256 { text.len() } else { regex.count(text) })?;
     let bytes = (matches.min(most) + 1).saturating_mul(each).saturating_add(text.len().saturating_mul(copies));
     let mut values = call.values.to_vec();
-    values[position] = GoRegex::translate(pattern).map_err(anyhow::Error::msg)?.into();
+    values[position] = GoRegex::translate(pattern)?.into();
     // The pattern is valid, so a call that fails has met a limit of regorus's.
     let result = meter::call(bytes, || call.regorus(&values)).ok().filter(|result| *result != Value::Undefined);
     result.ok_or_else(|| call.unreadable())

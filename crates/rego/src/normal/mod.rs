@@ -68,16 +68,16 @@ struct Writer<'a> {
     iterates: bool,
 }
 
-type Written<T = String> = Result<T, CompileError>;
+type Rewritten<T = String> = Result<T, CompileError>;
 
 fn problem(span: &Span, message: impl Into<String>) -> CompileError {
     CompileError { module: span.source.file().parse().unwrap_or(0), line: span.line as usize, message: message.into() }
 }
 
 /// `parameters` are those of every input, if they are known.
-pub(crate) fn rewrite(sources: &[&str], parameters: Option<&Value>, is_for_interpreter: bool) -> Written<Normal> {
+pub(crate) fn rewrite(sources: &[&str], parameters: Option<&Value>, is_for_interpreter: bool) -> Rewritten<Normal> {
     let all = sources.iter().chain([&PRELUDE]).enumerate().map(|(position, text)| parse_rego(position, text));
-    let modules = all.collect::<Written<Vec<_>>>()?;
+    let modules = all.collect::<Rewritten<Vec<_>>>()?;
     let arities = names::arities(&modules);
     let entry = Names::new(&modules[0], &modules)?.rule("violation");
     let write = |idle: &HashSet<String>, demands: &Demands, with| {

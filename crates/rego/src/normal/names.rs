@@ -4,7 +4,7 @@ pub(super) use crate::syntax::{Step, head, path, steps, string, variable};
 use foldhash::HashMap;
 use regorus::unstable::{Expr, Module};
 
-use super::{Written, problem};
+use super::{Rewritten, problem};
 
 /// In every name that is made up.
 pub(super) const MARK: &str = "v__";
@@ -65,7 +65,7 @@ pub(super) fn arities(modules: &[Module]) -> HashMap<String, usize> {
 }
 
 impl Names {
-    pub fn new(module: &Module, all: &[Module]) -> Written<Self> {
+    pub fn new(module: &Module, all: &[Module]) -> Rewritten<Self> {
         let package = path(&module.package.refr);
         let mut globals: HashMap<_, _> =
             ["data", "input"].into_iter().map(|it| (it.to_owned(), vec![it.to_owned()])).collect();

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use regorus::Value;
 use regorus::unstable::{AssignOp, Expr, Literal, Module, Query, Rule, RuleHead};
 
-use super::Written;
+use super::Rewritten;
 use super::names::{Names, Step, head, in_data, path, steps, string, variable};
 
 /// What the references to each set rule ask of its members, by its path: the fields to which all of them give a constant
@@ -39,7 +39,7 @@ impl Demands {
 
 /// The paths of the functions that have no value with these parameters, since each body goes through a list among them
 /// that is absent or empty. Exemptions that a constraint does not use are the usual case.
-pub(super) fn idle_functions(modules: &[Module], parameters: &Value) -> Written<HashSet<String>> {
+pub(super) fn idle_functions(modules: &[Module], parameters: &Value) -> Rewritten<HashSet<String>> {
     let mut verdicts = HashMap::<String, bool>::default();
     for module in modules {
         let names = Names::new(module, modules)?;

@@ -4,7 +4,7 @@ use regorus::unstable::{Expr, Literal, Module, Ref, Rule, RuleAssign, RuleBody, 
 
 use super::names::{MARK, Step, field, head, in_data, path, spelt, steps, string, variable};
 use super::terms::is_scalar;
-use super::{Writer, Written};
+use super::{Rewritten, Writer};
 use crate::builtins::results::{COLLECT, ONLY, RECALL};
 
 pub(super) const PARAMETER: &str = "p";
@@ -79,7 +79,7 @@ fn may_conflict(all: &[Definition]) -> bool {
 }
 
 impl Writer<'_> {
-    pub(super) fn module(&mut self, module: &Module, all: &[Module]) -> Written {
+    pub(super) fn module(&mut self, module: &Module, all: &[Module]) -> Rewritten {
         let mut text = format!("package {}\n", in_data(&self.names.package).trim_start_matches("data."));
         let mut groups: Vec<(Vec<String>, Vec<Definition>)> = Vec::new();
         for rule in &module.policy {
@@ -102,7 +102,7 @@ impl Writer<'_> {
                 Rule::Spec { span, head, bodies } => {
                     let chains = bodies.chunk_by(|_, next| next.is_else).chain(bodies.is_empty().then_some(&[][..]));
                     let definitions =
-                        chains.map(|chain| self.definition(span.line, head, chain)).collect::<Written<Vec<_>>>()?;
+                        chains.map(|chain| self.definition(span.line, head, chain)).collect::<Rewritten<Vec<_>>>()?;
                     match groups.iter_mut().find(|(own, _)| *own == name) {
                         Some((_, known)) => known.extend(definitions),
                         None => groups.push((name, definitions)),
@@ -178,7 +178,7 @@ impl Writer<'_> {
         single
     }
 
-    fn definition(&mut self, line: u32, head: &RuleHead, chain: &[RuleBody]) -> Written<Definition> {
+    fn definition(&mut self, line: u32, head: &RuleHead, chain: &[RuleBody]) -> Rewritten<Definition> {
         let written = if let RuleHead::Func { args, .. } = head { &args[..] } else { &[] };
         let (parameters, unpacking) = self.parameters(written)?;
         let constants = written.iter().map(|it| self.term(it).ok().filter(|_| is_scalar(it))).collect();
@@ -230,7 +230,7 @@ impl Writer<'_> {
 
     /// The list of parameters, which is the same in every definition, and the statements that match them to the patterns
     /// that were written.
-    fn parameters(&mut self, written: &[Ref<Expr>]) -> Written<(String, Vec<String>)> {
+    fn parameters(&mut self, written: &[Ref<Expr>]) -> Rewritten<(String, Vec<String>)> {
         let (names, mut lines): (Vec<_>, _) =
             ((0..written.len()).map(|i| format!("{MARK}{PARAMETER}{i}_")).collect(), Vec::new());
         for (pattern, name) in written.iter().zip(&names) {
@@ -247,7 +247,7 @@ impl Writer<'_> {
         Ok((if names.is_empty() { String::new() } else { format!("({})", names.join(", ")) }, lines))
     }
 
-    fn name(&mut self, tree: &Expr, lines: &mut Vec<String>) -> Written {
+    fn name(&mut self, tree: &Expr, lines: &mut Vec<String>) -> Rewritten {
         let (root, steps) = steps(tree);
         let mut text = spelt(variable(root).unwrap_or_default());
         for step in steps {
@@ -259,7 +259,7 @@ impl Writer<'_> {
         Ok(text)
     }
 
-    fn value(&mut self, assign: &Option<RuleAssign>, lines: &mut Vec<String>) -> Written {
+    fn value(&mut self, assign: &Option<RuleAssign>, lines: &mut Vec<String>) -> Rewritten {
         assign.as_ref().map_or(Ok("true".into()), |assign| self.simple(&assign.value, lines))
     }
 }

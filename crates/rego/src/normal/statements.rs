@@ -5,7 +5,7 @@ use regorus::unstable::{AssignOp, BoolOp, Expr, Literal, LiteralStmt, Query};
 use super::names::{Meaning, Step, steps, variable};
 use super::rules::collected;
 use super::terms::{Before, is_scalar};
-use super::{Writer, Written};
+use super::{Rewritten, Writer};
 
 /// Whether it is a pattern with an object in it, and not just a constant.
 pub(super) fn has_object(tree: &Expr) -> bool {
@@ -32,7 +32,7 @@ impl Writer<'_> {
     }
 
     /// What they declare stays in scope.
-    pub(super) fn statements(&mut self, query: &Query, lines: &mut Vec<String>) -> Written<()> {
+    pub(super) fn statements(&mut self, query: &Query, lines: &mut Vec<String>) -> Rewritten<()> {
         for LiteralStmt { span, literal, with_mods, .. } in &query.stmts {
             let mut modifiers = String::new();
             for it in with_mods {
@@ -47,7 +47,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn statement(&mut self, literal: &Literal, before: &mut Vec<String>) -> Written<Option<String>> {
+    fn statement(&mut self, literal: &Literal, before: &mut Vec<String>) -> Rewritten<Option<String>> {
         let outer = self.names.locals.len();
         Ok(Some(match literal {
             Literal::SomeVars { vars, .. } => {
@@ -129,8 +129,8 @@ impl Writer<'_> {
     pub(super) fn nested(
         &mut self,
         outer: usize,
-        write: impl FnOnce(&mut Self, &mut Vec<String>) -> Written<()>,
-    ) -> Written<Vec<String>> {
+        write: impl FnOnce(&mut Self, &mut Vec<String>) -> Rewritten<()>,
+    ) -> Rewritten<Vec<String>> {
         let (checks, iterates, mut lines) =
             (std::mem::take(&mut self.checks), std::mem::take(&mut self.iterates), Vec::new());
         write(self, &mut lines)?;
@@ -141,16 +141,16 @@ impl Writer<'_> {
     }
 
     /// Its wildcards get names, so that it can be compared once it is matched.
-    pub(super) fn pattern(&mut self, tree: &Expr) -> Written {
+    pub(super) fn pattern(&mut self, tree: &Expr) -> Rewritten {
         Ok(match tree {
             _ if variable(tree) == Some("_") => self.names.fresh("any"),
             Expr::Array { items, .. } => {
-                format!("[{}]", items.iter().map(|it| self.pattern(it)).collect::<Written<Vec<_>>>()?.join(", "))
+                format!("[{}]", items.iter().map(|it| self.pattern(it)).collect::<Rewritten<Vec<_>>>()?.join(", "))
             }
             Expr::Object { fields, .. } => {
                 let entries =
                     fields.iter().map(|(_, key, value)| Ok(format!("{}: {}", self.term(key)?, self.pattern(value)?)));
-                format!("{{{}}}", entries.collect::<Written<Vec<_>>>()?.join(", "))
+                format!("{{{}}}", entries.collect::<Rewritten<Vec<_>>>()?.join(", "))
             }
             _ => self.term(tree)?,
         })
@@ -176,7 +176,7 @@ impl Writer<'_> {
         signs.iter().map(|sign| format!("{text} {sign} {value}")).collect()
     }
 
-    fn side(&mut self, tree: &Expr, before: &mut Vec<String>) -> Written {
+    fn side(&mut self, tree: &Expr, before: &mut Vec<String>) -> Rewritten {
         match tree {
             Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } => self.bare(tree, &mut Some(before)),
             _ => self.simple(tree, before),
@@ -184,11 +184,11 @@ impl Writer<'_> {
     }
 
     /// A variable or a constant with the term's value, for which it may add a statement.
-    pub(super) fn simple(&mut self, tree: &Expr, lines: &mut Vec<String>) -> Written {
+    pub(super) fn simple(&mut self, tree: &Expr, lines: &mut Vec<String>) -> Rewritten {
         if is_scalar(tree) { self.term(tree) } else { self.named(tree, lines) }
     }
 
-    fn named(&mut self, tree: &Expr, lines: &mut Vec<String>) -> Written {
+    fn named(&mut self, tree: &Expr, lines: &mut Vec<String>) -> Rewritten {
         let text = self.term(tree)?;
         if variable(tree).is_some_and(|name| matches!(self.names.meaning(name), Meaning::Local(_))) {
             return Ok(text);
@@ -199,7 +199,7 @@ impl Writer<'_> {
         Ok(name)
     }
 
-    pub(super) fn operand(&mut self, tree: &Expr, before: &mut Before<'_>) -> Written {
+    pub(super) fn operand(&mut self, tree: &Expr, before: &mut Before<'_>) -> Rewritten {
         match before {
             Some(lines) => self.simple(tree, lines),
             None => self.term(tree),
@@ -207,7 +207,7 @@ impl Writer<'_> {
     }
 
     /// What `with` replaces.
-    fn target(&mut self, tree: &Expr) -> Written {
+    fn target(&mut self, tree: &Expr) -> Rewritten {
         let (root, steps) = steps(tree);
         match variable(root).and_then(|name| self.names.global(name)) {
             Some(_) if steps.iter().all(|step| matches!(step, Step::Field(_))) => self.term(tree),

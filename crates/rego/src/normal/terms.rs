@@ -5,7 +5,7 @@ use regorus::unstable::{ArithOp, BUILTINS, BinOp, BoolOp, Expr, Query, Ref};
 use super::names::{MARK, Meaning, Step, field, in_data, path, steps, variable};
 use super::rules::{PARAMETER, collected};
 use super::statements::has_object;
-use super::{INPUT, INVENTORY, Writer, Written, problem};
+use super::{INPUT, INVENTORY, Rewritten, Writer, problem};
 use crate::builtins;
 use crate::builtins::results::COLLECT;
 
@@ -62,7 +62,7 @@ fn infix(tree: &Expr) -> Option<(&Expr, &'static str, &Expr)> {
 
 impl Writer<'_> {
     /// Fit to stand anywhere.
-    pub(super) fn term(&mut self, tree: &Expr) -> Written {
+    pub(super) fn term(&mut self, tree: &Expr) -> Rewritten {
         if let Some((member, "in", collection)) = infix(tree) {
             self.uses.prelude = true;
             return Ok(format!("{PRELUDE}.is_member({}, {})", self.term(member)?, self.term(collection)?));
@@ -75,12 +75,12 @@ impl Writer<'_> {
         &mut self,
         trees: impl IntoIterator<Item = &'t Ref<Expr>>,
         before: &mut Before<'_>,
-    ) -> Written {
-        Ok(trees.into_iter().map(|tree| self.operand(tree, before)).collect::<Written<Vec<_>>>()?.join(", "))
+    ) -> Rewritten {
+        Ok(trees.into_iter().map(|tree| self.operand(tree, before)).collect::<Rewritten<Vec<_>>>()?.join(", "))
     }
 
     /// Without parentheses around it.
-    pub(super) fn bare(&mut self, tree: &Expr, before: &mut Before<'_>) -> Written {
+    pub(super) fn bare(&mut self, tree: &Expr, before: &mut Before<'_>) -> Rewritten {
         Ok(match tree {
             _ if let Some((lhs, sign, rhs)) = infix(tree) => {
                 let may_be_sets = self.uses.interpreter && sign == "-" && !is_scalar(lhs) && !is_scalar(rhs);
@@ -106,7 +106,7 @@ impl Writer<'_> {
             Expr::Object { fields, .. } => {
                 let entries =
                     fields.iter().map(|(_, key, value)| Ok(format!("{}: {}", self.term(key)?, self.term(value)?)));
-                format!("{{{}}}", entries.collect::<Written<Vec<_>>>()?.join(", "))
+                format!("{{{}}}", entries.collect::<Rewritten<Vec<_>>>()?.join(", "))
             }
             Expr::ArrayCompr { term, query, .. } => format!("[{}]", self.comprehension(&[term], query)?),
             Expr::SetCompr { term, query, .. } => format!("{{{}}}", self.comprehension(&[term], query)?),
@@ -123,7 +123,7 @@ impl Writer<'_> {
         })
     }
 
-    fn comprehension(&mut self, heads: &[&Ref<Expr>], query: &Query) -> Written {
+    fn comprehension(&mut self, heads: &[&Ref<Expr>], query: &Query) -> Rewritten {
         let mut names = Vec::new();
         let lines = self.nested(self.names.locals.len(), |this, lines| {
             this.statements(query, lines)?;
@@ -136,7 +136,7 @@ impl Writer<'_> {
         Ok(format!("{} | {}", names.join(": "), Self::sequence(lines)))
     }
 
-    fn index(&mut self, tree: &Expr, before: &mut Before<'_>) -> Written {
+    fn index(&mut self, tree: &Expr, before: &mut Before<'_>) -> Rewritten {
         if has_object(tree) && before.is_none() {
             let (key, text) = (self.names.fresh("key"), self.pattern(tree)?);
             self.checks.extend(Self::unification(tree, text, &key));
@@ -152,7 +152,7 @@ impl Writer<'_> {
         Ok(if is_bound && is_variable { format!("[{text}][0]") } else { text })
     }
 
-    fn reference(&mut self, tree: &Expr, before: &mut Before<'_>) -> Written {
+    fn reference(&mut self, tree: &Expr, before: &mut Before<'_>) -> Rewritten {
         let (root, steps) = steps(tree);
         self.uses.namespace |= steps.iter().any(|step| matches!(step, Step::Field(NAMESPACE)));
         let mut steps = steps.into_iter().peekable();
@@ -199,7 +199,7 @@ impl Writer<'_> {
     }
 
     /// One operand too many is where the result goes.
-    fn call(&mut self, function: &Expr, operands: &[Ref<Expr>], before: &mut Before<'_>) -> Written {
+    fn call(&mut self, function: &Expr, operands: &[Ref<Expr>], before: &mut Before<'_>) -> Rewritten {
         let written = path(function);
         let name = written.join(".");
         let own = written.first().and_then(|first| self.names.global(first));

@@ -28,6 +28,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than kube-apiserver's 90 s, so that it is the one to close: it does not repeat a POST that meets a close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// These options set a listener's TLS, and its bounds on connections and streams.
 pub struct Options {
     /// Names the listener in logs and metrics.
     pub name: &'static str,

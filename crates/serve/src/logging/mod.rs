@@ -14,13 +14,14 @@ use tracing_subscriber::prelude::*;
 pub use self::ring::Ring;
 pub use self::sink::Sink;
 
+/// This is the form in which log lines are written.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Json,
     Text,
 }
 
-/// The logs of a process. Their last lines are written when it is dropped.
+/// This keeps the logs of a process running. Their last lines are written when it is dropped.
 pub struct Logs(Vec<Sink>);
 
 impl Logs {
@@ -50,7 +51,7 @@ pub fn start(level: Level, format: Format) -> io::Result<Logs> {
     Ok(logs)
 }
 
-/// Lets a line that could be logged for every request through once in five seconds.
+/// A throttle lets a line that could be logged for every request through once in five seconds.
 #[derive(Debug, Default)]
 pub struct Throttle(Mutex<Option<Instant>>);
 

@@ -10,6 +10,7 @@ use super::Throttle;
 
 const FILES: u64 = 8;
 
+/// A ring is a folder of files that keeps the latest lines within a size.
 pub struct Ring {
     dir: PathBuf,
     prefix: &'static str,

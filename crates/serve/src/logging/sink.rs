@@ -14,6 +14,7 @@ const GATHER: Duration = Duration::from_millis(10);
 /// How long a process that is ending waits for its last lines.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 
+/// A sink buffers lines for a stream that may block, and drops those that do not fit.
 #[derive(Clone)]
 pub struct Sink(Arc<Shared>);
 

@@ -24,7 +24,7 @@ static EDGES: OnceLock<Vec<f64>> = OnceLock::new();
 static SCOPES: Mutex<Vec<Weak<Recorder>>> = Mutex::new(Vec::new());
 static SAMPLERS: Mutex<Vec<Sampler>> = Mutex::new(Vec::new());
 
-/// Series that are exported until the last clone of their scope is dropped.
+/// A scope holds series that are exported until its last clone is dropped.
 #[derive(Clone)]
 pub struct Scope(Option<Arc<Recorder>>);
 
@@ -51,7 +51,7 @@ impl Scope {
     }
 }
 
-/// Handles to series, which go when this does.
+/// This holds handles to series, and the series are removed when it is dropped.
 pub struct Scoped<T>(T, #[expect(dead_code, reason = "held for its drop")] Scope);
 
 impl<T> Scoped<T> {
@@ -69,7 +69,7 @@ impl<T> Deref for Scoped<T> {
     }
 }
 
-/// The series of named things. All who hold one name share its series, so that none is exported twice.
+/// A family holds the series of named things. All who hold one name share its series, so that none is exported twice.
 pub struct Family<T>(Mutex<HashMap<String, Weak<Scoped<T>>>>);
 
 impl<T> Default for Family<T> {

@@ -47,7 +47,7 @@ pub fn generate_if_empty(dir: &Path, also: Option<&str>) -> Result<bool, Error> 
     Ok(true)
 }
 
-/// It has no `Debug`, since it has a key.
+/// An authority is a CA that can issue certificates. It has no `Debug`, since it has a key.
 #[derive(Clone, PartialEq)]
 pub struct Authority {
     pub name: String,

@@ -28,7 +28,8 @@ pub const CERTIFICATE: &str = "tls.crt";
 pub const KEY: &str = "tls.key";
 pub const AUTHORITY: &str = "ca.crt";
 
-#[derive(Debug, thiserror::Error)]
+/// This error names a file of certificates or keys, and what is wrong with it.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{}: {message}", path.display())]
 pub struct Error {
     path: PathBuf,
@@ -50,7 +51,7 @@ pub fn provider() -> Arc<CryptoProvider> {
     })
 }
 
-/// Who may be at the other end.
+/// This says who may be at the other end of a connection.
 #[derive(Clone, Debug)]
 pub struct Peers {
     /// A file of the authorities that a peer's certificate must chain to.
@@ -66,6 +67,7 @@ impl Peers {
     }
 }
 
+/// An acceptor is the server's side of TLS.
 #[derive(Clone)]
 pub struct Acceptor(Reloading<ServerConfig>, Handle);
 
@@ -75,14 +77,12 @@ impl Acceptor {
     pub fn new(dir: &Path, clients: Option<Peers>) -> Result<Self, Error> {
         let (authority, names) = clients.map(|peers| (peers.authority, peers.names)).unzip();
         let build = move |Material { identity, roots }| {
-            let builder = ServerConfig::builder_with_provider(provider())
-                .with_safe_default_protocol_versions()
-                .map_err(|error| error.to_string())?;
+            let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
             let builder = match roots {
                 Some(roots) => {
                     let chain = WebPkiClientVerifier::builder_with_provider(roots, provider())
                         .build()
-                        .map_err(|error| error.to_string())?;
+                        .map_err(|error| rustls::Error::General(error.to_string()))?;
                     builder.with_client_cert_verifier(Arc::new(verify::Client {
                         chain,
                         names: names.clone().unwrap_or_default(),
@@ -103,7 +103,7 @@ impl Acceptor {
     }
 }
 
-/// The client's side of mutual TLS for HTTP/2.
+/// A connector is the client's side of mutual TLS for HTTP/2.
 #[derive(Clone)]
 pub struct Connector(Reloading<ClientConfig>);
 
@@ -111,13 +111,12 @@ impl Connector {
     pub fn new(dir: &Path, Peers { authority, names }: Peers) -> Result<Self, Error> {
         let build = move |Material { identity, roots }| {
             let verifier = verify::Server {
-                roots: roots.ok_or("there is no authority")?,
+                roots: roots.ok_or_else(|| rustls::Error::General("there is no authority".into()))?,
                 names: names.clone(),
                 provider: provider(),
             };
             let mut config = ClientConfig::builder_with_provider(provider())
-                .with_safe_default_protocol_versions()
-                .map_err(|error| error.to_string())?
+                .with_safe_default_protocol_versions()?
                 .dangerous()
                 .with_custom_certificate_verifier(Arc::new(verifier))
                 .with_client_cert_resolver(identity);

@@ -16,6 +16,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use super::{CERTIFICATE, Error, KEY, at, provider};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const KEEPING: &str = "cannot use the new certificates; the last good ones stay in use";
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 pub(super) struct Material {
@@ -37,7 +38,7 @@ impl<T: Send + Sync + 'static> Reloading<T> {
         side: &'static str,
         dir: &Path,
         authority: Option<PathBuf>,
-        build: impl Fn(Material) -> Result<T, String> + Send + 'static,
+        build: impl Fn(Material) -> Result<T, rustls::Error> + Send + 'static,
     ) -> Result<Self, Error> {
         describe_counter!("tollgate_certificate_reloads_total", "Changes of certificate files, by result.");
         describe_gauge!(
@@ -58,9 +59,7 @@ impl<T: Send + Sync + 'static> Reloading<T> {
                 if identity.poll() | roots.as_mut().is_some_and(Followed::poll) {
                     match build(material(&identity, &roots)) {
                         Ok(config) => target.store(Arc::new(config)),
-                        Err(error) => {
-                            tracing::error!(error, "cannot use the new certificates; the last good ones stay in use")
-                        }
+                        Err(error) => tracing::error!(error = error.to_string(), "{KEEPING}"),
                     }
                     identity.announce();
                     roots.iter_mut().for_each(Followed::announce);
@@ -78,7 +77,7 @@ impl<T: Send + Sync + 'static> Reloading<T> {
 }
 
 /// The contents of some files, or why they cannot be read.
-type Contents = Result<Vec<Vec<u8>>, String>;
+type Contents = Result<Vec<Vec<u8>>, Error>;
 /// Gives a value, and when it expires in Unix seconds.
 type Parse<T> = fn(&[PathBuf], &[Vec<u8>]) -> Result<(T, i64), Error>;
 
@@ -137,21 +136,18 @@ impl<T> Followed<T> {
 
     /// Tells whether there is a new value. Files must be alike twice, so that none is judged half-way through a change.
     fn poll(&mut self) -> bool {
-        let before = std::mem::replace(&mut self.seen, read(&self.paths).map_err(|error| error.to_string()));
+        let before = std::mem::replace(&mut self.seen, read(&self.paths));
         if self.seen != before || self.seen == self.judged {
             return false;
         }
         self.judged = before;
-        let parsed = self
-            .seen
-            .clone()
-            .and_then(|contents| (self.parse)(&self.paths, &contents).map_err(|error| error.to_string()));
+        let parsed = self.seen.clone().and_then(|contents| (self.parse)(&self.paths, &contents));
         match parsed.and_then(|parsed| {
-            if has_passed(parsed.1) { Err(format!("{} has expired", self.paths[0].display())) } else { Ok(parsed) }
+            if has_passed(parsed.1) { Err(at(&self.paths[0])("the certificate has expired")) } else { Ok(parsed) }
         }) {
             Ok((value, expiry)) => (self.value, self.expiry, self.is_announced) = (value.into(), expiry, false),
             Err(error) => {
-                tracing::error!(error, "cannot use the new certificates; the last good ones stay in use");
+                tracing::error!(error = error.to_string(), "{KEEPING}");
                 self.count("failure", 1);
             }
         }

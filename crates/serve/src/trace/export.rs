@@ -26,23 +26,34 @@ impl Drop for Exporting {
     }
 }
 
-/// Reads a collector's address. The error does not repeat it, since it may hold a password.
-pub fn endpoint(text: &str) -> Result<Uri, &'static str> {
+/// This error says why traces cannot be exported. It never quotes the collector's address, which may hold a password.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("credentials belong in OTEL_EXPORTER_OTLP_HEADERS")]
+    Credentials,
+    #[error("expected http://HOST:PORT or https://HOST:PORT, where a collector takes OTLP over gRPC")]
+    Address,
+    #[error("cannot export traces: {0}")]
+    Exporter(opentelemetry_otlp::ExporterBuildError),
+}
+
+/// Reads a collector's address.
+pub fn endpoint(text: &str) -> Result<Uri, Error> {
     let uri = text.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
     match uri {
-        _ if text.contains('@') => Err("credentials belong in OTEL_EXPORTER_OTLP_HEADERS"),
+        _ if text.contains('@') => Err(Error::Credentials),
         Some(uri) if uri.path() == "/" && uri.query().is_none() => Ok(uri),
-        _ => Err("expected http://HOST:PORT or https://HOST:PORT, where a collector takes OTLP over gRPC"),
+        _ => Err(Error::Address),
     }
 }
 
 /// A request that comes without a trace begins one with the chance `sample`. It must be called in the runtime.
-pub fn export(collector: &Uri, sample: f64, role: &str, version: &'static str) -> Result<Exporting, String> {
+pub fn export(collector: &Uri, sample: f64, role: &str, version: &'static str) -> Result<Exporting, Error> {
     let mut builder = opentelemetry_otlp::SpanExporter::builder().with_tonic().with_endpoint(collector.to_string());
     if collector.scheme_str() == Some("https") {
         builder = builder.with_tls_config(ClientTlsConfig::new().with_native_roots());
     }
-    let exporter = builder.build().map_err(|error| format!("cannot export traces: {error}"))?;
+    let exporter = builder.build().map_err(Error::Exporter)?;
     describe_counter!("tollgate_trace_spans_total", "Spans that ended. Those that are not also exported were lost.");
     describe_counter!("tollgate_trace_exported_spans_total", "Spans that the collector took.");
     let name = std::env::var("OTEL_SERVICE_NAME").ok().filter(|name| !name.is_empty());

@@ -14,11 +14,11 @@ pub use opentelemetry::{KeyValue, Value};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracer;
 
-pub use self::export::{Exporting, endpoint, export};
+pub use self::export::{Error, Exporting, endpoint, export};
 
 static TRACER: OnceLock<SdkTracer> = OnceLock::new();
 
-/// It ends when it is dropped. The default records nothing.
+/// A span is one timed part of a trace, and ends when it is dropped. The default records nothing.
 #[derive(Default)]
 pub struct Span(Option<Context>);
 

@@ -29,7 +29,7 @@ mod linux {
         .union(WatchFlags::MOVE)
         .union(WatchFlags::EXCL_UNLINK);
 
-    /// Keeps track of the programs that write to the policy files.
+    /// This keeps track of the programs that write to the policy files.
     pub struct Writers {
         inotify: Option<OwnedFd>,
         /// The files that were written and not closed since: a watch, and the file's name if that watch is on a folder.
@@ -107,7 +107,8 @@ mod other {
     use std::collections::BTreeSet;
     use std::path::PathBuf;
 
-    /// Other systems show no writers, so only the contents of the files and the delay before a removal protect them.
+    /// This finds no writers, because other systems do not show them. Only the contents of the files, and the delay before
+    /// a removal, protect the policies there.
     pub struct Writers;
 
     impl Writers {

@@ -20,6 +20,7 @@ use crate::report::{Note, Report, Row};
 use crate::suite::Suite;
 use crate::{Error, Format, Grade, input};
 
+/// This is a run of `tollgate lint`.
 pub struct Lint {
     pub paths: Vec<PathBuf>,
     pub format: Format,

@@ -11,6 +11,7 @@ use super::{Kind, fill, services, text};
 
 const SUBRESOURCES: &str = "scale, status, ephemeralcontainers, resize, exec, attach, portforward or eviction";
 
+/// This is the user in whose name a manifest is judged.
 #[derive(Clone)]
 pub struct User {
     pub name: String,

@@ -26,6 +26,7 @@ use crate::{Error, Format, Grade, load, notice};
 
 pub use self::lines::print;
 
+/// This is a run of `tollgate replay`.
 pub struct Replay {
     pub sources: Sources,
     pub paths: Vec<PathBuf>,

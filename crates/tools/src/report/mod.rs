@@ -18,6 +18,7 @@ pub(crate) use self::text::Paint;
 pub use self::text::printable;
 use crate::Grade;
 
+/// This is the form in which a tool writes its results.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Text,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value as Json, json};
-use tollgate_cel::GoRegex;
+use tollgate_cel::{GoRegex, InvalidPattern};
 use tollgate_engine::{Engine, MAX_FINDINGS, Report, Verdict};
 use tollgate_policy::load::Set;
 use tollgate_policy::matching::{Attributes, Operation, Resource, Rule};
@@ -64,22 +64,29 @@ struct Assertion {
     message: Option<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+enum InvalidAssertion {
+    #[error(transparent)]
+    Pattern(#[from] InvalidPattern),
+    #[error("violations must be yes, no or a number")]
+    Count,
+    #[error("cannot be checked, since a policy reports {MAX_FINDINGS} violations at most")]
+    TooMany,
+}
+
 impl Assertion {
-    /// How the messages differ from it.
-    fn difference(&self, messages: &[&str]) -> Result<Option<String>, String> {
+    /// Says how the messages differ from what is asserted, if they do.
+    fn difference(&self, messages: &[&str]) -> Result<Option<String>, InvalidAssertion> {
         let pattern = self.message.as_deref().map(GoRegex::new).transpose()?;
         let count =
             messages.iter().filter(|message| pattern.as_ref().is_none_or(|it| it.is_match(message))).count() as u64;
         let (holds, wanted) = match (&self.violations, self.violations.as_str()) {
             (Json::Null | Json::Bool(true), _) | (_, Some("yes")) => (count > 0, "some".into()),
             (Json::Bool(false), _) | (_, Some("no")) => (count == 0, "none".into()),
-            (other, _) => other
-                .as_u64()
-                .map(|it| (count == it, it.to_string()))
-                .ok_or("violations must be yes, no or a number")?,
+            (other, _) => other.as_u64().map(|it| (count == it, it.to_string())).ok_or(InvalidAssertion::Count)?,
         };
         if messages.len() >= MAX_FINDINGS && (wanted != "some" || !holds) {
-            return Err(format!("cannot be checked, since a policy reports {MAX_FINDINGS} violations at most"));
+            return Err(InvalidAssertion::TooMany);
         }
         let which = self.message.as_ref().map(|pattern| format!(" that match {pattern:?}")).unwrap_or_default();
         Ok((!holds).then(|| format!("there are {count} violations{which}, not {wanted}")))

@@ -23,6 +23,7 @@ use crate::{Error, Format, Grade, input, notice};
 
 pub(crate) use self::format::Suite;
 
+/// This is a run of `tollgate test`.
 pub struct Test {
     pub paths: Vec<PathBuf>,
     /// For the suites that name none. Without these, such a suite takes its own folder.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// Why evaluation was stopped. Unlike other errors, `||`, `&&`, `all` and `exists` never absorb these.
+/// A halt says why an evaluation was stopped. Unlike other errors, `||`, `&&`, `all` and `exists` never absorb these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Halt {
     /// One expression passed its cost limit.

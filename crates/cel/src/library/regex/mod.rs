@@ -13,7 +13,7 @@ use super::{Body, Function, Style};
 use crate::Frame;
 use crate::error::{Eval, NO_OVERLOAD};
 
-pub use self::pattern::GoRegex;
+pub use self::pattern::{GoRegex, InvalidPattern};
 pub(crate) use pattern::Pattern;
 
 /// Takes the text, the pattern and any further operands.

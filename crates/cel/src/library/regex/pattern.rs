@@ -9,7 +9,8 @@ use std::sync::OnceLock;
 use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::nfa::thompson;
 use regex_automata::{Anchored, Input, hybrid, meta};
-use regex_syntax::hir::{Hir, HirKind};
+use regex_syntax::ast;
+use regex_syntax::hir::{self, Hir, HirKind};
 
 use super::go_dialect;
 use crate::error::{Eval, fixed};
@@ -27,19 +28,58 @@ pub(crate) struct Pattern {
     stepwise: OnceLock<Option<Box<hybrid::regex::Regex>>>,
 }
 
-/// A pattern in Go's dialect, for use outside an expression. Its searches cannot be interrupted.
+/// This is a regular expression in Go's dialect, for use outside CEL. Its searches cannot be interrupted.
 pub struct GoRegex(Pattern);
+
+/// This error says why a pattern does not compile, in the form of Go's message.
+#[derive(Debug, thiserror::Error)]
+#[error("error parsing regexp: {problem}: `{pattern}`")]
+pub struct InvalidPattern {
+    problem: String,
+    /// This is the start of the pattern.
+    pattern: String,
+    /// The pattern passed a limit of this compiler, or uses something that only Go has. Go may accept it.
+    pub may_compile_in_go: bool,
+}
+
+impl InvalidPattern {
+    fn new(text: &str, problem: &str) -> Self {
+        Self { problem: problem.to_owned(), pattern: format!("{text:.256}"), may_compile_in_go: false }
+    }
+
+    fn of_parser(text: &str, error: &regex_syntax::Error) -> Self {
+        let (problem, may_compile_in_go) = match error {
+            regex_syntax::Error::Parse(error) => {
+                let may_compile = match error.kind() {
+                    // Go lets flags stand between a term and its repetition, as in `a(?i)*`.
+                    ast::ErrorKind::RepetitionMissing => text.contains("(?"),
+                    kind => matches!(kind, ast::ErrorKind::NestLimitExceeded(_) | ast::ErrorKind::CaptureLimitExceeded),
+                };
+                (error.kind().to_string(), may_compile)
+            }
+            regex_syntax::Error::Translate(error) => {
+                use hir::ErrorKind::{UnicodePropertyNotFound, UnicodePropertyValueNotFound};
+                (
+                    error.kind().to_string(),
+                    matches!(error.kind(), UnicodePropertyNotFound | UnicodePropertyValueNotFound),
+                )
+            }
+            other => (other.to_string(), true),
+        };
+        Self { may_compile_in_go, ..Self::new(text, &problem) }
+    }
+}
 
 impl GoRegex {
     pub const MAX_BYTES: usize = 16 << 20;
 
-    pub fn new(text: &str) -> Result<Self, String> {
+    pub fn new(text: &str) -> Result<Self, InvalidPattern> {
         Pattern::new(text, Self::MAX_BYTES).map(Self)
     }
 
-    /// Into the dialect of the `regex` crate.
-    pub fn translate(text: &str) -> Result<String, &'static str> {
-        go_dialect::translate(text, true)
+    /// Translates a pattern into the dialect of the `regex` crate.
+    pub fn translate(text: &str) -> Result<String, InvalidPattern> {
+        go_dialect::translate(text, true).map_err(|problem| InvalidPattern::new(text, problem))
     }
 
     pub fn is_match(&self, text: &str) -> bool {
@@ -67,19 +107,19 @@ fn width(tree: &Hir) -> usize {
 
 impl Pattern {
     /// `[\pL\pN]{1,253}` takes 13 MiB.
-    pub fn literal(text: &str) -> Result<Self, String> {
+    pub fn literal(text: &str) -> Result<Self, InvalidPattern> {
         Self::new(text, 64 << 20)
     }
 
-    pub(super) fn new(text: &str, max_bytes: usize) -> Result<Self, String> {
-        let describe = |problem: &str| format!("error parsing regexp: {problem}: `{text:.256}`");
-        let source = go_dialect::translate(text, false).map_err(describe)?;
-        let tree = regex_syntax::parse(&source).map_err(|error| {
-            describe(error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "))
-        })?;
+    pub(super) fn new(text: &str, max_bytes: usize) -> Result<Self, InvalidPattern> {
+        let source = go_dialect::translate(text, false).map_err(|problem| InvalidPattern::new(text, problem))?;
+        let tree = regex_syntax::parse(&source).map_err(|error| InvalidPattern::of_parser(text, &error))?;
         let config = meta::Config::new().nfa_size_limit(Some(max_bytes)).hybrid_cache_capacity(max_bytes.min(1 << 20));
         let whole = meta::Builder::new().configure(config).build_from_hir(&tree);
-        let whole = whole.map_err(|_| describe("expression too large"))?;
+        let whole = whole.map_err(|_| InvalidPattern {
+            may_compile_in_go: true,
+            ..InvalidPattern::new(text, "expression too large")
+        })?;
         Ok(Self { whole, width: width(&tree), source, stepwise: OnceLock::new() })
     }
 
