@@ -144,6 +144,7 @@ async fn a_restored_lease_and_restored_statuses_are_brought_up_to_date() {
         quota("two", json!({"pods": 2}), json!({})),
         "/apis/coordination.k8s.io/v1/namespaces/default/leases/tollgate-default",
     );
+    stack.controller.wait_until_ready().await;
     // The backup has another holder, another epoch and no statuses.
     stack.controller.signal(Signal::STOP);
     stack.add(&two).await;

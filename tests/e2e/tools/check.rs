@@ -48,9 +48,13 @@ fn hundreds_of_mutations_run_in_the_order_of_their_pools_and_names() {
         mutating(&format!("m{i:03}"), &append, json!({"pool": pool(i)}))
     }));
     let order = Vec::from_iter((1..300).step_by(2).chain((0..300).step_by(2)).map(|i| i.to_string()));
-    policies.push(validating("in-order", &format!("object.spec.containers[0].args == {}", json!(order)), json!({})));
+    policies.push(validating(
+        "in-order",
+        &format!("object.spec.containers[0].args == ['first'] + {}", json!(order)),
+        json!({}),
+    ));
     let mut web = pod("web");
-    web["spec"]["containers"][0]["args"] = json!([]);
+    web["spec"]["containers"][0]["args"] = json!(["first"]);
     check(&site(&policies), "", &[web]).gives(0, &["1 allowed"]);
 }
 
