@@ -5,24 +5,22 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use hyper::StatusCode;
-use serde::de::DeserializeOwned;
-use serde_json::Value as Json;
 use tokio::time::Instant;
 use tollgate_policy::matching::Operation;
 use tollgate_policy::{Phase, finalizers};
-use tollgate_proto as proto;
-use tollgate_proto::{MAX_REVIEW_BYTES, ReviewRequest, ReviewResponse, Verdict};
+use tollgate_proto::{ReviewRequest, ReviewResponse, Verdict};
 use tollgate_serve::trace::Span;
-use tollgate_value::diff::diff_trees;
-use tollgate_value::scan;
 
 use crate::answer::{Answer, Source};
 use crate::charge::{Charger, Counting};
+use crate::draft::Draft;
 use crate::envelope::Envelope;
 use crate::front::Refusal;
 use crate::observe::Stages;
 use crate::pool::{Failure, View};
 use crate::routes::PoolCall;
+
+use tollgate_proto as proto;
 
 pub(crate) struct Admission<'a> {
     pub view: &'a View,
@@ -107,7 +105,7 @@ impl Admission<'_> {
         pool_calls: &[PoolCall<'_>],
         object: Range<usize>,
     ) -> Result<(), Refusal> {
-        let mut draft = Draft { body: self.body, object, trees: None, changes: 0 };
+        let mut draft = Draft::new(self.body, object);
         // A pool that asks to be called again is queued with the number of changes that it has seen.
         let mut queue: Vec<_> = pool_calls.iter().map(|pool_call| (pool_call, None)).collect();
         let (mut next, mut ran) = (0, Vec::<(&str, u64)>::new());
@@ -214,66 +212,4 @@ impl Admission<'_> {
         }
         Ok(())
     }
-}
-
-/// The object as the pools so far have left it.
-struct Draft<'a> {
-    body: &'a Bytes,
-    object: Range<usize>,
-    /// The object as it was sent and as it is now. Neither is parsed until a pool gives a patch.
-    trees: Option<(Json, Json)>,
-    changes: usize,
-}
-
-impl Draft<'_> {
-    fn review(&self) -> Result<Bytes, Failure> {
-        let Some((_, current)) = &self.trees else { return Ok(self.body.clone()) };
-        let review =
-            [&self.body[..self.object.start], current.to_string().as_bytes(), &self.body[self.object.end..]].concat();
-        if review.len() > MAX_REVIEW_BYTES || !is_json(&review) {
-            return Err(Failure::BadAnswer("the patches so far make the review too large"));
-        }
-        Ok(review.into())
-    }
-
-    /// A patch that fails changes nothing.
-    fn apply(&mut self, patch: &[u8]) -> Result<(), Failure> {
-        if patch.is_empty() {
-            return Ok(());
-        }
-        let patch: json_patch::Patch = parse(patch).ok_or(Failure::BadAnswer("its patch is malformed"))?;
-        let (_, current) = match &mut self.trees {
-            Some(trees) => trees,
-            None => {
-                let sent: Option<Json> = parse(&self.body[self.object.clone()]);
-                let sent = sent.ok_or_else(|| Failure::InvalidReview("request.object is not valid JSON".into()))?;
-                self.trees.insert((sent.clone(), sent))
-            }
-        };
-        json_patch::patch(current, &patch).or(Err(Failure::BadAnswer("its patch does not apply")))?;
-        self.changes += 1;
-        Ok(())
-    }
-
-    /// One patch for all changes, with its paths; or none if they cancel out.
-    fn into_patch(self, has_private_keys: bool) -> Option<(Vec<u8>, Vec<String>)> {
-        let (sent, current) = self.trees?;
-        let patch = Some(diff_trees(&sent, &current)).filter(|patch| !patch.is_empty())?;
-        let paths = patch.iter().map(|operation| match (operation, operation.path().parent()) {
-            (json_patch::PatchOperation::Add(_), Some(parent)) if has_private_keys => format!("{parent}/*"),
-            _ => operation.path().to_string(),
-        });
-        Some((serde_json::to_vec(&patch).ok()?, paths.collect()))
-    }
-}
-
-/// Whether it is JSON, and not nested too deep.
-fn is_json(bytes: &[u8]) -> bool {
-    str::from_utf8(bytes).is_ok_and(|text| scan::explain(text).is_none())
-}
-
-fn parse<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
-    let mut deserializer = serde_json::Deserializer::from_slice(json);
-    deserializer.disable_recursion_limit();
-    is_json(json).then(|| T::deserialize(&mut deserializer).ok())?
 }

@@ -8,6 +8,7 @@ mod admit;
 mod answer;
 mod body;
 mod charge;
+mod draft;
 mod envelope;
 mod front;
 mod observe;
