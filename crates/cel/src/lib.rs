@@ -21,6 +21,7 @@ pub use compile::{Environment, Expect, Program};
 pub use error::Error;
 pub use frame::Frame;
 pub use host::{Access, Decision, Host, Target, Unanswered};
-pub use library::regex::{GoRegex, InvalidPattern};
+pub use library::regex::{GoRegex, InvalidPattern, Searcher};
+pub use library::url::GoUrl;
 pub use selections::{Selection, Step, Tracer};
 pub use syntax::CompileError;

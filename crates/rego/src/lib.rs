@@ -1,105 +1,172 @@
-//! This crate evaluates Rego as OPA does for Gatekeeper. It does no I/O.
+//! This crate compiles Rego v0 and v1, and evaluates it with OPA's results. It does no I/O.
 //!
-//! regorus parses and evaluates. Where it would differ from OPA, it never sees the construct: [`syntax`] mends
-//! the text before it is parsed, `normal` writes each module anew in a small part of the language, and `builtins` replaces
-//! some functions. `meter` bounds the memory of an evaluation. The tests hold the results to OPA's.
+//! [`syntax`] parses modules. `check` refuses what OPA refuses, and reduces the rules to simple goals. `compile` turns
+//! those into steps, and evaluates all that does not depend on the request. `machine` runs the steps on values that borrow
+//! from the request, and calls the `builtins`. Every evaluation has a budget of steps, memory and time.
 
-mod arithmetic;
 mod builtins;
+mod check;
+mod code;
+mod compile;
 mod machine;
-mod meter;
-mod normal;
-mod size;
 pub mod syntax;
-mod value;
+mod values;
 
-use std::collections::BTreeSet;
-use std::time::Instant;
-
+use self_cell::{MutBorrow, self_cell};
 use tollgate_value::memory::EVALUATION_LIMIT;
 use tollgate_value::text::truncate;
+use tollgate_value::{Arena, Halt, Limits, Value};
 
+use self::code::Code;
 use self::machine::Machine;
+pub use self::machine::{Data, Found};
+use self::syntax::Mistake;
+pub use self::values::{Conflict, MAX_DEPTH, MAX_STEPS};
+use self::values::{Heap, Outcome, Stop};
 
-pub use crate::syntax::RegoError as CompileError;
-pub use regorus::Value;
-
-pub use self::value::{convert, converted_size, object, with_field};
-
-/// Violations can share one huge message, so only so many are copied out, and so much of each.
+/// Violations can share one huge message, so only so many are given out, and so much of each.
 const MAX_MESSAGES: usize = 256;
 const MAX_MESSAGE_BYTES: usize = 8 << 10;
 
-/// A program is a compiled template with its libraries.
-pub struct Program {
-    machine: Machine,
-    uses: normal::Uses,
+self_cell! {
+    struct Compiled {
+        owner: MutBorrow<Arena>,
+        #[covariant]
+        dependent: Code,
+    }
 }
 
-/// This error says why a program gave no result.
+/// A program is some compiled modules, with the document that they are evaluated for.
+pub struct Program(Compiled);
+
+/// This error says why some modules are refused, and shows the place with a caret.
 #[derive(Debug, thiserror::Error)]
+#[error("{mistake}")]
+pub struct CompileError {
+    /// This is the position of the module among a policy's sources.
+    pub module: usize,
+    pub mistake: tollgate_cel::CompileError,
+}
+
+impl CompileError {
+    fn new(module: usize, source: &str, Mistake { at, message }: Mistake) -> Self {
+        Self { module, mistake: tollgate_cel::CompileError::at_offset(source, at, message) }
+    }
+}
+
+/// This error says why a program gave no result. It never quotes a value.
+#[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Error {
     #[error("the deadline has passed")]
     Deadline,
+    #[error("the evaluation was cancelled")]
+    Cancelled,
     #[error("the policy would take more than its {} MiB of memory", EVALUATION_LIMIT >> 20)]
     Memory,
-    /// The named function got text to which OPA may give a value, so the call must not count as undefined.
+    #[error("the policy would take more than {MAX_STEPS} steps")]
+    Steps,
+    #[error("the policy's loops, calls and values are nested more than {MAX_DEPTH} levels deep")]
+    TooDeep,
+    #[error(transparent)]
+    Conflict(Conflict),
+    /// OPA may give the named function's call a value, so the call must not count as undefined.
     #[error("{0} was given text that tollgate cannot be sure to read as OPA does")]
     Unreadable(&'static str),
-    /// It may quote values.
-    #[error("{0}")]
-    Failed(String),
+    #[error("violation must be a set")]
+    NotASet,
+    #[error("the msg of a violation must be a string")]
+    NotAMessage,
+}
+
+/// An evaluation is what one run of a program is given.
+#[derive(Clone, Copy)]
+pub struct Evaluation<'a> {
+    pub arena: &'a Arena,
+    /// This has only JSON's types.
+    pub input: Option<Value<'a>>,
+    pub data: Option<&'a dyn Data>,
+    pub limits: Limits<'a>,
 }
 
 impl Program {
-    /// The first of `sources` has the rule `violation`, and the others are libraries. The stack must be large enough for
-    /// a parser.
-    /// With `parameters`, every input must have those.
-    pub fn new(sources: &[&str], parameters: Option<&Value>) -> Result<Self, CompileError> {
-        let normal = normal::rewrite(sources, parameters, false)?;
-        let machine = match Machine::compile(&normal)? {
-            Some(machine) => machine,
-            None => Machine::interpret(&normal::rewrite(sources, parameters, true)?)?,
-        };
-        Ok(Self { machine, uses: normal.uses })
+    /// Compiles a template. The first of `sources` has the rule `violation`, and the others are its libraries. With
+    /// `parameters`, every input must have those. The stack must be large enough for a parser.
+    pub fn new(sources: &[&str], parameters: Option<Value<'_>>) -> Result<Self, CompileError> {
+        Self::compile(sources, parameters, None)
     }
 
-    pub fn reads_inventory(&self) -> bool {
-        self.uses.inventory
+    /// Compiles modules for the document at a path under `data`.
+    pub fn for_document(sources: &[&str], path: &[&str]) -> Result<Self, CompileError> {
+        Self::compile(sources, None, Some(path))
     }
 
-    /// Whether it names `namespaceObject`, which is worth fetching only then.
-    pub fn reads_namespace(&self) -> bool {
-        self.uses.namespace
+    fn compile(sources: &[&str], parameters: Option<Value<'_>>, path: Option<&[&str]>) -> Result<Self, CompileError> {
+        let modules = sources.iter().enumerate().map(|(position, source)| syntax::parse(position, source));
+        let modules = modules.collect::<Result<Vec<_>, _>>()?;
+        let package = modules.iter().take(1).flat_map(|module| &module.package).map(String::as_str);
+        let path = path.map_or_else(|| package.chain(["violation"]).collect(), <[_]>::to_vec);
+        let compiled = Compiled::try_new(MutBorrow::new(Arena::new()), |arena| {
+            let arena = &*arena.borrow_mut();
+            let checked =
+                check::check(arena, &modules).map_err(|(at, mistake)| CompileError::new(at, sources[at], mistake))?;
+            let path = Vec::from_iter(path.iter().map(|part| Value::String(arena.alloc_str(part))));
+            let parameters = parameters.and_then(|it| Heap::new(arena, Limits::default(), MAX_STEPS).copy(&it).ok());
+            Ok(compile::compile(arena, checked, &path, parameters))
+        });
+        compiled.map(Self)
     }
 
-    /// Frees what idle machines still hold of earlier inputs. It is worth calling after a large one.
-    pub fn forget(&self) {
-        self.machine.forget();
+    /// Tells whether the program may read what [`Data`] has under this name.
+    pub fn reads_data(&self, name: &str) -> bool {
+        self.0.borrow_dependent().reads_data.iter().any(|first| first.is_none_or(|first| first == name))
     }
 
-    /// The value of `violation`. `inventory` is `data.inventory`.
-    pub fn evaluate(&self, input: Value, inventory: Value, deadline: Instant) -> Result<Value, Error> {
-        self.machine.run(object([(normal::INPUT, input), (normal::INVENTORY, inventory)]), deadline)
+    fn run<'a, T>(
+        &'a self,
+        Evaluation { arena, input, data, limits }: Evaluation<'a>,
+        read: impl FnOnce(&mut Heap<'a>, Value<'a>) -> Outcome<T>,
+    ) -> Result<Option<T>, Error> {
+        let mut machine = Machine::new(self.0.borrow_dependent(), Heap::new(arena, limits, MAX_STEPS), input, data);
+        match machine.entry().and_then(|value| read(&mut machine.heap, value)) {
+            Ok(result) => Ok(Some(result)),
+            Err(Stop::Undefined | Stop::Found) => Ok(None),
+            Err(Stop::Halted(Halt::Deadline)) => Err(Error::Deadline),
+            Err(Stop::Halted(Halt::Cancelled)) => Err(Error::Cancelled),
+            Err(Stop::Halted(Halt::Memory)) => Err(Error::Memory),
+            Err(Stop::Halted(Halt::Cost | Halt::Budget)) => Err(Error::Steps),
+            Err(Stop::TooDeep) => Err(Error::TooDeep),
+            Err(Stop::Conflict(conflict)) => Err(Error::Conflict(conflict)),
+            Err(Stop::Unreadable) => Err(Error::Unreadable(machine.heap.function)),
+        }
     }
 
-    /// The `msg` of each violation. As in Gatekeeper, those with equal `details` are one, and one without it is none.
-    pub fn messages(&self, input: Value, inventory: Value, deadline: Instant) -> Result<Vec<String>, Error> {
-        let result = self.evaluate(input, inventory, deadline)?;
-        let all: Vec<_> = match &result {
-            Value::Set(items) => items.iter().collect(),
-            Value::Object(entries) => {
-                entries.iter().filter(|(_, it)| **it != false.into()).map(|(key, _)| key).collect()
+    /// Gives the document as the JSON that OPA would print, or `None` if it is undefined.
+    pub fn json(&self, evaluation: Evaluation<'_>) -> Result<Option<String>, Error> {
+        self.run(evaluation, |heap, value| heap.json(&value, None))
+    }
+
+    /// Gives the `msg` of each violation. As in Gatekeeper, two with equal `details` are one, and one without it is none.
+    pub fn messages<'a>(&'a self, evaluation: Evaluation<'a>) -> Result<Vec<&'a str>, Error> {
+        let messages = self.run(evaluation, |heap, all| {
+            let violations = match all {
+                Value::Set([]) => return Ok(Ok(Vec::new())),
+                Value::Set(_) | Value::Map(_) | Value::Dictionary(_) => heap.pairs(&all)?,
+                _ => return Ok(Err(Error::NotASet)),
+            };
+            let (mut distinct, [message, details]) = (heap.list(), ["msg", "details"].map(Value::String));
+            for (violation, _) in violations.iter().filter(|(_, value)| !matches!(value, Value::Bool(false))) {
+                if let Some(message) = heap.get(violation, &message)? {
+                    let details = heap.get(violation, &details)?;
+                    let both = heap.array([message].into_iter().chain(details))?;
+                    heap.push(&mut distinct, both)?;
+                }
             }
-            Value::Undefined => Vec::new(),
-            _ => return Err(Error::Failed("violation must be a set".into())),
-        };
-        let distinct: BTreeSet<_> = all.into_iter().map(|it| (&it["msg"], &it["details"])).collect();
-        let message = |(message, _): (&Value, _)| match message {
-            Value::Undefined => None,
-            Value::String(text) => Some(Ok(truncate(text, MAX_MESSAGE_BYTES).to_owned())),
-            _ => Some(Err(Error::Failed("the msg of a violation must be a string".into()))),
-        };
-        distinct.into_iter().filter_map(message).take(MAX_MESSAGES).collect()
+            let distinct = values::members(&heap.set(distinct.into_bump_slice_mut())?)?.iter().take(MAX_MESSAGES);
+            match distinct.map(|both| Ok(truncate(heap.text(&both.items()[0])?, MAX_MESSAGE_BYTES))).collect() {
+                Err(Stop::Undefined) => Ok(Err(Error::NotAMessage)),
+                messages => messages.map(Ok),
+            }
+        })?;
+        messages.unwrap_or(Ok(Vec::new()))
     }
 }

@@ -13,7 +13,17 @@ use crate::{Arena, MAX_DEPTH, Map, Struct, Value};
 
 /// Parses JSON text. Strings without escapes are borrowed from it.
 pub fn parse<'a>(arena: &'a Arena, text: &'a str) -> Result<Value<'a>, serde_json::Error> {
-    let mut builder = Builder { arena, items: Vec::with_capacity(32), entries: Vec::with_capacity(64), error: None };
+    parse_as(arena, text, false)
+}
+
+/// Like [`parse`], but a number that is no `Int` keeps its text, and a key that is given twice is kept once.
+pub fn parse_exactly<'a>(arena: &'a Arena, text: &'a str) -> Result<Value<'a>, serde_json::Error> {
+    parse_as(arena, text, true)
+}
+
+fn parse_as<'a>(arena: &'a Arena, text: &'a str, is_exact: bool) -> Result<Value<'a>, serde_json::Error> {
+    let mut builder =
+        Builder { arena, is_exact, items: Vec::with_capacity(32), entries: Vec::with_capacity(64), error: None };
     let mut scanner = Scanner::new(text);
     let value = scanner.take().and_then(|first| builder.value(&mut scanner, first, 0));
     value.filter(|_| scanner.is_at_end()).ok_or_else(|| {
@@ -24,6 +34,7 @@ pub fn parse<'a>(arena: &'a Arena, text: &'a str) -> Result<Value<'a>, serde_jso
 /// The members of unfinished arrays and objects wait on two stacks, so that each is allocated once, at its exact size.
 struct Builder<'a> {
     arena: &'a Arena,
+    is_exact: bool,
     items: Vec<Value<'a>>,
     entries: Vec<Entry<'a>>,
     /// Of a number or a string that is well formed and has no value.
@@ -67,7 +78,7 @@ impl<'a> Builder<'a> {
         Some(text.into_bump_str())
     }
 
-    fn word(&mut self, word: &str) -> Option<Value<'a>> {
+    fn word(&mut self, word: &'a str) -> Option<Value<'a>> {
         Some(match word {
             "null" => Value::Null,
             "true" | "false" => Value::Bool(word == "true"),
@@ -76,6 +87,7 @@ impl<'a> Builder<'a> {
             {
                 Value::Int(whole)
             }
+            _ if self.is_exact => Value::Decimal(word),
             _ => Value::Double(self.through_serde(word)?),
         })
     }
@@ -108,7 +120,7 @@ impl<'a> Builder<'a> {
         }
         let entries = self.arena.alloc_slice_copy(&self.entries[start..]);
         self.entries.truncate(start);
-        Some(Map::new(entries))
+        Some(if self.is_exact { Map::distinct(entries) } else { Map::new(entries) })
     }
 }
 

@@ -35,6 +35,12 @@ pub fn explain(text: &str) -> Option<serde_json::Error> {
     }
 }
 
+/// Tells whether a text is refused for its nesting.
+pub fn is_too_deep(text: &str) -> bool {
+    let mut scanner = Scanner::new(text);
+    scanner.take().and_then(|first| scanner.pass(first, 0)).is_none() && scanner.is_too_deep
+}
+
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a str) -> Self {
         Self { text, at: 0, is_too_deep: false }

@@ -32,6 +32,12 @@ pub enum Value<'a> {
     Quantity(&'a Quantity, bool),
     /// A value of one of Kubernetes' libraries, as parts that only that library reads. Equal parts make equal values.
     Opaque(Opaque, &'a [Value<'a>]),
+    /// This is a number that keeps the text that it was written as, for a language that calculates exactly.
+    Decimal(&'a str),
+    /// The members are in their language's order, without repeats.
+    Set(&'a [Value<'a>]),
+    /// This is a map whose keys may be any values. Its entries are in their language's order of the keys.
+    Dictionary(&'a [Entry<'a>]),
 }
 
 /// This names a type of a language's library, whose values a policy cannot look into.
@@ -51,10 +57,12 @@ pub enum Opaque {
     /// What `cel.bind` holds in place of a value that failed. No expression sees it.
     Failure,
     Image,
+    /// This is a place under Rego's `data` whose value has not been put together.
+    Data,
 }
 
 impl Opaque {
-    pub const NAMED: [(Self, &'static str); 13] = [
+    pub const NAMED: [(Self, &'static str); 14] = [
         (Self::Url, "kubernetes.URL"),
         (Self::Ip, "net.IP"),
         (Self::Cidr, "net.CIDR"),
@@ -68,6 +76,7 @@ impl Opaque {
         (Self::Collection, "tollgate.Collection"),
         (Self::Failure, "error"),
         (Self::Image, "kyverno.Image"),
+        (Self::Data, "rego.Data"),
     ];
 
     pub fn name(self) -> &'static str {
@@ -128,7 +137,7 @@ impl<'a> Value<'a> {
             (slice.as_ptr().addr(), slice.len())
         }
         match (self, other) {
-            (Self::List(a), Value::List(b)) => place(a) == place(b),
+            (Self::List(a), Value::List(b)) | (Self::Set(a), Value::Set(b)) => place(a) == place(b),
             (Self::Map(a), Value::Map(b)) => place(a.0) == place(b.0),
             _ => false,
         }
@@ -152,6 +161,9 @@ impl<'a> Value<'a> {
             Self::Timestamp(_) => "google.protobuf.Timestamp",
             Self::Quantity(..) => "kubernetes.Quantity",
             Self::Opaque(kind, _) => kind.name(),
+            Self::Decimal(_) => "decimal",
+            Self::Set(_) => "set",
+            Self::Dictionary(_) => "dictionary",
         }
     }
 
@@ -176,6 +188,12 @@ impl<'a> Value<'a> {
     pub fn fields(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> + use<'a> {
         let entries = if let Self::Map(map) = self { map.entries() } else { &[] };
         entries.iter().filter_map(|(key, value)| Some((key.as_str()?, *value)))
+    }
+
+    /// Makes a map of fields whose names are distinct.
+    pub fn record(arena: &'a crate::Arena, fields: impl IntoIterator<Item = (&'a str, Value<'a>)>) -> Self {
+        let entries = fields.into_iter().map(|(name, value)| (Value::String(name), value));
+        Value::Map(Map::new(bumpalo::collections::Vec::from_iter_in(entries, arena).into_bump_slice_mut()))
     }
 
     pub fn is_null(&self) -> bool {
@@ -206,8 +224,6 @@ pub type Entry<'a> = (Value<'a>, Value<'a>);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Map<'a>(&'a [Entry<'a>]);
 
-const SCAN_LIMIT: usize = 32;
-
 /// Keys in their sort order. Numbers of different types are one key if they are equal.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Key<'a> {
@@ -237,10 +253,13 @@ impl<'a> Key<'a> {
 }
 
 impl<'a> Map<'a> {
+    /// A map with more entries than this has them sorted.
+    pub const UNSORTED_LIMIT: usize = 32;
+
     /// Of two entries with one key, lookups find the later.
     #[inline]
     pub fn new(entries: &'a mut [Entry<'a>]) -> Self {
-        if entries.len() > SCAN_LIMIT {
+        if entries.len() > Self::UNSORTED_LIMIT {
             entries.sort_by(by_key);
         }
         Self(entries)
@@ -288,7 +307,7 @@ impl<'a> Map<'a> {
 
     #[inline(always)]
     fn find(&self, name: &str, is_it: impl Fn(&str) -> bool) -> Option<&'a Value<'a>> {
-        if self.0.len() > SCAN_LIMIT {
+        if self.0.len() > Self::UNSORTED_LIMIT {
             return self.search(&Key::String(name));
         }
         for (key, value) in self.0.iter().rev() {
@@ -303,7 +322,7 @@ impl<'a> Map<'a> {
     pub fn get(&self, key: &Value<'_>) -> Option<&'a Value<'a>> {
         match Key::of(key) {
             Key::String(name) => self.field(name),
-            key if self.0.len() > SCAN_LIMIT => self.search(&key),
+            key if self.0.len() > Self::UNSORTED_LIMIT => self.search(&key),
             key => self.0.iter().rev().find(|entry| Key::of(&entry.0) == key).map(|(_, value)| value),
         }
     }
@@ -341,6 +360,11 @@ pub(crate) fn copy<'a>(arena: &'a Arena, value: &Value<'_>) -> Value<'a> {
             Value::Opaque(kind, arena.alloc_slice_fill_iter(parts.iter().map(|part| copy(arena, part))))
         }
         Value::Map(map) => Value::Map(copy_map(&map)),
+        Value::Decimal(text) => Value::Decimal(arena.alloc_str(text)),
+        Value::Set(items) => Value::Set(arena.alloc_slice_fill_iter(items.iter().map(|item| copy(arena, item)))),
+        Value::Dictionary(entries) => Value::Dictionary(
+            arena.alloc_slice_fill_iter(entries.iter().map(|(k, v)| (copy(arena, k), copy(arena, v)))),
+        ),
         Value::Struct(Struct { name, fields }) => {
             Value::Struct(arena.alloc(Struct { name: arena.alloc_str(name), fields: copy_map(fields) }))
         }

@@ -9,14 +9,15 @@ use tollgate_engine::{AdmissionReview, Engine, Request};
 use tollgate_gateway::Envelope;
 use tollgate_policy::quota::{self, Amount};
 use tollgate_policy::{Phase, files, finalizers};
+use tollgate_rego::{Evaluation, Program};
 use tollgate_sources::DIALECTS;
 use tollgate_value::quantity::Quantity;
 use tollgate_value::{Arena, Document, Limits, json};
 
 pub type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 4] =
-    [("envelope", envelope), ("loader", loader), ("cel", cel), ("quantity", quantity)];
+pub const TARGETS: [(&str, Target); 5] =
+    [("envelope", envelope), ("loader", loader), ("cel", cel), ("rego", rego), ("quantity", quantity)];
 
 const REVIEW: &str = include_str!("../seeds/envelope/update.json");
 
@@ -68,6 +69,21 @@ fn cel(input: &[u8]) {
             match Frame::new(&environment, &arena, &[OBJECT.value()], limits).eval(&program) {
                 Ok(value) => drop(json::write(value, &mut (1 << 20))),
                 Err(error) => assert!(!error.to_string().is_empty()),
+            }
+        }
+    }
+}
+
+/// Any text is refused with a message, or is a module that can be evaluated.
+fn rego(input: &[u8]) {
+    let (Ok(source), arena) = (str::from_utf8(input), &Arena::new()) else { return };
+    match Program::for_document(&[source], &[]) {
+        Err(error) => assert!(!error.to_string().is_empty()),
+        Ok(program) => {
+            let input = Some(json::parse(arena, REVIEW).expect("the seed is valid").get("request"));
+            let limits = Limits { deadline: Some(Instant::now() + Duration::from_millis(200)), cancelled: None };
+            if let Ok(Some(text)) = program.json(Evaluation { arena, input, data: None, limits }) {
+                assert!(tollgate_value::scan::explain(&text).is_none() || tollgate_value::scan::is_too_deep(&text));
             }
         }
     }

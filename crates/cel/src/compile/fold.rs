@@ -6,7 +6,7 @@ use tollgate_value::{Arena, Limits};
 
 use super::{Compiler, Environment, constant};
 use crate::Frame;
-use crate::library::regex::Pattern;
+use crate::library::regex::GoRegex;
 use crate::node::Node;
 
 /// The largest value that is folded into a constant.
@@ -39,8 +39,8 @@ impl Compiler<'_> {
         if operands_are_constant { self.try_fold(node).unwrap_or_else(|(node, _)| node) } else { node }
     }
 
-    pub(super) fn literal_pattern(&mut self, text: &str) -> Result<Pattern, String> {
-        let pattern = Pattern::literal(text).map_err(|error| error.to_string())?;
+    pub(super) fn literal_pattern(&mut self, text: &str) -> Result<GoRegex, String> {
+        let pattern = GoRegex::literal(text).map_err(|error| error.to_string())?;
         self.kept_bytes += pattern.memory();
         if self.kept_bytes > MAX_KEPT_BYTES {
             return Err("the regular expressions of this policy take more than 128 MiB".into());

@@ -19,7 +19,7 @@ pub(crate) mod regex;
 mod semver;
 mod strings;
 pub(crate) mod time;
-mod url;
+pub(crate) mod url;
 
 use tollgate_value::Value;
 

@@ -21,7 +21,7 @@ impl CompileError {
         Self { message, line, column, excerpt, caret: column - skipped }
     }
 
-    pub(crate) fn at_offset(source: &str, offset: usize, message: String) -> Self {
+    pub fn at_offset(source: &str, offset: usize, message: String) -> Self {
         let before = &source[..source.floor_char_boundary(offset)];
         let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
         Self::new(source, before.matches('\n').count() + 1, column, message)

@@ -125,7 +125,6 @@ impl Engine {
         self.reader.as_ref()
     }
 
-    /// Gives the policies in force. Those in kube-apiserver's own chain come first in its order, and then the others by name.
     /// Words the denials of an outcome that this engine gave.
     pub fn denials<'a>(&'a self, outcome: &'a Outcome) -> impl Iterator<Item = Wording> + 'a {
         outcome
@@ -134,6 +133,7 @@ impl Engine {
             .flat_map(|report| report.denials().map(|denial| self.policies[report.policy].word(denial)))
     }
 
+    /// Gives the policies in force. Those in kube-apiserver's own chain come first in its order, and then the others by name.
     pub fn policies(&self) -> &[Compiled] {
         &self.policies
     }

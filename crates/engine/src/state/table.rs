@@ -1,101 +1,87 @@
 //! The objects of one kind, and which of them a `paramRef` selects.
 
-use std::any::Any;
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::Bound::{Included, Unbounded};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{self, Included, Unbounded};
+use std::sync::Arc;
 
 use tollgate_policy::ParamRef;
-use tollgate_value::{Document, Value};
+use tollgate_value::Document;
 
 use super::label;
 
-/// How many of its latest changes a table remembers.
-const MAX_CHANGES: usize = 256;
+/// A clone of this shares its entries, until one of the two is changed.
+type ByName<T> = Arc<BTreeMap<Arc<str>, T>>;
 
 /// A table holds the objects of one kind, by namespace and name. Cluster-scoped objects are under the empty namespace.
-#[derive(Default)]
+///
+/// A clone is a snapshot that copies nothing. A change during its life copies only the names in one namespace, and those of
+/// the namespaces.
+#[derive(Clone, Default)]
 pub struct Table {
-    objects: BTreeMap<String, BTreeMap<String, Stored>>,
-    /// The latest changes, oldest first: the stamp that each left, and the namespace and name of its object.
-    changes: VecDeque<(u64, [String; 2])>,
+    objects: ByName<ByName<Arc<Document>>>,
+    api_versions: Arc<BTreeSet<String>>,
     /// The scope, if it is known.
     pub namespaced: Option<bool>,
 }
 
-struct Stored {
-    document: Arc<Document>,
-    /// This is the object in the form that an evaluator first asked for. See [`Table::converted`].
-    converted: OnceLock<Box<dyn Any + Send + Sync>>,
+fn api_version(object: &Document) -> &str {
+    object.value().get("apiVersion").as_str().unwrap_or_default()
 }
 
 fn place(object: &Document) -> [&str; 2] {
     ["namespace", "name"].map(|field| object.value().get("metadata").get(field).as_str().unwrap_or_default())
 }
 
+/// Gives the range of one key, or of all.
+fn bounds(key: Option<&str>) -> (Bound<&str>, Bound<&str>) {
+    key.map_or((Unbounded, Unbounded), |key| (Included(key), Included(key)))
+}
+
 impl Table {
     pub fn insert(&mut self, object: Document) {
-        self.record(place(&object));
-        let [namespace, name] = place(&object).map(str::to_owned);
-        let stored = Stored { document: Arc::new(object), converted: OnceLock::new() };
-        self.objects.entry(namespace).or_default().insert(name, stored);
+        if !self.api_versions.contains(api_version(&object)) {
+            Arc::make_mut(&mut self.api_versions).insert(api_version(&object).to_owned());
+        }
+        let [namespace, name] = place(&object).map(Arc::from);
+        Arc::make_mut(Arc::make_mut(&mut self.objects).entry(namespace).or_default()).insert(name, Arc::new(object));
     }
 
     pub fn remove(&mut self, object: &Document) {
-        let [namespace, name] = place(object);
-        self.record([namespace, name]);
-        if self.objects.get_mut(namespace).is_some_and(|objects| objects.remove(name).is_some() && objects.is_empty()) {
-            self.objects.remove(namespace);
+        let ([namespace, name], all) = (place(object), Arc::make_mut(&mut self.objects));
+        if all.get_mut(namespace).is_some_and(|own| Arc::make_mut(own).remove(name).is_some() && own.is_empty()) {
+            all.remove(namespace);
         }
     }
 
-    fn record(&mut self, place: [&str; 2]) {
-        static CHANGES: AtomicU64 = AtomicU64::new(1);
-        if self.changes.len() == MAX_CHANGES {
-            self.changes.pop_front();
-        }
-        self.changes.push_back((CHANGES.fetch_add(1, Ordering::Relaxed), place.map(str::to_owned)));
+    /// Gives the namespaces that have objects, in order.
+    pub fn namespaces(&self) -> impl Iterator<Item = &str> {
+        self.objects.keys().map(|name| &**name)
     }
 
-    /// Two tables with one stamp have the same objects.
-    pub fn stamp(&self) -> u64 {
-        self.changes.back().map_or(0, |(stamp, _)| *stamp)
+    /// Gives each `apiVersion` that an object in the table has or had.
+    pub fn api_versions(&self) -> impl Iterator<Item = &str> {
+        self.api_versions.iter().map(String::as_str)
     }
 
-    /// The namespace and name of each object that has changed since the table had this stamp. It is `None` if that was
-    /// too long ago, or if the stamp is another table's.
-    pub fn changes_since(&self, stamp: u64) -> Option<impl Iterator<Item = [&str; 2]> + use<'_>> {
-        let first = match self.changes.binary_search_by_key(&stamp, |(own, _)| *own) {
-            Ok(position) => position + 1,
-            Err(_) if stamp == 0 && self.changes.len() < MAX_CHANGES => 0,
-            Err(_) => return None,
-        };
-        Some(self.changes.range(first..).map(|(_, place)| place.each_ref().map(String::as_str)))
+    /// Gives a namespace's objects of one `apiVersion`, in the order of their names. With a `name`, only that is visited.
+    pub fn in_version<'a>(
+        &'a self,
+        version: &str,
+        namespace: &str,
+        name: Option<&str>,
+    ) -> impl Iterator<Item = (&'a str, &'a Document)> + use<'a> {
+        let (version, is_mixed) = (self.api_versions.get(version), self.api_versions.len() > 1);
+        let objects = version.and_then(|_| self.objects.get(namespace)).map(|it| it.range::<str, _>(bounds(name)));
+        let all = objects.into_iter().flatten().map(|(name, object)| (&**name, &**object));
+        all.filter(move |(_, object)| !is_mixed || version.is_some_and(|it| it == api_version(object)))
     }
 
-    /// The namespace and name of every object.
-    pub fn places(&self) -> impl Iterator<Item = [&str; 2]> {
-        self.objects.iter().flat_map(|(namespace, objects)| objects.keys().map(move |name| [&**namespace, &**name]))
-    }
-
-    fn get(&self, [namespace, name]: [&str; 2]) -> Option<&Stored> {
+    fn get(&self, [namespace, name]: [&str; 2]) -> Option<&Arc<Document>> {
         self.objects.get(namespace)?.get(name)
     }
 
-    pub fn api_version(&self, place: [&str; 2]) -> Option<&str> {
-        Some(self.get(place)?.document.value().get("apiVersion").as_str().unwrap_or_default())
-    }
-
-    /// Gives an object in an evaluator's own form. The first form that is asked for is kept until the object changes.
-    pub fn converted<T: Any + Clone + Send + Sync>(&self, place: [&str; 2], convert: fn(Value<'_>) -> T) -> Option<T> {
-        let Stored { document, converted } = self.get(place)?;
-        let kept = converted.get_or_init(|| Box::new(convert(document.value()))).downcast_ref();
-        Some(kept.cloned().unwrap_or_else(|| convert(document.value())))
-    }
-
     pub(super) fn cluster_scoped(&self, name: &str) -> Option<Arc<Document>> {
-        self.get(["", name]).map(|stored| stored.document.clone())
+        self.get(["", name]).cloned()
     }
 
     /// `None` stands for any. Only what is found is visited.
@@ -104,9 +90,8 @@ impl Table {
         namespace: Option<&'a str>,
         name: Option<&'a str>,
     ) -> impl Iterator<Item = &'a Arc<Document>> {
-        let bounds = |key: Option<_>| key.map_or((Unbounded, Unbounded), |key| (Included(key), Included(key)));
         let places = self.objects.range::<str, _>(bounds(namespace));
-        places.flat_map(move |(_, objects)| objects.range::<str, _>(bounds(name))).map(|(_, stored)| &stored.document)
+        places.flat_map(move |(_, objects)| objects.range::<str, _>(bounds(name))).map(|(_, object)| object)
     }
 
     pub(super) fn has(&self, object: &Document) -> bool {
@@ -135,12 +120,11 @@ impl Table {
         let places = places.into_iter().flatten();
         Ok(match &reference.selector {
             Some(selector) => places
-                .flat_map(BTreeMap::values)
-                .map(|stored| &stored.document)
+                .flat_map(|objects| objects.values())
                 .filter(|param| selector.matches(label(param.value())))
                 .cloned()
                 .collect(),
-            None => places.filter_map(|objects| objects.get(&reference.name)).map(|it| it.document.clone()).collect(),
+            None => places.filter_map(|objects| objects.get(&reference.name)).cloned().collect(),
         })
     }
 }

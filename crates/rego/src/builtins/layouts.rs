@@ -1,8 +1,8 @@
-//! Reads a time by one of Go's layouts, which show how the reference time `Mon Jan 2 15:04:05 MST 2006` would be written.
+//! Reading and writing times by Go's layouts, which show how the reference time `Mon Jan 2 15:04:05 MST 2006` would be written.
 
-use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
+use jiff::{Timestamp, ZonedDateTime};
 
 pub(super) const RFC3339: &str = "2006-01-02T15:04:05Z07:00";
 
@@ -183,7 +183,7 @@ impl Reader<'_> {
 
 /// Nanoseconds since 1970. It is `None` if the text does not fit the layout, or the time does not fit 64 bits.
 pub(super) fn parse(layout: &str, text: &str) -> Option<i64> {
-    let mut layout = NAMED.iter().find(|(name, _)| *name == layout).map_or(layout, |(_, layout)| layout).as_bytes();
+    let mut layout = spelt_out(layout).as_bytes();
     let mut reader = Reader { rest: text.as_bytes(), ..Reader::default() };
     while let [first, rest @ ..] = layout {
         layout = if let Some(name) = field(layout) {
@@ -199,4 +199,62 @@ pub(super) fn parse(layout: &str, text: &str) -> Option<i64> {
         };
     }
     reader.rest.is_empty().then(|| reader.nanoseconds())?
+}
+
+fn spelt_out(layout: &str) -> &str {
+    NAMED.iter().find(|(name, _)| *name == layout).map_or(layout, |(_, layout)| layout)
+}
+
+pub(super) fn write(layout: &str, time: &ZonedDateTime) -> String {
+    let (mut rest, mut out) = (spelt_out(layout), String::new());
+    while let Some(first) = rest.chars().next() {
+        let length = field(rest.as_bytes()).map(<[u8]>::len);
+        out += &length.map_or_else(|| first.to_string(), |length| write_field(&rest[..length], time));
+        rest = &rest[length.unwrap_or(first.len_utf8())..];
+    }
+    out
+}
+
+fn write_field(name: &str, time: &ZonedDateTime) -> String {
+    let format = match name {
+        "January" => "%B",
+        "Jan" => "%b",
+        "Monday" => "%A",
+        "Mon" => "%a",
+        "MST" => "%Z",
+        "2006" => "%Y",
+        "06" => return format!("{:02}", time.year() % 100),
+        "002" => "%j",
+        "__2" => "%_j",
+        "_2" => "%e",
+        "01" => "%m",
+        "02" => "%d",
+        "03" => "%I",
+        "04" => "%M",
+        "05" => "%S",
+        "15" => "%H",
+        "1" => "%-m",
+        "2" => "%-d",
+        "3" => "%-I",
+        "4" => "%-M",
+        "5" => "%-S",
+        "PM" => "%p",
+        "pm" => "%P",
+        _ if name.starts_with('Z') && time.offset().is_zero() => "Z",
+        _ if name.starts_with(['Z', '-']) => {
+            let (seconds, count) = (time.offset().seconds().abs(), name.replace(':', "").len() / 2);
+            let parts = [seconds / 3600, seconds / 60 % 60, seconds % 60].map(|part| format!("{part:02}"));
+            let sign = if time.offset().is_negative() { "-" } else { "+" };
+            return format!("{sign}{}", parts[..count].join(if name.contains(':') { ":" } else { "" }));
+        }
+        _ => {
+            let fraction = format!("{}{:.*}", &name[..1], name.len() - 1, format!("{:09}", time.subsec_nanosecond()));
+            return if name.ends_with('0') {
+                fraction
+            } else {
+                fraction.trim_end_matches('0').trim_end_matches(['.', ',']).into()
+            };
+        }
+    };
+    time.strftime(format).to_string()
 }

@@ -1,157 +1,185 @@
-//! Regular expressions in Go's dialect, and globs.
+//! Regular expressions in Go's dialect.
 
 use std::cell::RefCell;
-use std::iter::Peekable;
-use std::str::Chars;
+use std::ops::Range;
+use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
-use foldhash::HashMap;
-use regorus::Value;
-use tollgate_cel::GoRegex;
+use lru::LruCache;
+use tollgate_cel::{GoRegex, Searcher};
+use tollgate_value::Value::{self, Bool};
 
-use super::Call;
-use super::needs::{GROWTH, PIECE};
-use crate::meter;
+use super::{Answer, Builtin, Operands, OrUndefined, builtin, is_defined, require};
+use crate::values::{Heap, Outcome, Stop, as_int};
 
-/// For each thread.
-const MAX_PATTERNS: usize = 256;
-
-/// The bytes that parsing takes for each byte of a pattern, and for each Unicode class in it.
+/// Each thread keeps compiled patterns up to this size together. One pattern may have the same size.
+const MAX_BYTES: usize = 16 << 20;
+/// A compiled pattern counts for this much at least, since its searches keep memory too.
+const LEAST_BYTES: usize = 8 << 10;
+/// Parsing takes this many bytes for each byte of a pattern, and for each Unicode class in it.
 const PARSED_BYTE: usize = 400;
 const PARSED_CLASS: usize = 16 << 10;
 
-fn with_regex<T>(call: &Call<'_>, pattern: &str, job: impl FnOnce(&GoRegex) -> T) -> Result<T> {
-    thread_local!(static PATTERNS: RefCell<HashMap<String, GoRegex>> = RefCell::default());
-    PATTERNS.with_borrow_mut(|patterns| {
-        if let Some(known) = patterns.get(pattern) {
-            return Ok(job(known));
+pub(super) const ALL: &[Builtin] = &[
+    builtin("regex.match", is_match),
+    builtin("re_match", is_match),
+    builtin("regex.is_valid", |heap, [pattern, ..]| is_defined(regex(heap, pattern))),
+    builtin("regex.find_n", |heap, [pattern, text, most, _]| {
+        let (regex, text) = (regex(heap, pattern)?, heap.text(text)?);
+        let found = matches(heap, &regex, text, as_int(most)?)?;
+        heap.array(found.iter().map(|range| Value::String(&text[range.clone()])))
+    }),
+    builtin("regex.find_all_string_submatch_n", |heap, [pattern, text, most, _]| {
+        let (regex, text) = (regex(heap, pattern)?, heap.text(text)?);
+        let found = matches(heap, &regex, text, as_int(most)?)?;
+        let all = heap.map(found, |heap, range| {
+            let groups = regex.groups(heap, text, range.clone())?;
+            heap.array(groups.into_iter().map(Value::String))
+        })?;
+        Ok(Value::List(all))
+    }),
+    builtin("regex.split", |heap, [pattern, text, ..]| {
+        let (regex, text, mut pieces) = (regex(heap, pattern)?, heap.text(text)?, heap.list());
+        let (mut start, mut last) = (0, 0);
+        for range in matches(heap, &regex, text, -1)?.iter().filter(|range| range.end > 0) {
+            heap.push(&mut pieces, Value::String(&text[start..range.start]))?;
+            (start, last) = (range.end, range.start);
         }
-        let classes = pattern.matches("\\p").chain(pattern.matches("\\P")).count();
-        meter::reserve(PARSED_BYTE * pattern.len() + PARSED_CLASS * classes)?;
-        let compiled = match GoRegex::new(pattern) {
-            Ok(compiled) => compiled,
-            Err(error) if error.may_compile_in_go => return Err(call.unreadable()),
-            Err(error) => bail!(error),
-        };
-        let result = job(&compiled);
-        let held = patterns.iter().map(|(pattern, compiled)| 2 * pattern.len() + compiled.memory()).sum::<usize>();
-        if patterns.len() >= MAX_PATTERNS || held > GoRegex::MAX_BYTES {
-            patterns.clear();
+        if last < text.len() || (text.is_empty() && pattern.as_str() != Some("")) {
+            heap.push(&mut pieces, Value::String(&text[start..]))?;
         }
-        patterns.insert(pattern.to_owned(), compiled);
-        Ok(result)
-    })
-}
+        Ok(Value::List(pieces.into_bump_slice()))
+    }),
+    builtin("regex.replace", |heap, [text, pattern, template, _]| {
+        let (regex, text, template) = (regex(heap, pattern)?, heap.text(text)?, heap.text(template)?);
+        let (mut out, mut copied) = (String::new(), 0);
+        for range in matches(heap, &regex, text, -1)? {
+            heap.append(&mut out, &text[copied..range.start])?;
+            let groups = if template.contains('$') { regex.groups(heap, text, range.clone())? } else { Vec::new() };
+            expand(heap, &mut out, template, &regex, &groups)?;
+            copied = range.end;
+        }
+        heap.append(&mut out, &text[copied..])?;
+        heap.string(&out)
+    }),
+    // This matches a text that has regular expressions between two delimiters, which may nest.
+    builtin("regex.template_match", |heap, [template, text, open, close]| {
+        let [open, close] =
+            [open, close].map(|it| it.as_str().filter(|it| it.len() == 1).and_then(|it| it.chars().next()));
+        let (open, close, mut pattern, mut depth) = (open.or_undefined()?, close.or_undefined()?, "^".to_owned(), 0);
+        for c in heap.text(template)?.chars() {
+            let before = depth;
+            depth += if c == open { 1 } else { -i32::from(c == close) };
+            let piece = match (before, depth) {
+                (_, ..0) => return Err(Stop::Undefined),
+                (0, 0) => quoted(c),
+                (0, _) => "(".into(),
+                (_, 0) => ")".into(),
+                _ => c.into(),
+            };
+            heap.append(&mut pattern, &piece)?;
+        }
+        require(depth == 0)?;
+        let text = heap.text(text)?;
+        compiled(heap, &(pattern + "$"), None)?.is_match(heap, text).map(Bool)
+    }),
+];
 
-pub(super) fn is_match(call: &Call<'_>, pattern: &str, text: &str) -> Result<Value> {
-    with_regex(call, pattern, |regex| regex.is_match(text).into())
-}
+impl Searcher for Heap<'_> {
+    type Error = Stop;
 
-/// Calls regorus's function with the pattern at `position` in its own dialect. The text is the other of the first two
-/// arguments. The result takes up to `each` bytes for a match, and `copies` of the text.
-fn translated(call: &Call<'_>, position: usize, each: usize, copies: usize) -> Result<Value> {
-    let (pattern, text) = (call.text(position)?, call.text(1 - position)?);
-    let most = call.values.get(2).and_then(|limit| limit.as_u64().ok()).map_or(usize::MAX, |limit| limit as usize);
-    let matches = with_regex(call, pattern, |regex| if text.len() < 256 { text.len() } else { regex.count(text) })?;
-    let bytes = (matches.min(most) + 1).saturating_mul(each).saturating_add(text.len().saturating_mul(copies));
-    let mut values = call.values.to_vec();
-    values[position] = GoRegex::translate(pattern)?.into();
-    // The pattern is valid, so a call that fails has met a limit of regorus's.
-    let result = meter::call(bytes, || call.regorus(&values)).ok().filter(|result| *result != Value::Undefined);
-    result.ok_or_else(|| call.unreadable())
-}
+    fn work(&mut self, work: usize) -> Outcome<()> {
+        Heap::work(self, work)
+    }
 
-pub(super) fn find(call: &Call<'_>) -> Result<Value> {
-    call.values[2].as_i64()?;
-    let groups = if call.name == "regex.find_n" { 1 } else { 2 + call.text(0)?.matches('(').count() };
-    translated(call, 0, groups * PIECE, groups)
-}
-
-/// Each `$` in the replacement may stand for the whole match.
-pub(super) fn replace(call: &Call<'_>) -> Result<Value> {
-    let new = call.text(2)?;
-    translated(call, 1, GROWTH * new.len(), GROWTH * (1 + new.matches('$').count()))
-}
-
-pub(super) fn split(call: &Call<'_>) -> Result<Value> {
-    let text = call.text(1)?;
-    match call.text(0)? {
-        "" => meter::call(PIECE * text.len(), || {
-            Ok(text.chars().map(|c| Value::from(c.to_string())).collect::<Vec<_>>().into())
-        }),
-        _ => translated(call, 0, PIECE, 1),
+    fn too_large() -> Stop {
+        Stop::Unreadable
     }
 }
 
-/// The bytes that a byte takes once it is quoted, in a string that grows.
-const QUOTED_BYTE: usize = 6 * GROWTH;
-
-fn quoted(c: char) -> String {
+pub(super) fn quoted(c: char) -> String {
     format!("\\x{{{:x}}}", u32::from(c))
 }
 
-/// Text with regular expressions between two delimiters, which may nest.
-pub(super) fn template(call: &Call<'_>) -> Result<Value> {
-    let (open, close, mut depth) = (call.text(2)?.parse::<char>()?, call.text(3)?.parse::<char>()?, 0);
-    meter::reserve(QUOTED_BYTE * call.text(0)?.len())?;
-    let mut pattern = "^".to_owned();
-    for c in call.text(0)?.chars() {
-        let before = depth;
-        depth += i32::from(c == open) - i32::from(c == close);
-        pattern += &match (before, depth) {
-            (0, 0) => quoted(c),
-            (0, 1) => "(".into(),
-            (_, ..=0) => ")".into(),
-            _ => c.into(),
-        };
-    }
-    is_match(call, &(pattern + "$"), call.text(1)?)
+struct Cache {
+    patterns: LruCache<Box<str>, (Rc<GoRegex>, usize), foldhash::fast::RandomState>,
+    bytes: usize,
 }
 
-/// Translates what follows a glob's `[`. It is one range, or else a list of characters in which `-` is not special.
-fn class(rest: &mut Peekable<Chars<'_>>) -> Option<String> {
-    let start = if rest.next_if_eq(&'!').is_some() { "[^" } else { "[" };
-    let mut next = rest.next()?;
-    if rest.next_if_eq(&'-').is_some() {
-        let last = rest.next().filter(|last| *last >= next)?;
-        return rest.next_if_eq(&']').map(|_| format!("{start}{}-{}]", quoted(next), quoted(last)));
-    }
-    let mut members = String::new();
-    while next != ']' {
-        members += &quoted(if next == '\\' { rest.next()? } else { next });
-        next = rest.next()?;
-    }
-    (!members.is_empty()).then(|| format!("{start}{members}]"))
+thread_local! {
+    static CACHE: RefCell<Cache> = RefCell::new(Cache { patterns: LruCache::unbounded_with_hasher(Default::default()), bytes: 0 });
 }
 
-/// `*` and `?` stop at a delimiter, and `**` does not. An empty list of delimiters stands for a dot, and null for none.
-pub(super) fn glob(call: &Call<'_>) -> Result<Value> {
-    let one = match &call.values[1] {
-        Value::Null => ".".to_owned(),
-        Value::Array(items) if items.is_empty() => "[^.]".to_owned(),
-        other => {
-            let texts = other.as_array()?.iter().map(Value::as_string).collect::<Result<Vec<_>>>()?;
-            meter::reserve(texts.iter().map(|text| QUOTED_BYTE * text.len()).sum())?;
-            format!("[^{}]", texts.iter().flat_map(|text| text.chars()).map(quoted).collect::<String>())
+/// This makes the pattern that a key stands for.
+pub(super) type Translation<'t, 'a> = &'t dyn Fn(&mut Heap<'a>) -> Outcome<String>;
+
+/// Without a `translation`, the key is the pattern. A key that has one must start with `)`, which no pattern does.
+pub(super) fn compiled<'a>(
+    heap: &mut Heap<'a>,
+    key: &str,
+    translation: Option<Translation<'_, 'a>>,
+) -> Outcome<Rc<GoRegex>> {
+    require(translation.is_some() || !key.starts_with(')'))?;
+    if let Some(known) = CACHE.with_borrow_mut(|cache| cache.patterns.get(key).map(|(regex, _)| regex.clone())) {
+        return Ok(known);
+    }
+    let translated = translation.map(|translate| translate(heap)).transpose()?;
+    let pattern = translated.as_deref().unwrap_or(key);
+    let classes = pattern.matches("\\p").chain(pattern.matches("\\P")).count();
+    heap.room(PARSED_BYTE * pattern.len() + PARSED_CLASS * classes)?;
+    let regex = GoRegex::with_groups(pattern, MAX_BYTES);
+    let regex =
+        Rc::new(regex.map_err(|it| {
+            if it.may_compile_in_go || translated.is_some() { Stop::Unreadable } else { Stop::Undefined }
+        })?);
+    let bytes = (3 * pattern.len() + key.len() + regex.memory()).max(LEAST_BYTES);
+    CACHE.with_borrow_mut(|cache| {
+        cache.bytes += bytes;
+        cache.patterns.put(key.into(), (regex.clone(), bytes));
+        while cache.bytes > MAX_BYTES && cache.patterns.len() > 1 {
+            cache.bytes -= cache.patterns.pop_lru().map_or(0, |(_, (_, bytes))| bytes);
         }
-    };
-    meter::reserve((QUOTED_BYTE + GROWTH * one.len()).saturating_mul(call.text(0)?.len()))?;
-    let (mut rest, mut pattern, mut depth) = (call.text(0)?.chars().peekable(), "(?s)^".to_owned(), 0);
-    while let Some(c) = rest.next() {
-        pattern += &match c {
-            '*' if rest.next_if_eq(&'*').is_some() => ".*".into(),
-            '*' => format!("{one}*"),
-            '?' => one.clone(),
-            '[' => class(&mut rest).context("a class is malformed")?,
-            '{' => "(?:".into(),
-            ',' if depth > 0 => "|".into(),
-            '}' if depth > 0 => ")".into(),
-            '\\' => rest.next().map(quoted).unwrap_or_default(),
-            c => quoted(c),
-        };
-        depth = (depth + i32::from(c == '{') - i32::from(c == '}')).max(0);
+    });
+    heap.work(bytes).map(|()| regex)
+}
+
+fn regex<'a>(heap: &mut Heap<'a>, pattern: &Value<'a>) -> Outcome<Rc<GoRegex>> {
+    heap.text(pattern).and_then(|pattern| compiled(heap, pattern, None))
+}
+
+fn is_match<'a>(heap: &mut Heap<'a>, [pattern, text, ..]: &Operands<'a>) -> Answer<'a> {
+    let text = heap.text(text)?;
+    regex(heap, pattern)?.is_match(heap, text).map(Bool)
+}
+
+/// Finds matches that do not overlap, and all of them if `most` is negative. An empty match right after another is none.
+fn matches<'a>(heap: &mut Heap<'a>, regex: &GoRegex, text: &str, most: i64) -> Outcome<&'a [Range<usize>]> {
+    let (mut found, mut at) = (heap.list::<Range<usize>>(), 0);
+    while found.len() as i64 != most
+        && let Some(range) = regex.find(heap, text, at)?
+    {
+        heap.work(4)?;
+        at = range.end + usize::from(range.is_empty());
+        if !range.is_empty() || found.last().is_none_or(|last| last.end < range.start) {
+            heap.push(&mut found, range)?;
+        }
     }
-    // OPA's globs forgive more than a regular expression does, such as a brace that is never closed.
-    let text = call.text(2)?;
-    is_match(call, &(pattern + "$"), text).map_err(|_| call.unreadable())
+    Ok(found.into_bump_slice())
+}
+
+/// Writes a replacement, in which `$name` and `${name}` stand for a group, and `$$` for a dollar sign.
+fn expand(heap: &mut Heap<'_>, out: &mut String, mut template: &str, regex: &GoRegex, groups: &[&str]) -> Outcome<()> {
+    while let Some((plain, after)) = template.split_once('$') {
+        heap.work(1 + plain.len() / 32)?;
+        heap.append(out, plain)?;
+        let inner = after.strip_prefix('{').unwrap_or(after);
+        let (name, rest) =
+            inner.split_at(inner.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(inner.len()));
+        let rest =
+            if after.starts_with('{') { rest.strip_prefix('}') } else { Some(rest) }.filter(|_| !name.is_empty());
+        let number = name.parse().ok().filter(|_| name == "0" || !name.starts_with('0'));
+        let group = number.or_else(|| regex.group_named(name)).and_then(|at| groups.get(at));
+        heap.append(out, if rest.is_some() { group.copied().unwrap_or_default() } else { "$" })?;
+        template = rest.unwrap_or(after.strip_prefix('$').unwrap_or(after));
+    }
+    heap.append(out, template)
 }

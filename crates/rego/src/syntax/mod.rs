@@ -1,108 +1,190 @@
-//! Parsing Rego. The compiler starts from these syntax trees, and the translation of a ConstraintTemplate reads them to
+//! The syntax tree of Rego v0 and v1. The compiler starts from it, and the translation of a ConstraintTemplate reads it to
 //! learn what the code is about.
 
-mod layout;
+mod lexer;
+mod parser;
+mod rules;
+mod terms;
 
-pub use self::layout::words;
+use self::lexer::Kind as TokenKind;
+use self::parser::Parser;
+use crate::CompileError;
 
-use std::num::NonZeroU32;
+/// A module may have this many bytes.
+pub const MAX_SOURCE_BYTES: usize = 1 << 20;
+/// Brackets, operators and bodies may be nested this deep.
+pub const MAX_NESTING: usize = 200;
 
-use regorus::Source;
-use regorus::unstable::{Expr, Module, Parser, Rule, RuleHead};
+/// A module is one source text: a package with its imports and rules.
+#[derive(Debug, Default)]
+pub struct Module {
+    /// This is the package's path, without `data`.
+    pub package: Vec<String>,
+    /// This leaves out the imports that only switch on syntax.
+    pub imports: Vec<Import>,
+    pub rules: Vec<Rule>,
+    /// The module cannot be Rego v0, so the stricter checks of v1 apply.
+    pub is_v1: bool,
+}
 
-/// This error says why a text is not a Rego module.
-#[derive(Debug, thiserror::Error)]
-#[error("line {line}: {message}")]
-pub struct RegoError {
-    /// The position of the module among a policy's sources.
-    pub module: usize,
-    pub line: usize,
+/// An import gives a short name to a path that starts with `data` or `input`.
+#[derive(Debug)]
+pub struct Import {
+    /// Every `at` is an offset in the source text.
+    pub at: usize,
+    pub name: String,
+    pub path: Vec<String>,
+}
+
+/// A rule is one definition of a document or a function.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub at: usize,
+    pub name: String,
+    /// These follow the name in the head, as in `name.a[b]`.
+    pub keys: Vec<Term>,
+    /// Only a function has these.
+    pub parameters: Vec<Term>,
+    pub is_default: bool,
+    /// The rule adds its value to a set.
+    pub is_member: bool,
+    /// The first is the rule's own, and each of the others is an `else`.
+    pub branches: Vec<Branch>,
+}
+
+/// A branch is a value, and the body that must hold for it.
+#[derive(Clone, Debug)]
+pub struct Branch {
+    pub value: Term,
+    pub body: Vec<Literal>,
+}
+
+/// A literal is one line of a body.
+#[derive(Clone, Debug)]
+pub struct Literal {
+    pub at: usize,
+    pub is_negated: bool,
+    pub statement: Statement,
+    /// Each pair is the target and the value of a `with`.
+    pub with: Vec<[Term; 2]>,
+}
+
+/// A statement is what a [`Literal`] asks for.
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Term(Term),
+    /// This is `:=`.
+    Assign(Term, Term),
+    /// This is `=`.
+    Unify(Term, Term),
+    Declare(Vec<Term>),
+    SomeIn(Membership),
+    Every(Membership, Vec<Literal>),
+    /// This is `not` after `import future.keywords.not`, where it covers the operands too.
+    Not(Vec<Literal>),
+}
+
+/// A membership is `key, value in collection`.
+#[derive(Clone, Debug)]
+pub struct Membership {
+    pub key: Option<Term>,
+    pub value: Term,
+    pub collection: Term,
+}
+
+/// A term is an expression that has a value.
+#[derive(Clone, Debug)]
+pub struct Term {
+    pub at: usize,
+    pub kind: Kind,
+}
+
+/// This is the form of a [`Term`].
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Null,
+    Bool(bool),
+    /// A number keeps the text that it was written as.
+    Number(String),
+    String(String),
+    /// This is a template string, with its texts and expressions in order.
+    Template(Vec<Term>),
+    Name(String),
+    /// This is a term with the keys that follow it. A `.field` is a string.
+    Reference(Box<Term>, Vec<Term>),
+    /// This is the path of a function, and its operands.
+    Call(Vec<String>, Vec<Term>),
+    /// This is an infix operator, by the name of its built-in function.
+    Operator(&'static str, Vec<Term>),
+    Array(Vec<Term>),
+    Set(Vec<Term>),
+    Object(Vec<[Term; 2]>),
+    /// An object's head has two terms, and the others have one.
+    Comprehension(Collection, Vec<Term>, Vec<Literal>),
+}
+
+/// This names the type of collection that a comprehension makes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Collection {
+    Array,
+    Set,
+    Object,
+}
+
+impl Term {
+    pub fn as_name(&self) -> Option<&str> {
+        if let Kind::Name(name) = &self.kind { Some(name) } else { None }
+    }
+
+    pub fn as_string(&self) -> Option<&str> {
+        if let Kind::String(text) = &self.kind { Some(text) } else { None }
+    }
+
+    /// Splits a reference into its root and its keys. Any other term is its own root.
+    pub fn split(&self) -> (&Term, &[Term]) {
+        if let Kind::Reference(root, keys) = &self.kind { (root, keys) } else { (self, &[]) }
+    }
+
+    /// Gives the parts of a name that is followed only by strings, such as `data.lib["a"]`.
+    pub fn as_path(&self) -> Option<Vec<String>> {
+        let (root, keys) = self.split();
+        let parts = [root.as_name()].into_iter().chain(keys.iter().map(Term::as_string));
+        parts.map(|part| part.map(str::to_owned)).collect()
+    }
+}
+
+/// A mistake is a compile error that does not know its module yet.
+#[derive(Debug)]
+pub(crate) struct Mistake {
+    pub at: usize,
     pub message: String,
 }
 
-impl RegoError {
-    /// Reads an error of regorus, which quotes the line under `--> file:line:column`, and gives the cause last. The
-    /// files are named by their positions.
-    pub fn locate(error: impl std::fmt::Display) -> Self {
-        let text = error.to_string();
-        let place = text.split_once("--> ").and_then(|(_, rest)| rest.lines().next()).unwrap_or_default();
-        let mut numbers = place.split(':').map(|it| it.parse().ok());
-        let (module, line) = (numbers.next().flatten().unwrap_or(0), numbers.next().flatten().unwrap_or(1));
-        let cause = text.rsplit_once("\nerror: ").map_or(&*text, |(_, cause)| cause);
-        Self { module, line, message: cause.lines().find(|it| !it.is_empty()).unwrap_or_default().to_owned() }
+impl Mistake {
+    pub fn new(at: usize, message: impl Into<String>) -> Self {
+        Self { at, message: message.into() }
     }
 }
 
-/// Parses a module of Rego v0 or v1. A module that is valid in both versions means the same in both.
-pub fn parse_rego(position: usize, text: &str) -> Result<Module, RegoError> {
-    let parse_as = |is_v1| {
-        let parsed = Source::from_contents(position.to_string(), layout::mend(text)).and_then(|source| {
-            let mut parser = Parser::new(&source)?;
-            parser.set_max_col(NonZeroU32::MAX);
-            if is_v1 {
-                parser.enable_rego_v1()?;
-            }
-            parser.parse()
-        });
-        parsed.map_err(|error| RegoError { module: position, ..RegoError::locate(error) })
+/// Parses a module of Rego v0 or v1. One that is valid in both means the same in both. `position` is the module's place
+/// among a policy's sources, for errors. The stack must be large enough for a parser.
+pub fn parse(position: usize, text: &str) -> Result<Module, CompileError> {
+    let read = || {
+        let tokens = lexer::tokens(text)?;
+        let as_version = |is_v1| Parser::new(text, &tokens, is_v1).module();
+        as_version(true).or_else(|as_v1| match as_version(false) {
+            // Without its import, the keyword `if` starts a rule of that name.
+            Ok(module) if module.rules.iter().all(|rule| rule.name != "if") => Ok(module),
+            Err(as_v0) if as_v0.at > as_v1.at => Err(as_v0),
+            _ => Err(as_v1),
+        })
     };
-    parse_as(true).or_else(|as_v1| match parse_as(false) {
-        // Without its import, `if` would start a rule of that name.
-        Ok(module) if module.policy.iter().all(|rule| path(head(rule).0) != ["if"]) => Ok(module),
-        Err(as_v0) if as_v0.line >= as_v1.line => Err(as_v0),
-        _ => Err(as_v1),
-    })
+    read().map_err(|mistake| CompileError::new(position, text, mistake))
 }
 
-/// This is one step of a Rego reference. A constant string in brackets counts as a field.
-pub enum Step<'a> {
-    Field(&'a str),
-    Index(&'a Expr),
-}
-
-/// Splits a reference such as `root.a[b]` into its root and its steps.
-pub fn steps(mut tree: &Expr) -> (&Expr, Vec<Step<'_>>) {
-    let mut found = Vec::new();
-    loop {
-        match tree {
-            Expr::RefDot { refr, field, .. } => {
-                found.push(Step::Field(field.0.text()));
-                tree = refr;
-            }
-            Expr::RefBrack { refr, index, .. } => {
-                found.push(string(index).map_or(Step::Index(index), Step::Field));
-                tree = refr;
-            }
-            root => return (root, found.into_iter().rev().collect()),
-        }
-    }
-}
-
-/// The text of a string literal.
-pub fn string(tree: &Expr) -> Option<&str> {
-    let (Expr::String { value, .. } | Expr::RawString { value, .. }) = tree else { return None };
-    value.as_string().ok().map(|text| &**text)
-}
-
-/// The name of a variable.
-pub fn variable(tree: &Expr) -> Option<&str> {
-    let Expr::Var { value, .. } = tree else { return None };
-    value.as_string().ok().map(|text| &**text)
-}
-
-/// A reference up to its first step that is not constant.
-pub fn path(tree: &Expr) -> Vec<String> {
-    let (root, steps) = steps(tree);
-    let fields = steps.into_iter().map_while(|step| if let Step::Field(name) = step { Some(name) } else { None });
-    variable(root).into_iter().chain(fields).map(str::to_owned).collect()
-}
-
-/// The reference that names a rule, and the number of its parameters.
-pub fn head(rule: &Rule) -> (&Expr, usize) {
-    match rule {
-        Rule::Default { refr, args, .. } | Rule::Spec { head: RuleHead::Func { refr, args, .. }, .. } => {
-            (refr, args.len())
-        }
-        Rule::Spec { head: RuleHead::Compr { refr, .. } | RuleHead::Set { refr, .. }, .. } => (refr, 0),
-    }
+/// Gives the names and strings in a module, without its comments. A field's name has its dot in front.
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    let tokens = lexer::tokens(text).unwrap_or_default().into_iter();
+    let words = tokens.filter(|it| matches!(it.kind, TokenKind::Word | TokenKind::String | TokenKind::TemplateText));
+    words.map(|word| &text[word.start - usize::from(text[..word.start].ends_with('.'))..word.end])
 }

@@ -1,15 +1,20 @@
 //! Holds our results to OPA's. `cases.txt` has the input, and then modules without their first line.
 #![allow(clippy::unwrap_used)]
 
+mod judge;
+mod limits;
 mod memory;
 mod programs;
+mod signatures;
 mod texts;
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value as Json, json};
-use tollgate_rego::{Error, Program, Value};
+use tollgate_rego::{Error, Evaluation, Program};
+use tollgate_value::{Arena, Document, Limits, Value, with_parser_stack};
+
+use self::judge::{Answer, Question};
 
 const LIBRARY: &str = "package lib.text\nimport rego.v1\nshout(x) := upper(x)\nlimit := 3\nnames contains c.name if some c in input.containers";
 
@@ -23,32 +28,26 @@ fn scale(count: usize) -> usize {
     if std::env::var_os("TOLLGATE_TEST_FULL").is_some() { 15 * count } else { count }
 }
 
-fn ours(module: &str, input: &Json) -> Result<Json, String> {
-    let input = tollgate_rego::convert(tollgate_value::Document::from_json(input).value());
-    let program = tollgate_value::with_parser_stack(|| Program::new(&[module, LIBRARY], Some(&input["parameters"])));
-    let program = program.map_err(|it| it.to_string())?;
-    let result = program.evaluate(input.clone(), input["inventory"].clone(), Instant::now() + Duration::from_secs(60));
-    result.map(|value| if value == Value::Undefined { Json::Null } else { json!(value) }).map_err(|it| it.to_string())
+/// Gives `violation` here and in OPA. Here it is found twice, since known parameters lead to other code.
+fn answers(module: &str, is_v1: bool, input: &str) -> ([Answer; 2], Answer) {
+    let parsed: Json = input.parse().unwrap();
+    let (data, parameters) =
+        (json!({"inventory": parsed["inventory"]}).to_string(), Document::from_json(&parsed["parameters"]));
+    let question = Question { modules: &[module, LIBRARY], path: &["t", "violation"], input: Some(input), data: &data };
+    let with_parameters = question.ask(|| Program::new(question.modules, Some(parameters.value())));
+    ([question.ask_tollgate(), with_parameters], question.ask_opa(is_v1))
 }
 
-fn theirs(module: &str, is_v1: bool, input: &Json) -> Result<Json, String> {
-    let dir = tempfile::tempdir().unwrap();
-    let data = json!({"inventory": input["inventory"]}).to_string();
-    for (name, text) in [("t.rego", module), ("lib.rego", LIBRARY), ("data.json", &data), ("input", &input.to_string())]
-    {
-        std::fs::write(dir.path().join(name), text).unwrap();
-    }
-    let mut command = Command::new("opa");
-    command
-        .current_dir(&dir)
-        .args(["eval", "-d", ".", "-i", "input", "data.t.violation"])
-        .args((!is_v1).then_some("--v0-compatible"));
-    let output = command.output().unwrap();
-    let mut output: Json = serde_json::from_slice(&output.stdout).or(Err(String::from_utf8_lossy(&output.stderr)))?;
-    match output.get("errors") {
-        Some(errors) => Err(errors[0]["message"].to_string()),
-        None => Ok(output["result"][0]["expressions"][0]["value"].take()),
-    }
+fn compile(module: &str) -> Result<Program, String> {
+    with_parser_stack(|| Program::new(&[module], None)).map_err(|error| error.to_string())
+}
+
+fn messages(program: &Program, input: Value<'_>, time: Duration) -> Result<Vec<String>, Error> {
+    with_parser_stack(|| {
+        let (arena, limits) = (&Arena::new(), Limits { deadline: Some(Instant::now() + time), cancelled: None });
+        let messages = program.messages(Evaluation { arena, input: Some(input), data: None, limits })?;
+        Ok(messages.into_iter().map(str::to_owned).collect())
+    })
 }
 
 /// A line `=== v0` or `=== v1` starts a group, whose cases have empty lines between them. A case that starts with `?` is a
@@ -76,66 +75,15 @@ fn cases(text: &str) -> Vec<(String, bool)> {
 #[ignore = "needs opa"]
 fn every_case_gives_what_opa_gives() {
     let text = include_str!("cases.txt");
-    let (input, mut differences): (Json, _) = (text.split("\n=== ").next().unwrap().parse().unwrap(), Vec::new());
+    let (input, mut differences) = (text.split("\n=== ").next().unwrap(), Vec::new());
     for (module, is_v1) in cases(text) {
-        let theirs = theirs(&module, is_v1, &input);
-        // A rule like this one takes the whole module to the interpreter.
-        for more in ["", "interpreted[\"a\"] := 1"] {
-            let ours = ours(&format!("{module}{more}"), &input);
-            // OPA finds type errors ahead. A case that has one tests nothing.
-            if ours.as_ref().ok() != theirs.as_ref().ok() || theirs.is_err() != module.contains("# fails") {
-                let [ours, theirs] =
-                    [ours, theirs.clone()].map(|result| result.map_or_else(|error| error, |it| it.to_string()));
-                differences
-                    .push(format!("{} {more}\n  ours: {ours}\n  OPA:  {theirs}", module.trim_end_matches(['}', '\n'])));
-            }
+        let (ours, theirs) = answers(&module, is_v1, input);
+        // A case that OPA refuses tests nothing else, so it must say that it is about that.
+        let is_error = matches!(theirs, Answer::Refused(_) | Answer::Failed(_));
+        if ours.iter().any(|ours| *ours != theirs) || is_error != module.contains("# fails") {
+            let ours = &ours[usize::from(ours[0] == theirs)];
+            differences.push(format!("{}\n  ours: {ours}\n  OPA:  {theirs}", module.trim_end_matches(['}', '\n'])));
         }
     }
     assert!(differences.is_empty(), "{} differ:\n{}", differences.len(), differences.join("\n"));
-}
-
-fn compile(body: &str) -> Result<Program, String> {
-    let module = format!("package t\n\nviolation[{{\"msg\": \"no\"}}] {{\n  true\n  {body}\n}}");
-    tollgate_value::with_parser_stack(|| Program::new(&[&module], None)).map_err(|error| error.to_string())
-}
-
-#[test]
-fn what_cannot_run_is_refused_with_its_line_and_its_cause() {
-    for (body, cause) in [
-        ("http.send({})", "http.send is not supported, since a policy may not use the network"),
-        ("external_data({})", "network"),
-        ("io.jwt.decode(input.a)", "io.jwt.decode is not defined, or not supported"),
-        ("count(1, 2, 3)", "takes 1 arguments"),
-        ("unbound > 1", "unbound"),
-        ("x := data", "`data` must be followed"),
-        ("x := )", ""),
-    ] {
-        let error = compile(body).err().unwrap();
-        assert!(error.starts_with("line 5: ") && error.contains(cause) && !error.contains("v__"), "{error}");
-    }
-}
-
-#[test]
-fn a_runaway_is_an_error_and_never_a_pass() {
-    let endless = "r := numbers.range(1, 5000); not count([1 | r[_] + r[_] + r[_] < 0]) == 1";
-    for with in ["", "; true with input as 1"] {
-        let run = |body: &str, millis| {
-            let deadline = Instant::now() + Duration::from_millis(millis);
-            compile(&format!("{body}{with}")).unwrap().messages(Value::Null, Value::Undefined, deadline)
-        };
-        assert_eq!(run(endless, 20).unwrap_err().to_string(), Error::Deadline.to_string());
-        for call in [
-            "numbers.range(1, 1e12)",
-            "bits.lsh(1, 1e9)",
-            r#"json.unmarshal("1e400")"#,
-            r#"yaml.unmarshal("- [a: b:]")"#,
-            r#"yaml.is_valid("a: 1\na: 2")"#,
-        ] {
-            assert!(
-                matches!(run(call, 60_000), Err(Error::Failed(_) | Error::Memory | Error::Unreadable(_))),
-                "{call}"
-            );
-        }
-        assert_eq!(run("numbers.range(1, 10)", 60_000).unwrap(), ["no"]);
-    }
 }

@@ -1,19 +1,21 @@
 //! The bound on the memory of one evaluation.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tollgate_rego::{Error, Program, Value, object};
+use serde_json::json;
+use tollgate_rego::Error;
+use tollgate_value::Document;
+
+use crate::{compile, messages};
 
 /// `input.text` has 50,000 bytes, and `input.big` a million. `huge` is small, but stands for a tree of 2^40 leaves.
-fn run(body: &str, is_interpreted: bool) -> Result<Vec<String>, Error> {
+fn run(body: &str) -> Result<Vec<String>, Error> {
     let doublings: String = (0..40).map(|i| format!("d{} := {{\"a\": d{i}, \"b\": d{i}}}; ", i + 1)).collect();
     let module = format!(
-        "package t\nhuge(d0) := d40 if {{ {doublings} true }}\nviolation contains {{\"msg\": \"no\"}} if {{ {body} }}\n{}",
-        if is_interpreted { "interpreted[\"a\"] := 1" } else { "" }
+        "package t\nhuge(d0) := d40 if {{ {doublings} true }}\nviolation contains {{\"msg\": \"no\"}} if {{ {body} }}"
     );
-    let program = tollgate_value::with_parser_stack(|| Program::new(&[&module], None)).unwrap();
-    let input = object([("text", "a,".repeat(25_000).into()), ("big", "a,".repeat(500_000).into())]);
-    program.messages(input, Value::Undefined, Instant::now() + Duration::from_secs(120))
+    let input = Document::from_json(&json!({"text": "a,".repeat(25_000), "big": "a,".repeat(500_000)}));
+    messages(&compile(&module).unwrap(), input.value(), Duration::from_secs(120))
 }
 
 #[test]
@@ -42,23 +44,21 @@ fn an_evaluation_that_would_take_too_much_memory_fails() {
         "object.union(huge(1), huge(2))",
         "[path | walk(huge(1), [path, _])]",
         "[numbers.range(n, 100000) | some n in numbers.range(1, 1000)]",
-        "[[trim_space(input.big)] | some _ in numbers.range(1, 1000)]",
-        r#"[split(input.big, "b")[0] | some _ in numbers.range(1, 1000)]"#,
-        r#"[[split(input.text, "b")[0]] | some _ in numbers.range(1, 10000)]"#,
+        "[[upper(input.big)] | some _ in numbers.range(1, 1000)]",
+        r#"[split(upper(input.big), "b")[0] | some _ in numbers.range(1, 1000)]"#,
+        r#"[[split(upper(input.text), "b")[0]] | some _ in numbers.range(1, 10000)]"#,
         "[array.concat(r, r) | r := numbers.range(1, 100000); some _ in r]",
         "[[s - {n}] | s := {n | some n in numbers.range(1, 5000)}; some n in s]",
     ] {
-        for is_interpreted in [false, true] {
-            let result = run(&format!("not count([1 | x := {term}]) == 7"), is_interpreted);
-            assert!(matches!(result, Err(Error::Memory)), "{term}, interpreted {is_interpreted}: {result:?}");
-        }
+        let result = run(&format!("not count([1 | x := {term}]) == 7"));
+        assert_eq!(result, Err(Error::Memory), "{term}");
     }
 }
 
 #[test]
 fn small_values_that_a_loop_collects_add_up() {
     let wide = format!("[{}]", ["{a: b}"; 40].join(", "));
-    let result = run(&format!("r := numbers.range(1, 1000); count([{wide} | some a in r; some b in r]) > 0"), false);
+    let result = run(&format!("r := numbers.range(1, 1000); count([{wide} | some a in r; some b in r]) > 0"));
     assert!(matches!(result, Err(Error::Memory)), "{result:?}");
 }
 
@@ -69,8 +69,6 @@ fn values_that_are_dropped_or_shared_do_not_add_up() {
         "count([[input.big] | some _ in numbers.range(1, 3000)]) == 3000",
         "count([input.big | some _ in numbers.range(1, 3000)]) == 3000",
     ] {
-        for is_interpreted in [false, true] {
-            assert_eq!(run(body, is_interpreted).unwrap(), ["no"], "{body}");
-        }
+        assert_eq!(run(body).unwrap(), ["no"], "{body}");
     }
 }

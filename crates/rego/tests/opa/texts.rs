@@ -1,12 +1,12 @@
 //! The functions that parse text, on seeded random changes to good texts. Each gives OPA's result or fails the policy.
 
-use std::time::{Duration, Instant};
-
 use fastrand::Rng;
-use serde_json::{Value as Json, json};
-use tollgate_rego::{Error, Program, Value};
+use serde_json::json;
+use serde_json::value::RawValue;
+use tollgate_rego::Error;
 
-use crate::{random, scale, theirs};
+use crate::judge::{Answer, Question, evaluate};
+use crate::{compile, random, scale};
 
 /// Calls on the text `s`; texts for them; and pieces to put into those. `¦` separates the members of each list.
 const FAMILIES: &[[&str; 3]] = &[
@@ -51,6 +51,31 @@ const FAMILIES: &[[&str; 3]] = &[
         "0¦1¦.¦:¦::¦/¦+¦-¦%¦ ¦f",
     ],
     ["to_number(s) > 11", "12¦-1.5¦1e3¦0x1p4¦1_0¦Inf¦010", "0¦.¦-¦+¦_¦ ¦x"],
+    [
+        "json.unmarshal(s) + 0.1¦json.unmarshal(s) * json.unmarshal(s)¦7 / json.unmarshal(s)¦json.unmarshal(s) - 1¦json.unmarshal(s) % 7¦
+         round(json.unmarshal(s))¦floor(json.unmarshal(s))¦ceil(json.unmarshal(s))¦abs(json.unmarshal(s))¦json.unmarshal(s) < 12.5¦
+         sum([json.unmarshal(s), 2.5])¦product([json.unmarshal(s), 3])¦format_int(json.unmarshal(s), 16)¦bits.xor(json.unmarshal(s), 5)¦
+         sprintf(\"%v %d %.2f %s %g\", [json.unmarshal(s), json.unmarshal(s), json.unmarshal(s), [json.unmarshal(s)], json.unmarshal(s)])",
+        "12¦-1.5¦0.1¦25e-1¦9223372036854775807¦123456789012345678901234¦0.000001234¦-0.5¦100000000.25",
+        "0¦1¦5¦9¦00¦.¦-",
+    ],
+    [
+        r#"sprintf(s, ["aé", 42, 1.5, [1, "b"], true])¦sprintf(s, [-7, null, {"a": {1}}])"#,
+        "%v %d %f %v %t¦%5s|%-4d|%08.3f¦%q %x %e¦%[2]d %[1]s¦%+d%%%#v¦%c %U %g %T",
+        "%¦v¦s¦d¦x¦X¦o¦b¦q¦f¦0¦3¦.¦-¦+¦#¦ ¦[1]¦*",
+    ],
+    [
+        r#"yaml.marshal({"a": s, s: [s, {"b": s}]})¦json.marshal(s)¦urlquery.encode(s)¦sprintf("%v", [[s]])¦
+           [upper(s), lower(s), trim_space(s), strings.reverse(s), count(s), indexof(s, "e"), substring(s, 1, 3), split(s, "")]"#,
+        "plain text¦true¦1.5¦a: b¦line\nline\n¦null¦2001-01-01¦0x1f¦no¦12:30",
+        " ¦\n¦\t¦:¦#¦-¦'¦\"¦<¦é¦ß¦İ¦0¦.¦e¦~¦\u{85}¦\u{2028}¦😀",
+    ],
+    [
+        r#"strings.render_template(s, {"a": "x", "n": 2, "l": [1, "b"], "m": {"k": true}})"#,
+        "{{.a}} {{ .n }}¦{{range .l}}<{{.}}>{{end}}¦{{if .m.k}}y{{else}}n{{end}}¦a {{- .missing -}} b¦{{len .l}}{{index .l 1}}",
+        " ¦.¦a¦-¦}¦{",
+    ],
+    ["uuid.parse(s)", "c2fc67c2-47f2-11ee-b67a-9f3619c7493f¦urn:uuid:000003e8-48b9-21ee-b200-325096b39f47", "0¦4¦e¦-¦{"],
 ];
 
 fn changed(random: &mut Rng, text: &str, pieces: &[&str]) -> String {
@@ -73,18 +98,18 @@ fn text_is_read_as_opa_reads_it_or_fails_the_policy() {
         texts.extend(good.iter().cycle().take(scale(300)).map(|text| changed(&mut random, text, &pieces)));
         for call in calls {
             let module = format!("package t\nviolation := [[v | v := {}] | some s in input.texts]", call.trim());
-            let expected = theirs(&module, true, &json!({"texts": texts})).unwrap();
-            let program = tollgate_value::with_parser_stack(|| Program::new(&[&module], None)).unwrap();
-            let (mut refused, mut wrong) = (0, Vec::new());
-            for (text, expected) in texts.iter().zip(expected.as_array().unwrap()) {
-                let input = tollgate_rego::object([("texts", vec![Value::from(text.as_str())].into())]);
-                match program.evaluate(input, Value::Undefined, Instant::now() + Duration::from_secs(60)) {
-                    Ok(ours) if is_same(&json!(ours)[0], expected) => {}
+            let input = json!({"texts": texts}).to_string();
+            let question = Question { modules: &[&module], path: &["t", "violation"], input: Some(&input), data: "{}" };
+            let expected = match question.ask_opa(true) {
+                Answer::Value(json) => json,
+                other => panic!("{call}: {other}"),
+            };
+            let (program, mut refused, mut wrong) = (compile(&module).unwrap(), 0, Vec::new());
+            for (text, expected) in texts.iter().zip(serde_json::from_str::<Vec<&RawValue>>(&expected).unwrap()) {
+                match evaluate(&program, Some(&json!({"texts": [text]}).to_string()), "{}") {
+                    Ok(ours) if ours == Some(format!("[{expected}]")) => {}
                     Err(Error::Unreadable(_)) => refused += 1,
-                    ours => wrong.push(format!(
-                        "{call} on {text:?}: ours {:?}, OPA {expected}",
-                        ours.map(|it| json!(it)[0].to_string())
-                    )),
+                    ours => wrong.push(format!("{call} on {text:?}: ours {ours:?}, OPA [{expected}]")),
                 }
             }
             wrong.sort_by_key(String::len);
@@ -94,16 +119,4 @@ fn text_is_read_as_opa_reads_it_or_fails_the_policy() {
         }
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
-}
-
-/// A fraction is a float here, however it was written.
-fn is_same(ours: &Json, theirs: &Json) -> bool {
-    match (ours, theirs) {
-        (Json::Number(a), Json::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
-        (Json::Array(a), Json::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b)),
-        (Json::Object(a), Json::Object(b)) => {
-            a.keys().eq(b.keys()) && a.values().zip(b.values()).all(|(a, b)| is_same(a, b))
-        }
-        _ => ours == theirs,
-    }
 }

@@ -77,9 +77,9 @@ enum InvalidAssertion {
 impl Assertion {
     /// Says how the messages differ from what is asserted, if they do.
     fn difference(&self, messages: &[&str]) -> Result<Option<String>, InvalidAssertion> {
-        let pattern = self.message.as_deref().map(GoRegex::new).transpose()?;
+        let pattern = self.message.as_deref().map(GoRegex::literal).transpose()?;
         let count =
-            messages.iter().filter(|message| pattern.as_ref().is_none_or(|it| it.is_match(message))).count() as u64;
+            messages.iter().filter(|message| pattern.as_ref().is_none_or(|it| it.count(message) > 0)).count() as u64;
         let (holds, wanted) = match (&self.violations, self.violations.as_str()) {
             (Json::Null | Json::Bool(true), _) | (_, Some("yes")) => (count > 0, "some".into()),
             (Json::Bool(false), _) | (_, Some("no")) => (count == 0, "none".into()),

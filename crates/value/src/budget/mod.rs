@@ -39,6 +39,7 @@ impl Limits<'_> {
 ///
 /// *Cost* never exceeds what kube-apiserver would count, so nothing that it accepts is refused here. *Work* is time
 /// that kube-apiserver does not count, and only brings the next check forward.
+#[derive(Clone, Copy)]
 pub struct Budget<'a> {
     limits: Limits<'a>,
     /// The bytes that were allocated before the evaluation began.
@@ -62,6 +63,21 @@ impl<'a> Budget<'a> {
             expression_end: EXPRESSION_COST_LIMIT,
             group_end: u64::MAX,
         }
+    }
+
+    /// Makes a budget for a language that has one limit on the cost of a whole evaluation.
+    #[inline]
+    pub fn with_cost_limit(limits: Limits<'a>, allocated: usize, cost: u64) -> Self {
+        Self { expression_end: cost, ..Self::new(limits, allocated) }
+    }
+
+    pub fn spent(&self) -> u64 {
+        self.spent
+    }
+
+    /// Takes on what a copy of this budget has spent.
+    pub fn catch_up(&mut self, copy: &Budget<'_>) {
+        (self.spent, self.next_check) = (copy.spent, copy.next_check);
     }
 
     /// Gives the expressions that run from now on this cost to share.

@@ -13,11 +13,10 @@ use super::{Body, Function, Style};
 use crate::Frame;
 use crate::error::{Eval, NO_OVERLOAD};
 
-pub use self::pattern::{GoRegex, InvalidPattern};
-pub(crate) use pattern::Pattern;
+pub use self::pattern::{GoRegex, InvalidPattern, Searcher};
 
 /// Takes the text, the pattern and any further operands.
-pub(crate) type Native = for<'a> fn(&mut Frame<'a>, &'a str, &Pattern, &[Value<'a>]) -> Eval<'a>;
+pub(crate) type Native = for<'a> fn(&mut Frame<'a>, &'a str, &GoRegex, &[Value<'a>]) -> Eval<'a>;
 
 const MATCHES: Body = Body::Regex(|frame, text, pattern, _| pattern.is_match(frame, text).map(Bool));
 
@@ -46,7 +45,7 @@ const CACHED_PATTERN_BYTES: usize = 32 << 10;
 /// The cache holds only patterns with automata this small.
 const CACHED_AUTOMATON_BYTES: usize = 128 << 10;
 
-fn find_all<'a>(frame: &mut Frame<'a>, text: &'a str, regex: &Pattern, rest: &[Value<'a>]) -> Eval<'a> {
+fn find_all<'a>(frame: &mut Frame<'a>, text: &'a str, regex: &GoRegex, rest: &[Value<'a>]) -> Eval<'a> {
     let limit = match rest {
         [] => usize::MAX,
         [Int(limit)] => at_most(*limit),
@@ -71,7 +70,7 @@ fn find_all<'a>(frame: &mut Frame<'a>, text: &'a str, regex: &Pattern, rest: &[V
 pub(crate) fn call<'a>(
     frame: &mut Frame<'a>,
     name: &str,
-    literal: Option<&Pattern>,
+    literal: Option<&GoRegex>,
     operands: &[Value<'a>],
     body: Native,
 ) -> Eval<'a> {
@@ -90,11 +89,11 @@ pub(crate) fn call<'a>(
 
 #[derive(Default)]
 struct Cache {
-    patterns: foldhash::HashMap<Box<str>, Rc<Pattern>>,
+    patterns: foldhash::HashMap<Box<str>, Rc<GoRegex>>,
     bytes: usize,
 }
 
-fn cached<'a>(frame: &mut Frame<'a>, pattern: &str) -> Eval<'a, Rc<Pattern>> {
+fn cached<'a>(frame: &mut Frame<'a>, pattern: &str) -> Eval<'a, Rc<GoRegex>> {
     thread_local!(static CACHE: RefCell<Cache> = RefCell::default());
     CACHE.with_borrow_mut(|cache| {
         if let Some(regex) = cache.patterns.get(pattern) {
@@ -105,8 +104,8 @@ fn cached<'a>(frame: &mut Frame<'a>, pattern: &str) -> Eval<'a, Rc<Pattern>> {
         if pattern.len() > CACHED_PATTERN_BYTES {
             return Err(frame.error(format_args!("error parsing regexp: expression too large")));
         }
-        let Ok(regex) = Pattern::new(pattern, CACHED_AUTOMATON_BYTES).map(Rc::new) else {
-            return Pattern::new(pattern, 10 << 20)
+        let Ok(regex) = GoRegex::new(pattern, CACHED_AUTOMATON_BYTES).map(Rc::new) else {
+            return GoRegex::new(pattern, 10 << 20)
                 .map(Rc::new)
                 .map_err(|message| frame.error(format_args!("{message}")));
         };

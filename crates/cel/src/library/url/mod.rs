@@ -2,6 +2,8 @@
 
 mod syntax;
 
+pub use self::syntax::GoUrl;
+
 use std::collections::BTreeMap;
 
 use tollgate_value::Opaque as Kind;

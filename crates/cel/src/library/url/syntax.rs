@@ -6,12 +6,19 @@ use tollgate_value::Quoted;
 
 use crate::library::network::parse_address;
 
+/// This is a URL as Go reads it.
 #[derive(Default)]
-pub(super) struct Url {
+pub struct GoUrl {
     pub scheme: String,
     pub host: String,
     /// Escaped.
     pub path: String,
+    /// This is the path as it was written, unless escaping it anew gives the same.
+    pub raw_path: String,
+    /// This is what follows the scheme, if that does not start with a slash.
+    pub opaque: String,
+    pub has_user: bool,
+    pub fragment: String,
     pub query: String,
     /// All else that it has, in no particular form.
     pub rest: String,
@@ -60,20 +67,41 @@ pub(in crate::library) fn check_request_uri(text: &str) -> Result<(), String> {
     problem.map(drop).map_err(|cause| format!("parse {}: {cause}", Quoted(text)))
 }
 
-pub(super) fn parse(text: &str) -> Result<Url, String> {
+pub(super) fn parse(text: &str) -> Result<GoUrl, String> {
     let (before, fragment) = text.split_once('#').unwrap_or((text, ""));
     let mut url = read(before, false).map_err(|cause| format!("parse {}: {cause}", Quoted(before)))?;
-    unescape(fragment).map_err(|cause| format!("parse {}: {cause}", Quoted(text)))?;
+    url.fragment = unescape(fragment).map_err(|cause| format!("parse {}: {cause}", Quoted(text)))?;
     url.rest.extend(["#", fragment]);
     Ok(url)
 }
 
-fn read(text: &str, is_request: bool) -> Result<Url, String> {
+impl GoUrl {
+    /// Reads a URL that may also be relative, such as `a/b`.
+    pub fn parse_reference(text: &str) -> Option<Self> {
+        let first = text.split(['/', '?', '#']).next()?;
+        if text.starts_with('/') || first.contains(':') {
+            return parse(text).ok();
+        }
+        let url = parse(&format!("/{text}")).ok()?;
+        let relative = |path: &str| path.get(1..).unwrap_or_default().to_owned();
+        Some(Self { path: relative(&url.path), raw_path: relative(&url.raw_path), ..url })
+    }
+
+    pub fn unescaped_path(&self) -> String {
+        unescape(&self.path).unwrap_or_default()
+    }
+
+    pub fn host_and_port(&self) -> (&str, &str) {
+        super::split_port(&self.host)
+    }
+}
+
+fn read(text: &str, is_request: bool) -> Result<GoUrl, String> {
     if text.bytes().any(|byte| byte.is_ascii_control()) {
         return Err("net/url: invalid control character in URL".into());
     }
     if text == "*" {
-        return Ok(Url { path: text.into(), ..Url::default() });
+        return Ok(GoUrl { path: text.into(), ..GoUrl::default() });
     }
     let is_scheme = |name: &str| {
         name.starts_with(|c: char| c.is_ascii_alphabetic())
@@ -85,21 +113,21 @@ fn read(text: &str, is_request: bool) -> Result<Url, String> {
         _ => ("", text),
     };
     let (mut path, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let mut url = Url {
+    let mut url = GoUrl {
         scheme: scheme.to_ascii_lowercase(),
         query: query.into(),
         rest: rest[path.len()..].into(),
-        ..Url::default()
+        ..GoUrl::default()
     };
     match (scheme, path.strip_prefix("//")) {
         ("", _) if !path.starts_with('/') => return Err("invalid URI for request".into()),
-        _ if !path.starts_with('/') => return Ok(Url { rest: rest.into(), ..url }),
+        _ if !path.starts_with('/') => return Ok(GoUrl { rest: rest.into(), opaque: path.into(), ..url }),
         ("", _) if is_request || path.starts_with("///") => {}
         (_, Some(after)) => {
             let authority;
             (authority, path) = after.split_at(after.find('/').unwrap_or(after.len()));
             let (user, host) = authority.rsplit_once('@').map_or((None, authority), |(user, host)| (Some(user), host));
-            url.host = read_host(host)?;
+            (url.host, url.has_user) = (read_host(host)?, user.is_some());
             if user.is_some_and(|user| !consists_of(user, "%@")) {
                 return Err("net/url: invalid userinfo".into());
             }
@@ -108,10 +136,9 @@ fn read(text: &str, is_request: bool) -> Result<Url, String> {
         (_, None) => {}
     }
     unescape(path)?;
-    url.path = match consists_of(path, "/@[]%") {
-        true => path.into(),
-        false => percent_encode(&percent_decode_str(path).collect::<Vec<_>>(), PATH).collect(),
-    };
+    let escaped: String = percent_encode(&percent_decode_str(path).collect::<Vec<_>>(), PATH).collect();
+    url.raw_path = if escaped == path { "" } else { path }.into();
+    url.path = if consists_of(path, "/@[]%") { path.into() } else { escaped };
     Ok(url)
 }
 
