@@ -17,6 +17,7 @@ mod findings;
 mod label_index;
 pub mod native;
 mod review;
+mod rounds;
 mod schedule;
 mod schema;
 mod state;

@@ -22,7 +22,8 @@ pub use kinds::check::{constraints as check_constraints, resources as check_reso
 pub use kinds::definitions::{self, OWN_KINDS};
 pub use kinds::{Object, decode};
 pub use model::{
-    AUDIT_UID, Action, AuditAnnotation, Binding, CustomStep, DEFAULT_POOL, DialectName, Exception, Expression,
-    FailurePolicy, Kind, Mutation, NamedExpression, NotFoundAction, ParamKind, ParamRef, PatchType, Phase, Policy,
-    Rate, Read, Reason, Rego, ReinvocationPolicy, Spec, Step, Validation, mutation_order,
+    AUDIT_UID, Action, ApplyTo, AuditAnnotation, Binding, CustomStep, DEFAULT_POOL, DialectName, Exception, Expansion,
+    Expression, FailurePolicy, GENERATED_UID, GroupVersionKind, Kind, Mutation, NamedExpression, NotFoundAction,
+    ParamKind, ParamRef, PatchType, Phase, Policy, Rate, Read, Reason, Rego, ReinvocationPolicy, Spec, Step,
+    Validation, mutation_order,
 };

@@ -1,5 +1,6 @@
 //! Templates and constraints.
 
+mod expansion;
 mod gator;
 mod operations;
 mod sync;
@@ -203,15 +204,7 @@ fn what_does_not_carry_over_is_refused_by_name() {
     );
     assert_refused(std::slice::from_ref(&plain), &["Probe \"it\"", "no ConstraintTemplate"]);
     assert_refused(&[rego("msg := 1"), constraint(json!({"match": {"kind": []}}))], &["spec.match.kind"]);
-    assert_refused(
-        &[rego("msg := 1"), constraint(json!({"match": {"source": "Generated"}}))],
-        &["spec.match.source", "expansion"],
-    );
     assert_refused(&[rego("msg := 1"), constraint(json!({"enforcementAction": "Deny"}))], &["spec.enforcementAction"]);
-    assert_refused(
-        &[object("expansion.gatekeeper.sh/v1beta1", "ExpansionTemplate", "pods", json!({}))],
-        &["ExpansionTemplate \"pods\""],
-    );
 }
 
 #[test]

@@ -42,7 +42,10 @@ impl<'a> Collector<'a> {
         self.binding().map_or(&[Action::Deny], |binding| &binding.actions)
     }
 
-    fn add(&mut self, action: Action, violation: Violation) {
+    fn add(&mut self, action: Action, mut violation: Violation) {
+        if let Some(expansion) = self.turn.spec().expansions.last() {
+            violation.message.insert_str(0, &format!("[Implied by {}] ", expansion.name));
+        }
         self.report.raise(match action {
             Action::Deny => Verdict::Deny,
             Action::Warn => Verdict::Warn,

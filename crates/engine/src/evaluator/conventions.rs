@@ -28,7 +28,8 @@ pub struct Conventions {
     pub keeps_repeated_denials: bool,
     /// Under `failurePolicy: Ignore`, a mutation that fails takes back the policy's earlier ones.
     pub undoes_failed_mutations: bool,
-    /// The mutating policies that have this run again as a group, until a round of them changes nothing.
+    /// The mutating policies that have this run again as a group, until a round of them changes nothing. They
+    /// also run on the objects that expansions generate.
     pub repeats_mutations: bool,
     /// This tells whether a request passes in spite of the report that the policy has made of it.
     pub excuses: fn(&Turn<'_>, &mut Arena, &Report) -> bool,

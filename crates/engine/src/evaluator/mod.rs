@@ -7,6 +7,7 @@ mod call;
 mod compiled;
 mod compiler;
 mod conventions;
+mod expansion;
 mod host;
 mod matching;
 mod mutate;

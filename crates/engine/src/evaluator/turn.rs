@@ -25,6 +25,8 @@ pub struct Turn<'a> {
     pub compiled: &'a Compiled,
     pub review: &'a Review<'a>,
     pub deadline: Instant,
+    /// These change the objects that the policy generates, before it judges them.
+    pub(crate) mutators: &'a [Compiled],
     pub(crate) cancelled: Option<&'a AtomicBool>,
     pub(crate) start: Instant,
     /// Missing the deadline counts as a failure of this cause.

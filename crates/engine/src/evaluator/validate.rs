@@ -6,6 +6,7 @@ use tollgate_policy::Phase;
 use tollgate_policy::matching::Match;
 use tollgate_value::{Arena, Document};
 
+use super::expansion::for_each_generated;
 use super::matching::{self, Applies};
 use super::turn::{contain, recycle};
 use super::{Call, Collector, NAMESPACE_OBJECT, Turn};
@@ -48,10 +49,15 @@ pub(crate) fn validate(turn: &Turn<'_>, arena: &mut Arena, report: &mut Report) 
                 Collector { turn, binding, report }.fail(0, failure, false);
                 break;
             }
-            recycle(arena);
             let mut errors_are_violations = false;
-            let run =
-                || run_steps(Collector { turn, binding, report }, arena, param.as_deref(), &mut errors_are_violations);
+            let mut judge = |turn: &Turn<'_>, arena: &mut Arena| {
+                recycle(arena);
+                run_steps(Collector { turn, binding, report }, arena, param.as_deref(), &mut errors_are_violations)
+            };
+            let run = || match policy.spec.expansions[..] {
+                [] => judge(turn, arena),
+                _ => for_each_generated(turn, arena, judge),
+            };
             if let Err(failure) = contain(run) {
                 Collector { turn, binding, report }.fail(0, failure, errors_are_violations);
             }

@@ -2,16 +2,14 @@
 
 mod text;
 
-use std::any::Any;
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use elsa::FrozenMap;
 use tollgate_policy::matching::{Attributes, Operation, Resource};
-use tollgate_policy::{ParamKind, finalizers};
+use tollgate_policy::{Expansion, ParamKind, finalizers};
 use tollgate_value::{Arena, Document, Map, Value};
 
 use crate::failure::Failure;
@@ -63,8 +61,6 @@ pub struct Review<'a> {
     pub served_versions: Option<&'a [String]>,
     pub state: &'a State,
     usage: OnceCell<[Usage; 2]>,
-    /// Evaluators keep here what they have made of the request, one value of each type.
-    shared: RefCell<Vec<Rc<dyn Any>>>,
     pub facts: Option<&'a Facts>,
     /// Why policies passed it over, by their ids. It is `None` unless that is to be explained.
     pub(crate) notes: Option<RefCell<Notes>>,
@@ -74,6 +70,7 @@ pub struct Review<'a> {
     bytes: &'a [u8],
     namespace: OnceCell<Option<Arc<Document>>>,
     only_removes_finalizers: OnceCell<bool>,
+    is_secret: bool,
 }
 
 impl<'a> Review<'a> {
@@ -111,7 +108,7 @@ impl<'a> Review<'a> {
             state,
             bytes,
             usage: OnceCell::new(),
-            shared: RefCell::default(),
+
             facts,
             notes: None,
             lookups: FrozenMap::new(),
@@ -120,6 +117,7 @@ impl<'a> Review<'a> {
                 .and_then(|facts| facts.namespace.clone())
                 .map_or_else(OnceCell::new, |given| Some(given).into()),
             only_removes_finalizers: OnceCell::new(),
+            is_secret: attributes.is_secret(),
         })
     }
 
@@ -139,15 +137,61 @@ impl<'a> Review<'a> {
                 _ => {}
             }
         }
+        self.derived(Value::Map(Map::new(arena.alloc_slice_copy(&fields))), Attributes { operation, ..self.attributes })
+    }
+
+    /// Gives the review of an object that `expansion` has generated. Rules take it for a creation, while its request has
+    /// no operation, no user and no old object.
+    pub(crate) fn of_generated<'b>(
+        &'b self,
+        arena: &'b Arena,
+        expansion: &'b Expansion,
+        object: Value<'b>,
+        uid: &'b str,
+    ) -> Review<'b> {
+        let [group, version, kind] = expansion.generated.parts();
+        let resource = Resource { group, version, resource: &expansion.generated_resource };
+        let [name, namespace] =
+            ["name", "namespace"].map(|it| object.get("metadata").get(it).as_str().unwrap_or_default());
+        let typed = |last| {
+            Value::record(arena, [("group", group), ("version", version), last].map(|(k, v)| (k, Value::String(v))))
+        };
+        let fields = [
+            ("uid", Value::String(uid)),
+            ("kind", typed(("kind", kind))),
+            ("resource", typed(("resource", resource.resource))),
+            ("name", Value::String(name)),
+            ("operation", Value::String("")),
+            ("userInfo", Value::record(arena, [])),
+            ("object", object),
+            ("oldObject", Value::Null),
+            ("options", Value::Null),
+        ];
+        let place = (!namespace.is_empty()).then_some(("namespace", Value::String(namespace)));
+        let attributes = Attributes {
+            operation: Operation::Create,
+            resource,
+            requested: resource,
+            subresource: "",
+            name,
+            namespace,
+        };
+        let review = self.derived(Value::record(arena, fields.into_iter().chain(place)), attributes);
+        let namespace = if namespace == self.attributes.namespace { review.namespace } else { OnceCell::new() };
+        Review { served_versions: self.state.served_versions(&resource), namespace, ..review }
+    }
+
+    fn derived<'b>(&'b self, request: Value<'b>, attributes: Attributes<'b>) -> Review<'b> {
         Review {
-            request: Value::Map(Map::new(arena.alloc_slice_copy(&fields))),
-            object: self.old_object,
-            old_object,
-            attributes: Attributes { operation, ..self.attributes },
+            request,
+            object: request.get("object"),
+            old_object: request.get("oldObject"),
+            attributes,
+            is_secret: self.is_secret,
             served_versions: self.served_versions,
             state: self.state,
             usage: OnceCell::new(),
-            shared: RefCell::default(),
+
             facts: self.facts,
             notes: None,
             lookups: FrozenMap::new(),
@@ -263,17 +307,8 @@ impl<'a> Review<'a> {
         })
     }
 
-    /// Gives a value that all policies share for this request. The first that asks for its type makes it.
-    pub fn shared<T: Any>(&self, make: impl FnOnce() -> Result<T, Failure>) -> Result<Rc<T>, Failure> {
-        if let Some(known) = self.shared.borrow().iter().find_map(|value| value.clone().downcast().ok()) {
-            return Ok(known);
-        }
-        let made = Rc::new(make()?);
-        self.shared.borrow_mut().push(made.clone());
-        Ok(made)
-    }
-
+    /// Tells whether the object is a Secret, or was generated from one.
     pub fn is_secret(&self) -> bool {
-        self.attributes.is_secret()
+        self.is_secret
     }
 }

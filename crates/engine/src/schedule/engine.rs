@@ -29,6 +29,8 @@ pub type Engines = tokio::sync::watch::Receiver<Option<Arc<Engine>>>;
 /// An engine is a set of compiled policies with the state that they read. It never changes while it is in use.
 pub struct Engine {
     policies: Vec<Compiled>,
+    /// These are the policies that change generated objects. It is empty if no policy generates any.
+    pub(super) mutators: Vec<Compiled>,
     pub(super) index: Index,
     pub(super) labels: LabelIndex,
     state: State,
@@ -88,7 +90,10 @@ impl Engine {
         for Compiled { key, policy, .. } in &policies {
             hasher.write(format!("{key}{:?}{:?}{:?}", policy.spec, policy.bindings, policy.exceptions).as_bytes());
         }
+        let expands = policies.iter().any(|it| !it.policy.spec.expansions.is_empty());
+        let is_mutator = |it: &&Compiled| it.conventions().repeats_mutations && it.policy.spec.acts_in(Phase::Mutate);
         Self {
+            mutators: policies.iter().filter(|it| expands && is_mutator(it)).cloned().collect(),
             index: Index::new(policies.iter().map(|compiled| &compiled.policy.spec.constraints)),
             labels: LabelIndex::new(policies.iter().map(|compiled| &compiled.policy)),
             policies,

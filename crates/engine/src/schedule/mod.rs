@@ -4,7 +4,6 @@ mod check;
 mod engine;
 mod inspect;
 mod remarks;
-mod rounds;
 mod run;
 mod turns;
 

@@ -6,13 +6,13 @@ use tollgate_policy::matching::Operation;
 use tollgate_policy::{Phase, Reason, ReinvocationPolicy, mutation_order};
 use tollgate_value::{Arena, Value, memory};
 
-use super::rounds::Rounds;
 use super::{Engine, Request};
 use crate::draft::Draft;
 use crate::evaluator::{Collector, Compiled, Invocation, Turn, mutate, validate};
 use crate::failure::Cause;
 use crate::findings::{Outcome, Report, Verdict};
 use crate::review::Review;
+use crate::rounds::Rounds;
 
 /// How long each validating policy may run before the others have had a turn, at least.
 pub(crate) const FIRST_TURN: Duration = Duration::from_millis(2);
@@ -67,7 +67,8 @@ impl<'a> Run<'a> {
         // A policy with a very short timeout gets a second try, in case the thread was only descheduled.
         let may_pause = pause_at.is_some_and(|pause_at| pause_at < timeout || pause_at <= start + FIRST_TURN);
         let late = if deadline < timeout { self.on_pause } else { Cause::Timeout };
-        (Turn { compiled, review: self.review, cancelled: self.request.cancelled, start, deadline, late }, may_pause)
+        let (review, cancelled, mutators) = (self.review, self.request.cancelled, &self.engine.mutators);
+        (Turn { compiled, review, mutators, cancelled, start, deadline, late }, may_pause)
     }
 
     /// Returns the reports of the policies that were paused. `pause_at` is given the time, the policy and how many are left.

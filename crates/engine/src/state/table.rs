@@ -124,7 +124,7 @@ impl Table {
                 .filter(|param| selector.matches(label(param.value())))
                 .cloned()
                 .collect(),
-            None => places.filter_map(|objects| objects.get(&reference.name)).cloned().collect(),
+            None => places.filter_map(|objects| objects.get(&*reference.name)).cloned().collect(),
         })
     }
 }

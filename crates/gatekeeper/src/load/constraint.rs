@@ -6,10 +6,11 @@ use serde_json::{Value as Json, json};
 use tollgate_cel::syntax;
 use tollgate_foreign::cel::IS_NAMESPACE;
 use tollgate_foreign::resources::{Resources, read};
-use tollgate_policy::load::Draft;
+use tollgate_policy::load::{Draft, part_name};
 use tollgate_policy::{Document, Error, decode, schema};
 
 use super::config::Config;
+use super::expansion::Route;
 use super::matching::{Match, empty_as_default};
 use super::template::Template;
 
@@ -87,13 +88,37 @@ fn without_own_namespace(expression: &str) -> String {
     })
 }
 
+/// Gives the constraint's policy for the objects in requests, and one for each route to objects that it matches.
 pub(super) fn translate(
     document: &Document,
     template: &Template<'_>,
+    routes: &[Route<'_>],
+    config: &Config,
+    resources: Resources<'_>,
+) -> Result<Vec<Draft>, Error> {
+    let written = decode::<Option<ConstraintSpec>>(document)?.spec.unwrap_or_default();
+    let draft = |route| draft(document, &written, template, route, config, resources);
+    // A constraint is checked even if it has no policy.
+    let original = Some(draft(None)?).filter(|_| written.r#match.takes_originals());
+    let takes_writes = template.operations(&Json::Null).names.iter().any(is_write);
+    let routes =
+        routes.iter().filter(|route| takes_writes && written.r#match.takes_generated(&route.last.expansion.generated));
+    original.into_iter().map(Ok).chain(routes.map(|route| draft(Some(route)))).collect()
+}
+
+/// Only the object of a creation or an update is expanded.
+fn is_write(operation: &&str) -> bool {
+    matches!(*operation, "CREATE" | "UPDATE")
+}
+
+fn draft(
+    document: &Document,
+    written: &ConstraintSpec,
+    template: &Template<'_>,
+    route: Option<&Route<'_>>,
     config: &Config,
     resources: Resources<'_>,
 ) -> Result<Draft, Error> {
-    let mut written = decode::<Option<ConstraintSpec>>(document)?.spec.unwrap_or_default();
     let mut spec = Some(document.json["spec"].clone()).filter(Json::is_object).unwrap_or(json!({}));
     schema::apply_defaults(&mut spec, &json!({"properties": {"parameters": template.schema}}));
     if let Some(parameters) = spec.get("parameters") {
@@ -103,15 +128,26 @@ pub(super) fn translate(
     let mut draft = Draft::new(document, template.code.clone())?;
     draft.configure(template.document).and_then(|()| draft.configure(document))?;
     draft.origin = template.origin.clone();
-    (draft.spec["dialect"], draft.spec["validationActions"]) =
-        (json!("Gatekeeper"), json!([action(document, &written)?]));
-    if written.r#match.has_namespace_kind() {
+    let (mut matching, mut action) = (written.r#match.clone(), action(document, written)?);
+    let mut operations = template.operations(&spec["parameters"]);
+    if let Some(route) = route {
+        draft.name = part_name(&draft.name, &route.last.expansion.name);
+        (draft.spec["expansions"], matching.applies_to) = (json!(route.expansions), route.sources());
+        operations.names.retain(is_write);
+        operations.is_exhaustive = true;
+        // An action that is scoped to other enforcement points gives no result to override.
+        if action != "Audit" || written.enforcement_action != Action::Scoped {
+            action = route.last.action.unwrap_or(action);
+        }
+    }
+    (draft.spec["dialect"], draft.spec["validationActions"]) = (json!("Gatekeeper"), json!([action]));
+    if matching.has_kind("", "Namespace") {
         draft.expressions().into_iter().for_each(|(_, expression)| *expression = without_own_namespace(expression));
     }
     let own_conditions = draft.spec["matchConditions"].take();
-    written.r#match.exclude(config.excluded("webhook"));
-    written.r#match.exclude_from_audits(config.excluded("audit"));
-    written.r#match.apply(document, &mut draft, &template.operations(&spec["parameters"]), resources)?;
+    matching.exclude(config.excluded("webhook"));
+    matching.exclude_from_audits(config.excluded("audit"));
+    matching.apply(document, &mut draft, &operations, resources)?;
     own_conditions
         .as_array()
         .into_iter()

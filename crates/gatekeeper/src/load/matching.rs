@@ -9,7 +9,7 @@ use tollgate_foreign::resources::{Resources, Rules};
 use tollgate_policy::load::Draft;
 use tollgate_policy::matching::Scope;
 use tollgate_policy::selector::{NAMESPACE_NAME_LABEL, Operator, Requirement, Selector};
-use tollgate_policy::{Document, Error};
+use tollgate_policy::{Document, Error, GENERATED_UID, GroupVersionKind};
 
 /// The subresources that Gatekeeper's chart registers its validating webhook for, and that are sent their resource's
 /// own kind. The mutating webhook has the same but for [`RESIZE`].
@@ -24,7 +24,7 @@ pub(super) struct Operations {
     pub is_exhaustive: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Match {
     kinds: Vec<Kinds>,
@@ -37,7 +37,7 @@ pub(super) struct Match {
     name: String,
     #[serde(deserialize_with = "empty_as_default")]
     source: Source,
-    /// A mutator's `applyTo`, which must hold too.
+    /// A mutator's `applyTo`, which must hold too, or the kinds from which a constraint's objects are generated.
     #[serde(skip)]
     pub applies_to: Vec<Kinds>,
     /// Whether a Config leaves out every namespace, which in Gatekeeper leaves out cluster-scoped objects too.
@@ -48,14 +48,14 @@ pub(super) struct Match {
     unaudited: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Kinds {
     pub api_groups: Vec<String>,
     pub kinds: Vec<String>,
 }
 
-#[derive(Default, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 enum Source {
     #[default]
     All,
@@ -97,8 +97,8 @@ impl Kinds {
         or_any(&self.api_groups).iter().any(|it| [group, "*"].contains(it))
     }
 
-    fn has_namespace(&self) -> bool {
-        self.has_group("") && or_any(&self.kinds).iter().any(|it| ["Namespace", "*"].contains(it))
+    fn has(&self, group: &str, kind: &str) -> bool {
+        self.has_group(group) && or_any(&self.kinds).iter().any(|it| [kind, "*"].contains(it))
     }
 }
 
@@ -120,8 +120,16 @@ impl Match {
         [&self.applies_to, &self.kinds].iter().all(|all| all.is_empty() || all.iter().any(|it| it.has_group(group)))
     }
 
-    pub fn has_namespace_kind(&self) -> bool {
-        self.kinds.is_empty() || self.kinds.iter().any(Kinds::has_namespace)
+    pub fn has_kind(&self, group: &str, kind: &str) -> bool {
+        self.kinds.is_empty() || self.kinds.iter().any(|it| it.has(group, kind))
+    }
+
+    pub fn takes_originals(&self) -> bool {
+        self.source != Source::Generated
+    }
+
+    pub fn takes_generated(&self, generated: &GroupVersionKind) -> bool {
+        self.source != Source::Original && self.has_kind(&generated.group, &generated.kind)
     }
 
     fn rules(&self, wanted: &Operations, is_mutator: bool, resources: Resources<'_>) -> Rules {
@@ -158,16 +166,18 @@ impl Match {
         operations: &Operations,
         resources: Resources<'_>,
     ) -> Result<(), Error> {
-        if self.source == Source::Generated {
-            return Err(document.unsupported("spec.match.source", "the expansion of workloads"));
-        }
         for (name, selector) in
             [("labelSelector", &self.label_selector), ("namespaceSelector", &self.namespace_selector)]
         {
             selector.check().map_err(|error| document.error_under(&format!("spec.match.{name}"), error))?;
         }
         let is_mutator = draft.spec.get("mutations").is_some();
-        let rules = self.rules(operations, is_mutator, resources).0;
+        let (rules, expands) =
+            (self.rules(operations, is_mutator, resources).0, draft.spec.get("expansions").is_some());
+        if is_mutator && self.source != Source::All {
+            let sign = if self.takes_originals() { "!=" } else { "==" };
+            draft.require("source", format!("request.?uid.orValue('') {sign} {}", quote(GENERATED_UID)));
+        }
         let lists = |rule: &Json, field: &str, name: &str| {
             rule[field].as_array().into_iter().flatten().any(|it| it == name || it == "*")
         };
@@ -189,7 +199,7 @@ impl Match {
             true => selects("object", selector),
             false => format!("[object, oldObject].exists(o, o != null && {})", selects("o", selector)),
         };
-        if is_mutator || (may_lack_metadata && !self.label_selector.is_empty()) {
+        if is_mutator || ((may_lack_metadata || expands) && !self.label_selector.is_empty()) {
             draft.require("labelSelector", either(&self.label_selector));
         } else if !self.label_selector.is_empty() {
             draft.spec["matchConstraints"]["objectSelector"] = json!(self.label_selector);

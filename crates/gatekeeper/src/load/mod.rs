@@ -3,6 +3,7 @@
 mod code;
 mod config;
 mod constraint;
+mod expansion;
 mod matching;
 mod mutators;
 mod template;
@@ -17,6 +18,7 @@ use tollgate_policy::{Document, Error};
 use tollgate_value::with_parser_stack;
 
 use self::config::Config;
+use self::expansion::Route;
 use self::template::Template;
 use crate::Gatekeeper;
 
@@ -28,9 +30,10 @@ const CONSTRAINTS: ApiGroup = group("constraints.gatekeeper.sh", "v1beta1", &[])
 
 impl DialectLoader for Gatekeeper {
     fn api_groups(&self) -> &'static [ApiGroup] {
-        const GROUPS: [ApiGroup; 5] = [
+        const GROUPS: [ApiGroup; 6] = [
             group("config.gatekeeper.sh", "v1", &[]),
             CONSTRAINTS,
+            group("expansion.gatekeeper.sh", "v1beta1", &["ExpansionTemplate"]),
             group("mutations.gatekeeper.sh", "v1", &["Assign", "AssignImage", "AssignMetadata", "ModifySet"]),
             group("syncset.gatekeeper.sh", "v1", &[]),
             group("templates.gatekeeper.sh", "v1", &["ConstraintTemplate"]),
@@ -48,7 +51,7 @@ impl DialectLoader for Gatekeeper {
 
     fn is_cluster_scoped(&self, document: &Document) -> bool {
         let group = document.group().trim_end_matches(".gatekeeper.sh");
-        matches!(group, "constraints" | "mutations" | "syncset" | "templates")
+        matches!(group, "constraints" | "expansion" | "mutations" | "syncset" | "templates")
     }
 
     /// A document of a kind that a template defines is meant to be a constraint.
@@ -95,22 +98,27 @@ fn translate(documents: &[&Document], resources: Resources<'_>, output: &mut Out
         );
         output.warnings.push(Warning::unused(Error::new(&document.origin, message)));
     }
+    let expanders: Vec<_> =
+        of("expansion").filter_map(|it| output.keep(expansion::Template::new(it, resources))).collect();
+    let routes: Vec<_> = expanders.iter().filter_map(|last| output.keep(Route::to(last, &expanders))).collect();
     for document in documents {
-        let draft = match document.group().trim_end_matches(".gatekeeper.sh") {
-            "config" | "syncset" | "templates" | "status" => continue,
+        let drafts = match document.group().trim_end_matches(".gatekeeper.sh") {
+            "config" | "expansion" | "syncset" | "templates" | "status" => continue,
             "constraints" => match by_kind.get(document.kind()) {
-                Some(template) => constraint::translate(document, template, &config, resources),
+                Some(template) => constraint::translate(document, template, &routes, &config, resources),
                 None => Err(document.error("kind", "no ConstraintTemplate that loads defines this kind")),
             },
-            "mutations" => mutators::translate(document, &config, resources),
-            "expansion" => Err(document
-                .unsupported("kind", "the expansion of workloads at admission; `tollgate check` judges their pods")),
+            "mutations" => mutators::translate(document, &config, resources).map(|draft| vec![draft]),
             "externaldata" => {
                 Err(document.unsupported("kind", "external data, since a policy may not use the network"))
             }
             _ => Err(document.unsupported("apiVersion", "this kind")),
         };
-        let draft = output.keep(draft);
-        output.drafts.extend(draft);
+        if drafts.as_ref().is_ok_and(Vec::is_empty) {
+            let problem = "no ExpansionTemplate generates a kind that it matches, so it does nothing";
+            output.warnings.push(Warning::unused(document.error("spec.match.source", problem)));
+        }
+        let drafts = output.keep(drafts);
+        output.drafts.extend(drafts.into_iter().flatten());
     }
 }

@@ -146,10 +146,12 @@ pub(super) fn translate(document: &Document, config: &Config, resources: Resourc
     let mut conditions = Vec::new();
     for ApplyTo { groups, versions, kinds, operations } in apply_to {
         let kinds = Kinds { api_groups: groups, kinds };
+        // A generated object has no operation, and is changed only by a mutator that is for both.
+        let is_for_both = ["CREATE", "UPDATE"].iter().all(|it| operations.iter().any(|own| own == it));
         conditions.push(all([
             kinds.condition(),
             fits_one("request.kind.version", &versions),
-            fits_one("request.operation", &operations),
+            fits_one("request.operation", if is_for_both { &[] } else { &operations }),
         ]));
         r#match.applies_to.push(kinds);
     }

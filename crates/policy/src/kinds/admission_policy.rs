@@ -9,8 +9,9 @@ use super::{Lowered, check, decode};
 use crate::matching::MatchResources;
 use crate::schema::anything;
 use crate::{
-    Action, AuditAnnotation, Binding, CustomStep, DialectName, Document, Error, FailurePolicy, Kind, Mutation,
-    NamedExpression, ParamKind, ParamRef, Phase, Policy, Read, Rego, ReinvocationPolicy, Spec, Step, Validation,
+    Action, AuditAnnotation, Binding, CustomStep, DialectName, Document, Error, Expansion, FailurePolicy, Kind,
+    Mutation, NamedExpression, ParamKind, ParamRef, Phase, Policy, Read, Rego, ReinvocationPolicy, Spec, Step,
+    Validation,
 };
 
 /// Validates or mutates requests: a native policy's spec and its binding's, in one object.
@@ -21,6 +22,8 @@ pub(super) struct AdmissionPolicySpec {
     match_constraints: MatchResources,
     /// Narrows matchConstraints, as a binding does.
     match_resources: MatchResources,
+    /// Ways to generate objects from the request's object, and from each other. The conditions and validations then judge each object that the last entry generates.
+    expansions: Vec<Expansion>,
     /// CEL conditions that must all hold for the policy to apply.
     match_conditions: Vec<NamedExpression>,
     /// The kind of the object that expressions see as `params`.
@@ -83,7 +86,8 @@ fn any_object(_: &mut SchemaGenerator) -> Schema {
 
 /// The plugins' crate checks the name, and gives the policy the plugin's requests and phases.
 fn plugin_step(document: &Document, PluginSpec { name, config }: PluginSpec) -> Result<Step, Error> {
-    const EXCLUDED: [&str; 9] = [
+    const EXCLUDED: [&str; 10] = [
+        "expansions",
         "validations",
         "mutations",
         "auditAnnotations",
@@ -128,6 +132,7 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
         constraints: written.match_constraints,
         param_kind: written.param_kind,
         reads: written.reads,
+        expansions: written.expansions,
         conditions: written.match_conditions,
         variables: written.variables,
 

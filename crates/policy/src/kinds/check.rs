@@ -61,6 +61,12 @@ pub(super) fn spec(document: &Document, kind: Kind, spec: &Spec) -> Result<(), E
             return Err(document.error(&format!("spec.reads[{i}]"), "needs an apiVersion and a kind"));
         }
     }
+    if !spec.expansions.is_empty() && spec.acts_in(Phase::Mutate) {
+        return Err(document.error("spec.expansions", "cannot be used with spec.mutations"));
+    }
+    for (i, expansion) in spec.expansions.iter().enumerate() {
+        expansion.check().map_err(|error| document.error_under(&format!("spec.expansions[{i}]"), error))?;
+    }
     unique(document, "variables", "name", spec.variables.iter().map(|variable| &variable.name))?;
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The one policy model that every accepted document kind is lowered to.
 
+mod expansion;
 mod fields;
 mod step;
 
@@ -10,6 +11,7 @@ use crate::matching::MatchResources;
 use crate::quota::Quota;
 use crate::{Document, Origin};
 
+pub use self::expansion::{ApplyTo, Expansion, GENERATED_UID, GroupVersionKind};
 pub use self::fields::*;
 pub use self::step::{CustomStep, Rate, Step};
 
@@ -134,6 +136,8 @@ pub struct Spec {
     pub constraints: MatchResources,
     /// This is CEL. The policy passes over a request for which it is false, unless the request comes from an audit.
     pub admission_condition: Option<String>,
+    /// With these, the conditions and steps judge each object that the last one generates, in place of the request's.
+    pub expansions: Vec<Expansion>,
     pub conditions: Vec<NamedExpression>,
     pub param_kind: Option<ParamKind>,
     /// These take the place of params from the cluster.

@@ -108,9 +108,19 @@ struct Violations {
     notes: Vec<Note>,
 }
 
+impl Violations {
+    fn extend(&mut self, other: Self) {
+        self.messages.extend(other.messages);
+        self.has_failed |= other.has_failed;
+        self.notes.extend(other.notes);
+    }
+}
+
 impl Loaded {
-    fn new(documents: Vec<Document>) -> Result<Self, Error> {
+    /// Keeps the policies for generated objects if it `expands`, and otherwise the others.
+    fn new(documents: Vec<Document>, expands: bool) -> Result<Self, Error> {
         let mut set = DIALECTS.loader().load(documents)?;
+        set.policies.retain(|policy| policy.spec.expansions.is_empty() != expands);
         for policy in &mut set.policies {
             let (rules, any) = (&mut policy.spec.constraints.resource_rules, || vec!["*".to_owned()]);
             *rules = vec![Rule {
@@ -164,6 +174,8 @@ struct Constraint {
     matcher: Loaded,
     /// It has the template's code, and no `match`.
     code: Loaded,
+    /// It judges the objects that the test's ExpansionTemplates generate.
+    expanded: Loaded,
     /// The constraint's scoped actions leave gator out, so it is never run.
     is_left_out: bool,
 }
@@ -189,7 +201,9 @@ impl Constraint {
             is_left_out = action.is_some_and(|it| it == "scoped")
                 && !points.any(|point| point["name"] == "gator.gatekeeper.sh" || point["name"] == "*");
         }
-        let mut matcher = documents.clone();
+        let expansions = documents.iter_mut().filter(|it| it.kind() == "ExpansionTemplate");
+        expansions.filter_map(|it| it.json["spec"].as_object_mut()).for_each(|it| drop(it.remove("enforcementAction")));
+        let (expanded, mut matcher) = (Loaded::new(documents.clone(), true)?, documents.clone());
         for template in matcher.iter_mut().filter(|it| is_template(it)) {
             let rego = "package matcher\nviolation[{\"msg\": \"matched\"}] { true }";
             template.json["spec"]["targets"] = json!([{"target": "admission.k8s.gatekeeper.sh", "rego": rego}]);
@@ -197,7 +211,7 @@ impl Constraint {
         let specs =
             documents.iter_mut().filter(|it| is_constraint(it)).filter_map(|it| it.json["spec"].as_object_mut());
         specs.for_each(|spec| drop(spec.remove("match")));
-        Ok(Self { code: Loaded::new(documents)?, matcher: Loaded::new(matcher)?, is_left_out })
+        Ok(Self { code: Loaded::new(documents, false)?, matcher: Loaded::new(matcher, false)?, expanded, is_left_out })
     }
 
     /// It is `None` if the constraint matches neither the object nor the old one.
@@ -305,7 +319,12 @@ async fn run_case(place: &Place<'_>, case: &Case, constraint: &Constraint, budge
     };
     let inventory = verbatim::read(place.suite, &place.field, &case.inventory)?;
     let write = verbatim::request(object, "CREATE", &json!({}))?;
-    let found = if constraint.is_left_out { None } else { constraint.judge(write, &inventory, budget).await? };
+    let mut found = if constraint.is_left_out { None } else { constraint.judge(write, &inventory, budget).await? };
+    // gator expands plain objects only.
+    if !constraint.is_left_out && !constraint.expanded.set.policies.is_empty() && object.kind() != "AdmissionReview" {
+        let write = verbatim::request(object, "CREATE", &json!({}))?;
+        found.get_or_insert_default().extend(constraint.expanded.judge(write, &inventory, budget).await?);
+    }
     let why_not_run = match found {
         Some(_) => None,
         None if constraint.is_left_out => {

@@ -111,6 +111,13 @@ pub fn keep(bytes: usize) {
     }
 }
 
+/// Runs a job that frees all that it [`keep`]s before it returns.
+pub fn kept_during<T>(job: impl FnOnce() -> T) -> T {
+    let (before, result) = (KEPT.get(), job());
+    KEPT.set(before);
+    result
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

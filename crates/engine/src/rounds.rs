@@ -5,7 +5,7 @@ use tollgate_value::Value;
 use crate::draft::Draft;
 use crate::failure::Failure;
 
-pub(super) struct Rounds<'k> {
+pub(crate) struct Rounds<'k> {
     /// These are the positions of the policies, in their order.
     pub members: Vec<usize>,
     /// This is the object as the last round left it.
