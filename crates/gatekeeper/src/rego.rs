@@ -40,7 +40,8 @@ impl Rego {
         Ok(Self {
             program,
             parameters,
-            reads_namespace: uses.mentions("namespaceObject"),
+            // A string with a space in it is a message, and names no field.
+            reads_namespace: uses.words.iter().any(|word| word.contains("namespaceObject") && !word.contains(' ')),
             reads_inventory,
             inventory_excluded_namespaces: rego.inventory_excluded_namespaces,
             rule,

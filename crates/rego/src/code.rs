@@ -62,12 +62,14 @@ pub(crate) enum Operation<'a> {
     Input(Box<[Name]>),
     Fields(usize, Box<[Name]>),
     Index(Operand<'a>, Operand<'a>),
+    /// This is `Index` within a reference that starts with `data`, where a number also finds the key that is its text.
+    DataIndex(Operand<'a>, Operand<'a>),
     /// This gives each value of a collection, with its key in the next slot.
     Each {
         collection: Operand<'a>,
         is_ordered: bool,
     },
-    /// This gives `data` as a value that only `Fields`, `Index`, `Each` and `Load` can read.
+    /// This gives `data` as a value that only `Fields`, `Index`, `DataIndex`, `Each` and `Load` can read.
     Data,
     /// This makes an ordinary value of a part of `data`.
     Load(usize),

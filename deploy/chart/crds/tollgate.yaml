@@ -49,6 +49,7 @@ spec:
               auditAnnotations:
                 description: Values for the audit log.
                 items:
+                  description: This adds an annotation to the request's event in kube-apiserver's audit log.
                   properties:
                     key:
                       description: Unique in this policy.
@@ -72,6 +73,71 @@ spec:
                 - Kyverno
                 - KyvernoClusterPolicy
                 type: string
+              expansions:
+                description: >-
+                  Ways to generate objects from the request's object, and from each other. The
+                  conditions and validations then judge each object that the last entry generates.
+                items:
+                  description: >-
+                    This says how to generate one object from a part of another, as Gatekeeper's
+                    ExpansionTemplate does.
+                  properties:
+                    applyTo:
+                      description: The kinds to generate from.
+                      items:
+                        description: >-
+                          This selects every combination of its groups, versions and kinds. There are no
+                          wildcards.
+                        properties:
+                          groups:
+                            description: API groups. The core group is the empty string.
+                            items:
+                              type: string
+                            type: array
+                          kinds:
+                            description: Kinds, such as `Deployment`.
+                            items:
+                              type: string
+                            type: array
+                          versions:
+                            description: API versions, such as `v1`.
+                            items:
+                              type: string
+                            type: array
+                        type: object
+                      type: array
+                    generatedGVK:
+                      description: The kind of the generated object.
+                      properties:
+                        group:
+                          description: The API group. The core group is the empty string.
+                          type: string
+                        kind:
+                          description: Such as `Pod`.
+                          type: string
+                        version:
+                          description: Such as `v1`.
+                          type: string
+                      type: object
+                    generatedResource:
+                      description: >-
+                        The resource of that kind, such as `pods`. Mutators' rules are matched against
+                        it.
+                      type: string
+                    name:
+                      description: Messages say that their violation is implied by this name.
+                      type: string
+                    templateSource:
+                      description: The path to the part that becomes the object, such as `spec.template`.
+                      type: string
+                  required:
+                  - name
+                  - applyTo
+                  - templateSource
+                  - generatedGVK
+                  - generatedResource
+                  type: object
+                type: array
               failurePolicy:
                 description: What happens when the policy cannot judge. Fail by default.
                 enum:
@@ -86,6 +152,7 @@ spec:
               matchConditions:
                 description: CEL conditions that must all hold for the policy to apply.
                 items:
+                  description: This is a CEL expression with a name.
                   properties:
                     expression:
                       description: CEL.
@@ -106,6 +173,7 @@ spec:
                   excludeResourceRules:
                     description: A request must match none of these.
                     items:
+                      description: A rule matches requests by their resource and operation.
                       properties:
                         apiGroups:
                           description: API groups, or `*`. The core group is the empty string.
@@ -120,6 +188,7 @@ spec:
                         operations:
                           description: Operations, or `*`.
                           items:
+                            description: An operation is what a request does to an object.
                             enum:
                             - CREATE
                             - UPDATE
@@ -161,6 +230,7 @@ spec:
                       matchExpressions:
                         description: Requirements that must all hold.
                         items:
+                          description: A requirement is a test of one label.
                           properties:
                             key:
                               description: The label's name.
@@ -195,6 +265,7 @@ spec:
                       matchExpressions:
                         description: Requirements that must all hold.
                         items:
+                          description: A requirement is a test of one label.
                           properties:
                             key:
                               description: The label's name.
@@ -226,6 +297,7 @@ spec:
                   resourceRules:
                     description: A request must match one of these.
                     items:
+                      description: A rule matches requests by their resource and operation.
                       properties:
                         apiGroups:
                           description: API groups, or `*`. The core group is the empty string.
@@ -240,6 +312,7 @@ spec:
                         operations:
                           description: Operations, or `*`.
                           items:
+                            description: An operation is what a request does to an object.
                             enum:
                             - CREATE
                             - UPDATE
@@ -274,6 +347,7 @@ spec:
                   excludeResourceRules:
                     description: A request must match none of these.
                     items:
+                      description: A rule matches requests by their resource and operation.
                       properties:
                         apiGroups:
                           description: API groups, or `*`. The core group is the empty string.
@@ -288,6 +362,7 @@ spec:
                         operations:
                           description: Operations, or `*`.
                           items:
+                            description: An operation is what a request does to an object.
                             enum:
                             - CREATE
                             - UPDATE
@@ -329,6 +404,7 @@ spec:
                       matchExpressions:
                         description: Requirements that must all hold.
                         items:
+                          description: A requirement is a test of one label.
                           properties:
                             key:
                               description: The label's name.
@@ -363,6 +439,7 @@ spec:
                       matchExpressions:
                         description: Requirements that must all hold.
                         items:
+                          description: A requirement is a test of one label.
                           properties:
                             key:
                               description: The label's name.
@@ -394,6 +471,7 @@ spec:
                   resourceRules:
                     description: A request must match one of these.
                     items:
+                      description: A rule matches requests by their resource and operation.
                       properties:
                         apiGroups:
                           description: API groups, or `*`. The core group is the empty string.
@@ -408,6 +486,7 @@ spec:
                         operations:
                           description: Operations, or `*`.
                           items:
+                            description: An operation is what a request does to an object.
                             enum:
                             - CREATE
                             - UPDATE
@@ -439,6 +518,7 @@ spec:
               mutations:
                 description: Changes to the object, made in order.
                 items:
+                  description: A mutation is one change to the object.
                   properties:
                     applyConfiguration:
                       description: Gives an Object to merge.
@@ -481,6 +561,9 @@ spec:
                         pathTests:
                           description: Beginnings of the location that must exist, or must not, for anything to be set.
                           items:
+                            description: >-
+                              A path test lets the mutation apply only if a part of its location exists, or
+                              only if it does not.
                             properties:
                               condition:
                                 description: What must hold for it.
@@ -557,6 +640,7 @@ spec:
                       matchExpressions:
                         description: Requirements that must all hold.
                         items:
+                          description: A requirement is a test of one label.
                           properties:
                             key:
                               description: The label's name.
@@ -613,6 +697,7 @@ spec:
               reads:
                 description: Kinds whose objects expressions can look up. Workers watch them.
                 items:
+                  description: This gives the policy all objects of one kind under a name.
                   properties:
                     apiVersion:
                       description: Such as `v1` or `networking.k8s.io/v1`.
@@ -662,6 +747,7 @@ spec:
               validationActions:
                 description: What a failed validation leads to. Deny by default.
                 items:
+                  description: An action is what follows when a request breaks a rule.
                   enum:
                   - Deny
                   - Warn
@@ -671,6 +757,9 @@ spec:
               validations:
                 description: What must hold for the request to pass.
                 items:
+                  description: >-
+                    A validation is a CEL expression that must be true, with the message for when
+                    it is not.
                   properties:
                     expression:
                       description: CEL that must be true.
@@ -696,6 +785,7 @@ spec:
               variables:
                 description: Expressions that others can use as `variables.<name>`.
                 items:
+                  description: This is a CEL expression with a name.
                   properties:
                     expression:
                       description: CEL.
@@ -713,7 +803,7 @@ spec:
             description: The state of the policy, as the controller last saw it.
             properties:
               audit:
-                description: What the last scheduled audit found among the stored objects.
+                description: This is what the last scheduled audit found among the stored objects.
                 properties:
                   errors:
                     description: Those that it could not judge.
@@ -733,6 +823,7 @@ spec:
                   sample:
                     description: The first 20 violations and errors.
                     items:
+                      description: This is one stored object that breaks the policy.
                       properties:
                         kind:
                           description: The object's kind.
@@ -769,6 +860,7 @@ spec:
               conditions:
                 description: "`Ready` is true while the object is in force as written."
                 items:
+                  description: A condition is one aspect of the object's state.
                   properties:
                     lastTransitionTime:
                       description: When the status last changed.
@@ -865,6 +957,7 @@ spec:
                   matchExpressions:
                     description: Requirements that must all hold.
                     items:
+                      description: A requirement is a test of one label.
                       properties:
                         key:
                           description: The label's name.
@@ -905,6 +998,7 @@ spec:
                   matchExpressions:
                     description: Requirements that must all hold.
                     items:
+                      description: A scope requirement selects objects as in a ResourceQuota's scopeSelector.
                       properties:
                         operator:
                           description: Anything but Exists is for PriorityClass and VolumeAttributesClass only.
@@ -939,6 +1033,7 @@ spec:
               scopes:
                 description: Only objects that are in all of these scopes count.
                 items:
+                  description: This names the property by which a scope selects objects.
                   enum:
                   - Terminating
                   - NotTerminating
@@ -953,11 +1048,12 @@ spec:
             - hard
             type: object
           status:
-            description: What the stored objects use, as the controller last saw it.
+            description: This is what the stored objects use, as the controller last saw it.
             properties:
               conditions:
                 description: "`Ready` is true while the quota is counted and enforced as written."
                 items:
+                  description: A condition is one aspect of the object's state.
                   properties:
                     lastTransitionTime:
                       description: When the status last changed.
@@ -1001,6 +1097,7 @@ spec:
               partitions:
                 description: The 100 fullest partitions, fullest first.
                 items:
+                  description: This is what the stored objects of one partition use.
                   properties:
                     key:
                       description: A value of partitionBy.
@@ -1086,6 +1183,7 @@ spec:
                   excludeResourceRules:
                     description: A request must match none of these.
                     items:
+                      description: A rule matches requests by their resource and operation.
                       properties:
                         apiGroups:
                           description: API groups, or `*`. The core group is the empty string.
@@ -1100,6 +1198,7 @@ spec:
                         operations:
                           description: Operations, or `*`.
                           items:
+                            description: An operation is what a request does to an object.
                             enum:
                             - CREATE
                             - UPDATE
@@ -1141,6 +1240,7 @@ spec:
                       matchExpressions:
                         description: Requirements that must all hold.
                         items:
+                          description: A requirement is a test of one label.
                           properties:
                             key:
                               description: The label's name.
@@ -1175,6 +1275,7 @@ spec:
                       matchExpressions:
                         description: Requirements that must all hold.
                         items:
+                          description: A requirement is a test of one label.
                           properties:
                             key:
                               description: The label's name.
@@ -1206,6 +1307,7 @@ spec:
                   resourceRules:
                     description: A request must match one of these.
                     items:
+                      description: A rule matches requests by their resource and operation.
                       properties:
                         apiGroups:
                           description: API groups, or `*`. The core group is the empty string.
@@ -1220,6 +1322,7 @@ spec:
                         operations:
                           description: Operations, or `*`.
                           items:
+                            description: An operation is what a request does to an object.
                             enum:
                             - CREATE
                             - UPDATE
@@ -1262,11 +1365,12 @@ spec:
             - matchConstraints
             type: object
           status:
-            description: The state of the object, as the controller last saw it.
+            description: This is the state of the object, as the controller last saw it.
             properties:
               conditions:
                 description: "`Ready` is true while the object is in force as written."
                 items:
+                  description: A condition is one aspect of the object's state.
                   properties:
                     lastTransitionTime:
                       description: When the status last changed.
@@ -1381,6 +1485,7 @@ spec:
               matchConditions:
                 description: CEL conditions that must all hold for a request to take a token.
                 items:
+                  description: This is a CEL expression with a name.
                   properties:
                     expression:
                       description: CEL.
@@ -1399,6 +1504,7 @@ spec:
                   excludeResourceRules:
                     description: A request must match none of these.
                     items:
+                      description: A rule matches requests by their resource and operation.
                       properties:
                         apiGroups:
                           description: API groups, or `*`. The core group is the empty string.
@@ -1413,6 +1519,7 @@ spec:
                         operations:
                           description: Operations, or `*`.
                           items:
+                            description: An operation is what a request does to an object.
                             enum:
                             - CREATE
                             - UPDATE
@@ -1454,6 +1561,7 @@ spec:
                       matchExpressions:
                         description: Requirements that must all hold.
                         items:
+                          description: A requirement is a test of one label.
                           properties:
                             key:
                               description: The label's name.
@@ -1488,6 +1596,7 @@ spec:
                       matchExpressions:
                         description: Requirements that must all hold.
                         items:
+                          description: A requirement is a test of one label.
                           properties:
                             key:
                               description: The label's name.
@@ -1519,6 +1628,7 @@ spec:
                   resourceRules:
                     description: A request must match one of these.
                     items:
+                      description: A rule matches requests by their resource and operation.
                       properties:
                         apiGroups:
                           description: API groups, or `*`. The core group is the empty string.
@@ -1533,6 +1643,7 @@ spec:
                         operations:
                           description: Operations, or `*`.
                           items:
+                            description: An operation is what a request does to an object.
                             enum:
                             - CREATE
                             - UPDATE
@@ -1569,11 +1680,12 @@ spec:
             - limit
             type: object
           status:
-            description: The state of the object, as the controller last saw it.
+            description: This is the state of the object, as the controller last saw it.
             properties:
               conditions:
                 description: "`Ready` is true while the object is in force as written."
                 items:
+                  description: A condition is one aspect of the object's state.
                   properties:
                     lastTransitionTime:
                       description: When the status last changed.

@@ -157,7 +157,7 @@ async fn a_server_answers_as_gatekeeper_does_and_a_failure_never_admits() {
     assert_eq!(denial(&gateway.validate(&create(&pod("web"))).await), "");
     let response = gateway.validate(&review("DELETE", &Value::Null, &pod("web"))).await;
     assert_eq!((denial(&response), &response["status"]["code"]), ("[it] web", &json!(403)));
-    assert_contains(denial(&gateway.validate(&create(&pod("odd"))).await), "two different values");
+    assert_contains(denial(&gateway.validate(&create(&pod("odd"))).await), "must not produce multiple outputs");
     assert_contains(denial(&gateway.validate(&create(&pod("slow"))).await), "timed out");
 }
 
@@ -200,7 +200,7 @@ fn what_does_not_carry_over_is_refused_by_name() {
     let plain = constraint(json!({}));
     assert_refused(
         &[rego("msg := http.send({}).body"), plain.clone()],
-        &["policies.yaml:", "AdmissionPolicy/it", "line 2", "may not use the network"],
+        &["policies.yaml:", "AdmissionPolicy/it", "<input>:2:34", "may not use the network"],
     );
     assert_refused(std::slice::from_ref(&plain), &["Probe \"it\"", "no ConstraintTemplate"]);
     assert_refused(&[rego("msg := 1"), constraint(json!({"match": {"kind": []}}))], &["spec.match.kind"]);

@@ -35,7 +35,7 @@ fn a_gator_suite_passes_and_each_wrong_assertion_fails() {
             2,
             "50 violations at most",
         ),
-        ("parameters: {prefix: 7}", "match: {source: Generated}", 2, "does not support"),
+        ("parameters: {prefix: 7}", "match: {source: Elsewhere}", 0, "4 passed"),
         ("kind: Suite", "kind: Suite\nskip: true", 2, "there is no document"),
     ] {
         test("gatekeeper", from, to).gives(code, &[said]);

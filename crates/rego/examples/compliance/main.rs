@@ -14,6 +14,7 @@ use std::process::ExitCode;
 
 use judge::{Answer, Question, compact};
 use serde::Deserialize;
+use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 const CASES: &str = "ComplianceSuite/Tests/RegoComplianceTests/TestData/v1";
@@ -55,6 +56,15 @@ fn sorted(json: String) -> String {
     format!("[{}]", items.join(","))
 }
 
+fn as_floats(json: Json) -> Json {
+    match json {
+        Json::Number(number) => number.as_f64().into(),
+        Json::Array(items) => items.into_iter().map(as_floats).collect(),
+        Json::Object(fields) => Json::Object(fields.into_iter().map(|(name, it)| (name, as_floats(it))).collect()),
+        other => other,
+    }
+}
+
 impl Case {
     /// Gives tollgate's answer, and the right one.
     fn run(&self) -> [Answer; 2] {
@@ -88,7 +98,14 @@ impl Case {
             Some(_) => solutions.map(|it| Answer::Value(compact(&it["x"]))).next().unwrap_or(Answer::Undefined),
             None => Answer::Value(compact(&serde_json::value::to_raw_value(&Vec::from_iter(solutions)).unwrap())),
         };
-        [question.ask_tollgate(), expected].map(|answer| match answer {
+        // The suite's JSON has lost the spelling of its numbers, and one case calls a function of OPA's own tests.
+        let (ours, numbers) = (question.ask_tollgate(), |json: &str| serde_json::from_str(json).map(as_floats).ok());
+        let expected = match (&ours, &expected) {
+            (Answer::Value(a), Answer::Value(b)) if a != b && numbers(a) == numbers(b) => question.ask_opa(true),
+            (Answer::Refused(cause), _) if cause.contains("undefined function test.") => question.ask_opa(true),
+            _ => expected,
+        };
+        [ours, expected].map(|answer| match answer {
             Answer::Value(json) if self.sort_bindings || plain.is_none() => Answer::Value(sorted(json)),
             other => other,
         })

@@ -41,7 +41,14 @@ pub(super) const ALL: &[Builtin] = &[
     builtin("all", |heap, [all, ..]| heap.all(members(all)?, |_, item| Ok(matches!(item, Bool(true)))).map(Bool)),
     builtin("any", |heap, [all, ..]| heap.any(members(all)?, |_, item| Ok(matches!(item, Bool(true)))).map(Bool)),
     builtin("max", |heap, [all, ..]| extreme(heap, all, std::cmp::Ordering::Less)),
-    builtin("min", |heap, [all, ..]| extreme(heap, all, std::cmp::Ordering::Greater)),
+    builtin("min", |heap, [all, ..]| match all {
+        // OPA passes over the null in a set.
+        Value::Set(items) if items.len() > 1 => {
+            let others = heap.array(items.iter().copied().filter(|item| !matches!(item, Value::Null)))?;
+            extreme(heap, &others, std::cmp::Ordering::Greater)
+        }
+        _ => extreme(heap, all, std::cmp::Ordering::Greater),
+    }),
     builtin("sort", |heap, [all, ..]| {
         let items = heap.collect(members(all)?.iter().copied())?;
         heap.sort(items, |item| item).map(|()| Value::List(items))

@@ -61,7 +61,9 @@ fn random<'a>(heap: &mut Heap<'a>, key: &Value<'a>) -> Outcome<[u8; 16]> {
 }
 
 fn parse_uuid<'a>(heap: &mut Heap<'a>, text: &str) -> Answer<'a> {
-    let uuid = Uuid::try_parse(text).or_undefined()?;
+    // Go takes any two characters for the braces around a UUID.
+    let inner = if text.len() == 38 { text.as_bytes().get(1..37) } else { None };
+    let uuid = Uuid::try_parse_ascii(&inner.unwrap_or(text.as_bytes()).to_ascii_lowercase()).or_undefined()?;
     let ((low, middle, high, rest), version) = (uuid.as_fields(), uuid.get_version_num());
     let variant = match uuid.get_variant() {
         Variant::NCS => "Reserved",

@@ -91,7 +91,7 @@ impl Layout<'_> {
             _ if is_big => return Some(format!("%!{verb}(big.Int={number})")),
             'c' => return Some(self.pad("", &character(), true)),
             'q' => {
-                let quoted = Quoted(&character()).to_string().replace("\\\"", "\"").replace('\'', "\\'");
+                let quoted = self.quoted(&character()).replace("\\\"", "\"").replace('\'', "\\'");
                 return Some(self.pad("", &format!("'{}'", &quoted[1..quoted.len() - 1]), true));
             }
             'U' => return Some(self.pad("", &format!("U+{:04X}", i64::try_from(number).ok()?), false)),
@@ -148,6 +148,16 @@ impl Layout<'_> {
         Ok(Some(self.pad(self.sign(number.is_sign_negative(), verb), &text, true)))
     }
 
+    /// The flag `+` asks for ASCII.
+    fn quoted(&self, text: &str) -> String {
+        let shown = |c: char| match u32::from(c) {
+            code @ 0x80..0x1_0000 if self.has('+') => format!("\\u{code:04x}"),
+            code @ 0x1_0000.. if self.has('+') => format!("\\U{code:08x}"),
+            _ => c.into(),
+        };
+        Quoted(text).to_string().chars().map(shown).collect()
+    }
+
     fn text(&self, whole: &str, verb: char) -> Option<String> {
         let most = self.precision.unwrap_or(usize::MAX);
         let text = &whole[..whole.char_indices().nth(most).map_or(whole.len(), |(at, _)| at)];
@@ -155,15 +165,7 @@ impl Layout<'_> {
             'q' if self.has('#') && !text.contains(|c: char| c == '`' || (c.is_ascii_control() && c != '\t')) => {
                 format!("`{text}`")
             }
-            'q' if self.has('+') => {
-                let ascii = |c: char| match u32::from(c) {
-                    ..0x80 => c.to_string(),
-                    code @ ..0x1_0000 => format!("\\u{code:04x}"),
-                    code => format!("\\U{code:08x}"),
-                };
-                Quoted(text).to_string().chars().map(ascii).collect()
-            }
-            'q' => Quoted(text).to_string(),
+            'q' => self.quoted(text),
             'v' if self.has('#') => Quoted(text).to_string(),
             's' | 'v' => text.to_owned(),
             'x' | 'X' => {
@@ -224,7 +226,7 @@ impl<'t, 'a> Printer<'t, 'a> {
         if !self.eat('[') {
             return false;
         }
-        let (position, rest) = self.rest.split_once(']').unwrap_or(("", self.rest));
+        let (position, rest) = self.rest.split_once(']').filter(|_| self.rest != "]").unwrap_or(("", self.rest));
         (self.rest, self.is_reordered) = (rest, true);
         let position = position.parse::<usize>().ok().filter(|_| !position.starts_with('+'));
         match position.filter(|it| (1..=self.values.len()).contains(it)) {

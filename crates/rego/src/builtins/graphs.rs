@@ -83,7 +83,7 @@ impl<'a> Graph<'a> {
         Ok(found.map(|(position, (_, edges))| (*position, members(edges).unwrap_or_default())))
     }
 
-    /// As in OPA, a path also ends at a vertex that an earlier path has gone through.
+    /// A path ends where it would leave the graph or meet itself. `reached` holds the vertices of the current path.
     fn paths(
         &mut self,
         heap: &mut Heap<'a>,
@@ -96,13 +96,16 @@ impl<'a> Graph<'a> {
         if edges.is_empty() {
             keep(heap, path, found)?;
         }
+        let is_new = self.reached.insert(key);
         for next in edges {
             if self.find(heap, next)?.is_some_and(|(other, _)| self.reached.contains(&other)) {
                 keep(heap, path, found)?;
             } else {
-                self.reached.insert(key);
                 heap.nested(0, |heap| self.paths(heap, path, next, found))?;
             }
+        }
+        if is_new {
+            self.reached.remove(&key);
         }
         path.pop();
         Ok(())

@@ -17,6 +17,7 @@ pub(super) const ALL: &[Builtin] = &[
     builtin("json.verify_schema", |heap, [schema, ..]| {
         let problem = match attempt(tree(heap, schema))? {
             None if schema.as_str().is_some() => Some("invalid JSON string".to_owned()),
+            None if matches!(schema, Value::List(_)) => Some("schema is invalid".to_owned()),
             None => Some("wrong type, expected string or object".to_owned()),
             Some(schema) => attempt(compile(heap, &schema)).map(|_| unknown_type(&schema))?.map(|name| {
                 format!(

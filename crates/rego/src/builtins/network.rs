@@ -6,12 +6,12 @@ use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 use tollgate_value::Value::{self, Bool};
 
 use super::{Answer, Builtin, Operands, OrUndefined, attempt, builtin, is_defined, require};
-use crate::values::{Heap, Outcome, members};
+use crate::values::{Heap, Outcome, Stop, members};
 
 pub(super) const ALL: &[Builtin] = &[
     builtin("net.cidr_is_valid", |_, [text, ..]| is_defined(range(text))),
     builtin("net.cidr_contains", |_, [outer, inner, ..]| contains(outer, inner).map(Bool)),
-    builtin("net.cidr_overlap", |_, [outer, inner, ..]| Ok(Bool(range(outer)?.contains(&address(inner)?)))),
+    builtin("net.cidr_overlap", |_, [outer, inner, ..]| contains(outer, inner).map(Bool)),
     builtin("net.cidr_intersects", |_, [a, b, ..]| {
         Ok(Bool(range(a)?.contains(&range(b)?) || range(b)?.contains(&range(a)?)))
     }),
@@ -72,6 +72,8 @@ fn merge<'a>(heap: &mut Heap<'a>, [all, ..]: &Operands<'a>) -> Answer<'a> {
         Some(IpAddr::V4(one)) => {
             IpNet::new(one.into(), 8 * (1 + one.to_bits().leading_ones().min(2) as u8)).or_undefined()
         }
+        // OPA orders such a range among the IPv6 ones, and prints it as IPv4.
+        _ if range(text)?.addr().is_ipv4() && heap.text(text)?.contains(':') => Err(Stop::Unreadable),
         _ => range(text),
     };
     let ranges = heap.map(members(all)?, read)?;

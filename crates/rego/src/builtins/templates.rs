@@ -17,14 +17,16 @@ pub(super) const ALL: &[Builtin] = &[builtin("strings.render_template", |heap, [
     heap.string(&renderer.out.replace("<no value>", "<undefined>"))
 })];
 
-/// A number of the data is a string to Go's templates.
+/// A number of the data is a string to Go's templates. The data must be JSON as it stands.
 fn as_data<'a>(heap: &mut Heap<'a>, value: &Value<'a>) -> Answer<'a> {
     heap.nested(0, |heap| match value {
         _ if is_number(value) => heap.shown(value).and_then(|text| heap.string(&text)),
-        Value::List(items) | Value::Set(items) => heap.map(*items, as_data).map(|items| Value::List(items)),
+        Value::Set(_) => Err(Stop::Undefined),
+        Value::List(items) => heap.map(*items, as_data).map(|items| Value::List(items)),
         _ if is_object(value) => {
-            let fields = entries(&heap.json_fields(value)?)?;
-            let fields = heap.map(fields, |heap, (key, value)| Ok((*key, as_data(heap, value)?)))?;
+            let fields = heap.map(entries(value)?, |heap, (key, value)| {
+                Ok((Value::String(heap.text(key)?), as_data(heap, value)?))
+            })?;
             heap.object(fields, false)
         }
         _ => Ok(*value),
@@ -51,7 +53,10 @@ impl<'a> Parser<'a> {
         let mut words = Vec::new();
         loop {
             let rest = self.rest.trim_ascii_start();
-            if let Some(after) = rest.strip_prefix("}}").or(rest.strip_prefix("-}}").map(str::trim_ascii_start)) {
+            if let Some(after) = rest
+                .strip_prefix("}}")
+                .or(rest.strip_prefix("-}}").filter(|_| rest.len() < self.rest.len()).map(str::trim_ascii_start))
+            {
                 self.rest = after;
                 return Ok(words);
             }
@@ -68,6 +73,8 @@ impl<'a> Parser<'a> {
                     })
                     .map(|at| at + 2),
                 [b':', b'=', ..] => Some(2),
+                // A name ends where a field or a variable starts, as in `range.items`.
+                [b'a'..=b'z', ..] => rest.find(|c: char| !c.is_alphanumeric() && c != '_'),
                 [b'(' | b')' | b'|' | b',' | b'=', ..] => Some(1),
                 _ => rest.find(|c: char| c.is_ascii_whitespace() || "()|,:=}".contains(c)).filter(|length| *length > 0),
             };
@@ -232,6 +239,7 @@ impl<'a> Renderer<'a> {
         };
         let mut names = fields.split('.').filter(|name| !name.is_empty());
         require(fields.chars().all(|c| c.is_alphanumeric() || "._".contains(c)))?;
+        require(word == "." || !(fields.ends_with('.') || fields.contains("..")))?;
         names.try_fold(start, |value, name| require(is_object(&value) || value.is_null()).map(|()| value.get(name)))
     }
 }

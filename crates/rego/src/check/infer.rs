@@ -11,7 +11,9 @@ use crate::syntax::{Collection, Mistake};
 
 /// `order` has each node after those that it uses.
 pub(super) fn check(checked: &Checked<'_>, order: &[NodeId]) -> Result<(), Located> {
-    let mut known = vec![Signature::default(); checked.tree.nodes.len()];
+    // A node without rules is an object, and may be used before its turn.
+    let object = Signature { result: Type::object_of(Type::Any, Type::Any), ..Signature::default() };
+    let mut known = vec![object; checked.tree.nodes.len()];
     for id in order {
         let (node, mut found) = (&checked.tree.nodes[*id], Vec::new());
         for rule in node.rules.iter().map(|rule| &checked.rules[*rule]) {
@@ -24,7 +26,7 @@ pub(super) fn check(checked: &Checked<'_>, order: &[NodeId]) -> Result<(), Locat
         let union =
             |part: &dyn Fn(&Signature) -> &Type| Type::union(found.iter().map(part).cloned()).unwrap_or_default();
         let parameters = (0..node.parameters).map(|position| union(&|it| &it.parameters[position])).collect();
-        let is_plain = !found.is_empty() && checked.tree.children(*id).next().is_none();
+        let is_plain = !found.is_empty() && (node.is_open || checked.tree.children(*id).next().is_none());
         let mut result = if is_plain { union(&|it| &it.result) } else { Type::object_of(Type::Any, Type::Any) };
         if node.is_open {
             result = Type::object_of(result.keys().unwrap_or_default(), result.values().unwrap_or_default());
@@ -148,6 +150,11 @@ impl<'a> Inference<'_, 'a> {
                 return Err(format!("function {} is used as a reference, and not called", tree.describe(node)));
             }
             found = self.known[node].result.clone();
+            // The rules with constant keys add to those whose keys are computed.
+            if tree.nodes[node].is_open && tree.children(node).next().is_some() {
+                let inner = tree.children(node).map(|child| self.known[child].result.clone());
+                found = Type::object_of(Type::Any, Type::union(inner.chain(found.values())).unwrap_or_default());
+            }
         }
         for key in keys {
             let wanted = found.keys().ok_or_else(|| format!("undefined ref: {found} has no keys"))?;
@@ -168,6 +175,12 @@ impl<'a> Inference<'_, 'a> {
             Callee::Builtin(builtin) => (signatures::of(builtin.name), builtin.name.to_owned()),
             Callee::Function(node) => (self.known.get(node), self.checked.tree.describe(node)),
         };
+        if let (Callee::Function(_), []) = (callee, operands) {
+            return match signature.is_none_or(|it| it.result == Type::Any) {
+                true => Ok(()),
+                false => Err(format!("undefined function {name}: it is a rule, so write it without parentheses")),
+            };
+        }
         let Some(Signature { parameters, result, .. }) = signature.cloned() else {
             return out.map_or(Ok(()), |out| self.receive(out, &Type::String));
         };

@@ -172,6 +172,7 @@ impl<'w, 'c, 'a> Writer<'w, 'c, 'a> {
             }
             Kind::Test(term) => self.operand(term).and_then(|value| self.is_true(value)),
             Kind::Lookup { root, keys, out } => self.lookup(*root, keys).and_then(|place| self.bind(out, place)),
+            Kind::Call { callee: Callee::Function(_), operands, .. } if operands.is_empty() => Ok(()),
             Kind::Call { callee, operands, out } => self.call(*callee, operands, out.as_ref()),
             Kind::Collect { collection, head, body, out } => {
                 let (body, mut effects) = self.block(*collection == Collection::Array, |it| {

@@ -8,6 +8,8 @@ use crate::check::{NodeId, ROOT, Root, Target, Term};
 use crate::code::{Operand, Operation};
 use crate::values::{entries, members};
 
+type Index<'a> = fn(Operand<'a>, Operand<'a>) -> Operation<'a>;
+
 impl<'a> Writer<'_, '_, 'a> {
     pub fn lookup(&mut self, root: Root, keys: &[Term<'a>]) -> Live<Place<'a>> {
         match root {
@@ -56,7 +58,7 @@ impl<'a> Writer<'_, '_, 'a> {
             let first = keys.first().and_then(|key| self.constant(key)?.as_str());
             self.compiler.code.reads_data.push(first);
             let root = self.value(Operation::Data, Effects::VARIES)?;
-            return self.follow(unloaded(root), keys);
+            return self.follow_with(unloaded(root), keys, Operation::DataIndex);
         }
         let (mut source, mut wanted) = (Source::Node(top), Vec::new());
         if node.is_open {
@@ -73,7 +75,11 @@ impl<'a> Writer<'_, '_, 'a> {
         if self.compiler.needs_all_units { Effects::ANY } else { Effects::VARIES }
     }
 
-    pub fn follow(&mut self, mut place: Place<'a>, mut keys: &[Term<'a>]) -> Live<Place<'a>> {
+    pub fn follow(&mut self, place: Place<'a>, keys: &[Term<'a>]) -> Live<Place<'a>> {
+        self.follow_with(place, keys, Operation::Index)
+    }
+
+    fn follow_with(&mut self, mut place: Place<'a>, mut keys: &[Term<'a>], index: Index<'a>) -> Live<Place<'a>> {
         while let [key, rest @ ..] = keys {
             let names = Vec::from_iter(keys.iter().map_while(|key| self.constant(key)?.as_str()));
             if let (Place::Input, Some(input), Some(&"parameters")) = (place, self.compiler.fixed_input, names.first())
@@ -96,7 +102,7 @@ impl<'a> Writer<'_, '_, 'a> {
                     keys = rest;
                     let collection =
                         if let Place::Unloaded(slot) = place { Operand::Slot(slot) } else { self.load(place)? };
-                    self.index(collection, key, effects)?
+                    self.index(collection, key, effects, index)?
                 }
             };
             place = if is_unloaded { unloaded(found) } else { found.into() };
@@ -104,10 +110,16 @@ impl<'a> Writer<'_, '_, 'a> {
         Ok(place)
     }
 
-    fn index(&mut self, collection: Operand<'a>, key: &Term<'a>, effects: Effects) -> Live<Operand<'a>> {
+    fn index(
+        &mut self,
+        collection: Operand<'a>,
+        key: &Term<'a>,
+        effects: Effects,
+        index: Index<'a>,
+    ) -> Live<Operand<'a>> {
         if self.is_ground(key) {
             let key = self.operand(key)?;
-            return self.value(Operation::Index(collection, key), effects.reading([&collection, &key]));
+            return self.value(index(collection, key), effects.reading([&collection, &key]));
         }
         let [key_place, value] = match collection {
             Operand::Constant(Value::List(&[only])) => [Value::Int(0), only].map(Operand::Constant),

@@ -5,6 +5,7 @@
 
 mod body;
 mod fold;
+mod guards;
 mod lookups;
 mod terms;
 
@@ -222,6 +223,18 @@ impl<'c, 'a> Compiler<'c, 'a> {
     }
 
     fn branch(&mut self, draft: &mut Draft<'a>, branch: &check::Branch<'a>, ending: Ending<'_, 'a>) -> Body<'a> {
+        let others = std::mem::take(&mut draft.effects);
+        let body = self.unguarded(draft, branch, ending);
+        let (may_conflict, parameters) = (draft.effects.may_conflict, &branch.parameters);
+        draft.effects = draft.effects.with(others);
+        if !may_conflict {
+            return body;
+        }
+        let guards = self.write(draft, branch.variables, parameters.len(), |it| it.guards(&branch.body, parameters));
+        if is_dead(&guards) { guards } else { guards.into_iter().chain(body).collect() }
+    }
+
+    fn unguarded(&mut self, draft: &mut Draft<'a>, branch: &check::Branch<'a>, ending: Ending<'_, 'a>) -> Body<'a> {
         self.write(draft, branch.variables, branch.parameters.len(), |writer| {
             for (slot, pattern) in branch.parameters.iter().enumerate() {
                 writer.bind(pattern, Operand::Slot(slot).into())?;

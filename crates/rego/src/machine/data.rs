@@ -1,4 +1,4 @@
-//! Finding what is under `data`: a replacement by `with`, or else a rule, or else a value from outside the program.
+//! Finding what is under `data`: a replacement by `with`, or else a value from outside the program, or else a rule.
 //!
 //! A place in `data` that has no single value yet is an `Opaque`. Its first part says what the outside has there, and the
 //! rest is its path. Following keys from it builds nothing, so a lookup in a large inventory costs only what it visits.
@@ -87,14 +87,19 @@ impl<'a> Machine<'_, 'a> {
             return Ok(*value);
         }
         let node = self.code.tree.find(path);
-        if let Some(node) = node.filter(|node| !self.code.tree.nodes[*node].rules.is_empty()) {
-            return self.document(self.code.unit_of[node].ok_or(Stop::Unreadable)?, &[], free);
-        }
         outside[0] = match (known, place[0], self.outside) {
             (Some(known), ..) => known,
             (_, Value::Opaque(..), Some(data)) => part_for(with_names(path, |names| data.get(names)).flatten()),
             (_, value, _) => self.heap.get(&value, &key)?.unwrap_or(NOTHING),
         };
+        if let Some(node) = node.filter(|node| !self.code.tree.nodes[*node].rules.is_empty()) {
+            return match outside[0] {
+                Value::Optional(_) | Value::Opaque(..) => {
+                    self.document(self.code.unit_of[node].ok_or(Stop::Unreadable)?, &[], free)
+                }
+                value => Ok(value),
+            };
+        }
         match outside[0] {
             Value::Optional(_) if node.is_none() && replaced.is_none() => Err(Stop::Undefined),
             value if node.is_none() && replaced.is_none() && !matches!(value, Value::Opaque(..)) => Ok(value),

@@ -13,7 +13,7 @@ pub use self::data::{Data, Found};
 use crate::check::{Callee, Override, Replacement, Target};
 use crate::code::{Code, Operand, Operation, Step};
 use crate::syntax::Collection;
-use crate::values::{Conflict, Heap, Outcome, Stop, entries};
+use crate::values::{Conflict, Heap, Outcome, Stop, entries, is_number};
 
 /// A scene is what `with` can replace, and the values of the documents that have been evaluated under it.
 #[derive(Clone, Default)]
@@ -107,7 +107,13 @@ impl<'p, 'a> Machine<'p, 'a> {
             Operation::Fail => Err(Stop::Undefined),
             Operation::Input(names) => self.fields(self.scene.input.ok_or(Stop::Undefined)?, names, free),
             Operation::Fields(from, names) => self.fields(self.slots[self.base + from], names, free),
-            Operation::Index(collection, key) => self.index(self.get(collection), self.get(key), free),
+            Operation::Index(collection, key) => match (self.get(collection), self.get(key)) {
+                (part @ Value::Opaque(..), key) if is_number(&key) => {
+                    self.load(part, free).and_then(|whole| self.index(whole, key, free))
+                }
+                (collection, key) => self.index(collection, key, free),
+            },
+            Operation::DataIndex(collection, key) => self.index(self.get(collection), self.get(key), free),
             Operation::Each { collection, is_ordered } => {
                 Err(self.each(self.get(collection), *is_ordered, *slot, rest))
             }

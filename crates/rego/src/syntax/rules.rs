@@ -196,16 +196,20 @@ impl Parser<'_> {
             } else {
                 parser.equation()?
             };
-            let mut with = Vec::new();
-            while parser.eat_keyword("with") {
-                let target = parser.term()?;
-                if !parser.eat_keyword("as") {
-                    return Err(parser.expected("`as`"));
-                }
-                with.push([target, parser.expression()?]);
-            }
-            Ok(Literal { at, is_negated, statement, with })
+            Ok(Literal { at, is_negated, statement, with: parser.withs()? })
         })
+    }
+
+    pub fn withs(&mut self) -> Parsed<Vec<[Term; 2]>> {
+        let mut all = Vec::new();
+        while self.eat_keyword("with") {
+            let target = self.term()?;
+            if !self.eat_keyword("as") {
+                return Err(self.expected("`as`"));
+            }
+            all.push([target, self.expression()?]);
+        }
+        Ok(all)
     }
 
     fn equation(&mut self) -> Parsed<Statement> {

@@ -2,7 +2,7 @@
 
 use super::lexer::Kind as TokenKind;
 use super::parser::{Parsed, Parser};
-use super::{Collection, Kind, Mistake, Term};
+use super::{Collection, Kind, Literal, Mistake, Statement, Term};
 
 pub(super) const MEMBER: &str = "internal.member_2";
 pub(super) const MEMBER_WITH_KEY: &str = "internal.member_3";
@@ -141,9 +141,22 @@ impl Parser<'_> {
                 self.take();
                 return Ok(Kind::Template(parts));
             }
-            parts.push(self.expression()?);
+            parts.push(self.template_expression()?);
             self.expect("}")?;
         }
+    }
+
+    /// No term can have a `with`, so `a with b as c` is read as `[$ | $ := a with b as c][_]`.
+    fn template_expression(&mut self) -> Parsed<Term> {
+        let (value, with) = (self.expression()?, self.withs()?);
+        if with.is_empty() {
+            return Ok(value);
+        }
+        let at = value.at;
+        let [own, any] = ["$", "_"].map(|name| Term { at, kind: Kind::Name(name.into()) });
+        let body = vec![Literal { at, is_negated: false, statement: Statement::Assign(own.clone(), value), with }];
+        let values = Term { at, kind: Kind::Comprehension(Collection::Array, vec![own], body) };
+        Ok(Term { at, kind: Kind::Reference(values.into(), vec![any]) })
     }
 
     pub fn suffixes(&mut self, mut term: Term) -> Parsed<Term> {

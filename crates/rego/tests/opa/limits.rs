@@ -26,6 +26,8 @@ fn what_cannot_run_is_refused_with_its_line_and_its_cause() {
         ("unbound > 1", "var unbound is unsafe"),
         ("upper(1)", "argument 1 must be string, and is number"),
         ("x := data", "is recursive"),
+        ("zero() }\nzero = 1 { true", "undefined function data.t.zero: it is a rule"),
+        ("[] = b.k[input.b] }\nb.k[input.a] = 1 { true }\nb.k.z = 2 { true", "match error"),
         ("x := )", ")"),
     ] {
         let error = compile(body).err().unwrap();

@@ -1,6 +1,7 @@
 //! Holds our results to OPA's. `cases.txt` has the input, and then modules without their first line.
 #![allow(clippy::unwrap_used)]
 
+mod calls;
 mod judge;
 mod limits;
 mod memory;

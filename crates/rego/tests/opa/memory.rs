@@ -20,6 +20,7 @@ fn run(body: &str) -> Result<Vec<String>, Error> {
 
 #[test]
 fn an_evaluation_that_would_take_too_much_memory_fails() {
+    let mut others = Vec::new();
     for term in [
         r#"replace(input.text, "a", input.text)"#,
         r#"concat(input.text, split(input.text, ","))"#,
@@ -28,14 +29,14 @@ fn an_evaluation_that_would_take_too_much_memory_fails() {
         r#"regex.replace(input.text, ".+", replace(input.text, "a,", "$0"))"#,
         r#"regex.find_all_string_submatch_n("()()()()", input.big, -1)"#,
         r#"regex.match(input.big, "a")"#,
-        r#"glob.match(replace(input.text, "a", "?"), [input.text], "a")"#,
+        r#"glob.match(replace(input.big, "a", "?"), ["."], "a")"#,
         r#"sprintf(replace(input.text, "a", "%[1]s"), [input.big])"#,
         r#"split(replace(input.big, "a", "aaaa"), "")"#,
         r#"urlquery.encode_object({input.text: split(input.text, ",")})"#,
         r#"json.marshal_with_options(split(input.text, ","), {"indent": input.text})"#,
         r#"json.unmarshal(concat("", ["[", replace(input.big, "a,", "[],[],[],[],"), "0]"]))"#,
         r#"yaml.unmarshal(concat("", ["[", replace(input.big, "a,", "{a},"), "]"]))"#,
-        r#"json.patch({"a": [1]}, [{"op": "copy", "from": "/a", "path": "/a/-"} | some _ in numbers.range(1, 60)])"#,
+        r#"json.marshal(json.patch({"a": [input.text]}, [{"op": "copy", "from": "/a", "path": "/a/-"} | some _ in numbers.range(1, 60)]))"#,
         "graph.reachable_paths({n: [n + 1, n + 2] | some n in numbers.range(1, 90)}, [1])",
         "numbers.range(1, 1e8)",
         "json.marshal(huge(input.text))",
@@ -51,8 +52,9 @@ fn an_evaluation_that_would_take_too_much_memory_fails() {
         "[[s - {n}] | s := {n | some n in numbers.range(1, 5000)}; some n in s]",
     ] {
         let result = run(&format!("not count([1 | x := {term}]) == 7"));
-        assert_eq!(result, Err(Error::Memory), "{term}");
+        others.extend((result != Err(Error::Memory)).then(|| format!("{term}: {result:?}")));
     }
+    assert!(others.is_empty(), "{others:#?}");
 }
 
 #[test]

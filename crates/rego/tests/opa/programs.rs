@@ -145,6 +145,9 @@ impl Generator {
                     "# = %",
                     "[%, %] := [#, #]",
                     "[%, 1] = @",
+                    "@ = [%]",
+                    "@ = {\"a\": %}",
+                    "% := ~",
                     "same(#, %)",
                     "{\"a\": %} := @",
                 ],
@@ -155,7 +158,18 @@ impl Generator {
                 inner,
             ),
             7 => self.one_of(
-                &["true", "~", "not ~", "~ == 1", "~ = \"a\"", "not ~ == 1", "walk(~, [%, %])", "data.lib.text.limit"],
+                &[
+                    "true",
+                    "~",
+                    "not ~",
+                    "~ == 1",
+                    "~ = \"a\"",
+                    "not ~ == 1",
+                    "~ in {1, \"a\"}",
+                    "1 in ~",
+                    "walk(~, [%, %])",
+                    "data.lib.text.limit",
+                ],
                 0,
             ),
             _ => self.enclosed(|it| {
@@ -171,7 +185,11 @@ impl Generator {
     }
 
     fn body(&mut self, depth: usize) -> String {
-        Vec::from_iter((0..self.random.choice([1, 1, 2, 3]).unwrap()).map(|_| self.statement(depth))).join("; ")
+        let mut statements =
+            Vec::from_iter((0..self.random.choice([1, 1, 2, 3]).unwrap()).map(|_| self.statement(depth)));
+        // OPA refuses a variable that is declared and never used.
+        statements.extend((!self.one_in(40)).then(|| format!("[{}]", self.variables.join(", "))));
+        statements.join("; ")
     }
 
     /// Gives a head with its body, such as `a := x1 if { x1 := input.a }`.
@@ -235,7 +253,7 @@ impl Generator {
         Json::Object(
             FIELDS
                 .iter()
-                .filter_map(|name| (!self.one_in(5)).then(|| ((*name).to_owned(), self.value(depth))))
+                .filter_map(|name| Some(((*name).to_owned(), self.value(depth))).filter(|_| !self.one_in(5)))
                 .collect(),
         )
     }
@@ -263,7 +281,9 @@ fn generated_programs_give_what_opa_gives() {
         let mut generator = Generator { random: random.fork(), variables, declared: 0, rules, is_careless };
         let (module, input) = (generator.program(), generator.input());
         let (ours, theirs) = answers(&module, true, &input);
-        match theirs {
+        match &theirs {
+            // OPA crashes on a template string in some keys of an object.
+            Answer::Failed(cause) if cause.starts_with("panic:") => continue,
             Answer::Refused(_) => refusals += 1,
             Answer::Failed(_) => conflicts += 1,
             _ => values += 1,

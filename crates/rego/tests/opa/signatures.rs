@@ -26,21 +26,28 @@ fn written(kind: &Json) -> String {
     format!("{}[{}]", kind["type"].as_str().unwrap(), parts.join(", "))
 }
 
+/// Gives the entries of `opa capabilities` for the functions that tollgate does not refuse by name.
+pub fn supported() -> Vec<Json> {
+    let output = Command::new("opa").args(["capabilities", "--current"]).output().unwrap();
+    let capabilities: Json = serde_json::from_slice(&output.stdout).unwrap();
+    let mut all = capabilities["builtins"].as_array().unwrap().clone();
+    all.retain(|builtin| {
+        let name = builtin["name"].as_str().unwrap();
+        let refusal = crate::compile(&format!("package t\nviolation if {name}(input)")).err().unwrap_or_default();
+        !NOT_CALLED.contains(&name) && !refusal.contains(&format!("{name} is not supported, since"))
+    });
+    all
+}
+
 #[test]
 #[ignore = "needs opa"]
 fn each_of_opas_functions_has_its_signature_or_is_refused_by_name() {
-    let output = Command::new("opa").args(["capabilities", "--current"]).output().unwrap();
-    let capabilities: Json = serde_json::from_slice(&output.stdout).unwrap();
     let mut expected = BTreeSet::new();
-    for builtin in capabilities["builtins"].as_array().unwrap() {
+    for builtin in supported() {
         let (name, declaration) = (builtin["name"].as_str().unwrap(), &builtin["decl"]);
-        let refusal = crate::compile(&format!("package t\nviolation if {name}(input)")).err().unwrap_or_default();
-        if !NOT_CALLED.contains(&name) && !refusal.contains(&format!("{name} is not supported, since")) {
-            let parameters =
-                Vec::from_iter(declaration["args"].as_array().into_iter().flatten().map(written)).join(", ");
-            let remark = if builtin["deprecated"] == true { " deprecated" } else { "" };
-            expected.insert(format!("{name}({parameters}) {}{remark}", written(&declaration["result"])));
-        }
+        let parameters = Vec::from_iter(declaration["args"].as_array().into_iter().flatten().map(written)).join(", ");
+        let remark = if builtin["deprecated"] == true { " deprecated" } else { "" };
+        expected.insert(format!("{name}({parameters}) {}{remark}", written(&declaration["result"])));
     }
     let lines = include_str!("../../src/check/signatures.txt").lines().filter(|line| !line.starts_with('#'));
     let own = BTreeSet::from_iter(lines.map(str::to_owned));

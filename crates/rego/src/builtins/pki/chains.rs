@@ -52,16 +52,18 @@ fn options<'a>(heap: &mut Heap<'a>, written: &Value<'a>) -> Outcome<Options<'a>>
 }
 
 fn verify<'a>(heap: &mut Heap<'a>, text: &Value<'a>, written: &Value<'a>) -> Answer<'a> {
-    let (_, options) = (heap.text(text)?, options(heap, written)?);
+    let (_, _, mut has_bad_options) = (heap.text(text)?, entries(written)?, false);
     let chain = attempt(unwrapped(heap, text).and_then(|bytes| {
         let bytes = der(bytes, "CERTIFICATE")?;
         let all = certificates::parse(&bytes)?;
         let fields = certificates::describe_all(&all)?;
+        let options = options(heap, written).inspect_err(|_| has_bad_options = true)?;
         let search = Search { all: &all, fields: fields.as_array().or_undefined()?, options: &options };
         let mut path = vec![all.len().checked_sub(1).filter(|last| *last > 0).or_undefined()?];
         require(search.has_host(&search.fields[path[0]]) && search.extend(heap, &mut path)?)?;
         Ok(Vec::from_iter(path.into_iter().map(|at| search.fields[at].clone())))
     }))?;
+    require(!has_bad_options)?;
     to_value(heap, &json!([chain.is_some(), chain.unwrap_or_default()]))
 }
 

@@ -22,7 +22,14 @@ pub(super) fn marshal<'a>(heap: &mut Heap<'a>, value: &Value<'a>) -> Answer<'a> 
     writer.events.into_iter().try_for_each(|event| emitter.emit(event)).or(Err(Stop::Unreadable))?;
     // Only libyaml ends a document with dots.
     let has_dots = out.ends_with(b"\n...\n");
-    heap.string_of_bytes(&out[..out.len() - 4 * usize::from(has_dots)])
+    let text = String::from_utf8_lossy(&out[..out.len() - 4 * usize::from(has_dots)]);
+    let escaped = |c: char| if is_escaped(c) { format!("\\U{:08X}", u32::from(c)) } else { c.into() };
+    heap.string(&text.chars().map(escaped).collect::<String>())
+}
+
+/// Go's emitter escapes these, and libyaml does not.
+fn is_escaped(c: char) -> bool {
+    c.len_utf8() == 4
 }
 
 struct Writer {
@@ -55,6 +62,10 @@ impl Writer {
             }
             _ => (heap.shown(value)?.into_owned(), ScalarStyle::Plain),
         };
+        // OPA reads its own JSON as YAML first, where these characters are line breaks.
+        if text.contains(['\u{85}', '\u{2028}', '\u{2029}']) {
+            return Err(Stop::Unreadable);
+        }
         let lines = 1 + text.matches([' ', '\n']).count();
         self.add(heap, Event::scalar(None, None, &text, true, true, style), 8 * text.len() + 4 * depth * lines)
     }
@@ -100,6 +111,7 @@ fn style(text: &str) -> ScalarStyle {
         .is_some_and(|(first, rest)| first.parse::<i64>().is_ok() && rest.split(':').all(is_sixtieth));
     let is_time = text.get(4..5) == Some("-") && TIME_LAYOUTS.iter().any(|it| layouts::parse(it, text).is_some());
     match text.contains('\n') {
+        _ if text.contains(is_escaped) => ScalarStyle::DoubleQuoted,
         true => ScalarStyle::Literal,
         false if is_special || is_other || is_base_60 || is_time => ScalarStyle::DoubleQuoted,
         false => ScalarStyle::Plain,

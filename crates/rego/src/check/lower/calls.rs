@@ -64,8 +64,9 @@ impl<'m, 'a> Lowering<'m, 'a> {
 
     fn add_call(&mut self, at: usize, callee: Callee, operands: Vec<Term<'a>>, out: Option<Term<'a>>) {
         let (root, keys) = match callee {
-            // A function without parameters is a rule like any other.
+            // A function without parameters is a rule like any other. The call stays only to have its type checked.
             Callee::Function(node) if operands.is_empty() => {
+                self.add(at, Kind::Call { callee, operands, out: None });
                 (Root::Data, self.context.tree.nodes[node].path.iter().copied().map(Term::Scalar).collect())
             }
             // `walk` gives all of its pairs at once, and they are then tried in turn.

@@ -9,7 +9,7 @@ mod terms;
 
 use tollgate_value::{Arena, Value};
 
-use super::goals::{Branch, Goal, Kind, Override, Rule, Term};
+use super::goals::{Branch, Goal, Kind, Override, Rule, Target, Term};
 use super::safety::{self, Part, Statement};
 use super::scopes::{Globals, Origin, Scopes, is_root, pattern_names};
 use super::tree::{Tree, scalar};
@@ -207,6 +207,9 @@ impl<'m, 'a> Lowering<'m, 'a> {
     }
 
     fn every(&mut self, at: usize, membership: &'m Membership, literals: &'m [Literal]) -> Lowered<()> {
+        if self.current.overrides.iter().any(|it| matches!(it.target, Target::Function(_))) {
+            return Err(Mistake::new(at, "`with` cannot replace a function for an `every`"));
+        }
         let domain = self.before(|it| it.term(&membership.collection))?;
         let names = Vec::from_iter(membership.key.iter().chain([&membership.value]));
         let (body, [key, value]) = self.closure(literals, names, |it| {

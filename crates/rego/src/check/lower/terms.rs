@@ -34,7 +34,12 @@ impl<'m, 'a> Lowering<'m, 'a> {
             syntax::Kind::Call(..) | syntax::Kind::Operator(..) => self.before(|it| it.call_for_value(term))?,
             syntax::Kind::Template(parts) => self.before(|it| it.template(term.at, parts))?,
             syntax::Kind::Array(items) => Term::Array(self.terms(items)?),
-            syntax::Kind::Set(items) => Term::Set(self.terms(items)?),
+            syntax::Kind::Set(items) => {
+                // Of `2` and `2.0`, OPA keeps the one that is written out.
+                let mut items = self.terms(items)?;
+                items.sort_by_key(|item| item.as_scalar().is_none());
+                Term::Set(items)
+            }
             syntax::Kind::Object(entries) => {
                 let entries = entries.iter().map(|[key, value]| Ok([self.term(key)?, self.term(value)?]));
                 Term::Object(entries.collect::<Lowered<_>>()?)
@@ -97,7 +102,18 @@ impl<'m, 'a> Lowering<'m, 'a> {
     }
 
     pub fn unify(&mut self, at: usize, left: Operand<'a>, right: Operand<'a>) {
+        // OPA binds no variable of these patterns from the comprehension, so it refuses any that is not bound elsewhere.
+        let only_compares = match (&left, &right) {
+            (Operand::Plain(Term::Object(_)), Operand::Comprehension(..)) => true,
+            (Operand::Comprehension(_, kind, ..), Operand::Plain(Term::Array(_))) => *kind != Collection::Array,
+            (Operand::Comprehension(_, kind, ..), Operand::Plain(Term::Object(_))) => *kind != Collection::Object,
+            _ => false,
+        };
         match (left, right) {
+            (left, right) if only_compares && let Some(equal) = builtins::named("equal") => {
+                let operands = vec![self.finish(left), self.finish(right)];
+                self.add(at, Kind::Call { callee: Callee::Builtin(equal), operands, out: None });
+            }
             (left @ (Operand::Reference(..) | Operand::Comprehension(..)), Operand::Plain(right)) => {
                 self.bind(at, left, right)
             }
