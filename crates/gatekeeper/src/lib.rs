@@ -20,7 +20,7 @@ const CONVENTIONS: Conventions = Conventions { repeats_mutations: true, word, ..
 
 fn word(policy: &Policy, violation: &Violation) -> Wording {
     let reason = if violation.reason == Reason::Invalid { Reason::Forbidden } else { violation.reason };
-    Wording::whole(format!("[{}] {}", policy.family(), violation.message), reason)
+    Wording::whole(["[", policy.family(), "] ", &violation.message].concat(), reason)
 }
 
 fn decode<T: DeserializeOwned>(step: &CustomStep) -> Result<T, FieldError> {

@@ -4,9 +4,10 @@
 const SHORT: usize = 16;
 
 /// A name is a text that is known at compile time, prepared so that it is quick to compare.
-pub struct Name {
+#[derive(Clone, Copy)]
+pub struct Name<Text = Box<str>> {
     ends: [u64; 2],
-    text: Box<str>,
+    text: Text,
 }
 
 /// The first and the last bytes, which overlap in a short text.
@@ -26,7 +27,15 @@ impl Name {
     pub fn new(text: &str) -> Self {
         Self { ends: ends(text), text: text.into() }
     }
+}
 
+impl<'a> From<&'a str> for Name<&'a str> {
+    fn from(text: &'a str) -> Self {
+        Self { ends: ends(text), text }
+    }
+}
+
+impl<Text: std::ops::Deref<Target = str>> Name<Text> {
     pub fn as_str(&self) -> &str {
         &self.text
     }

@@ -301,7 +301,7 @@ impl<'a> Map<'a> {
     }
 
     #[inline(always)]
-    pub fn named(&self, name: &Name) -> Option<&'a Value<'a>> {
+    pub fn named(&self, name: &Name<impl std::ops::Deref<Target = str>>) -> Option<&'a Value<'a>> {
         self.find(name.as_str(), |key| name.is(key))
     }
 

@@ -153,10 +153,13 @@ impl Answer {
             (denial.code == 429, denial.code >= 500, denial.policy.starts_with("ClusterQuota/"), !denial.whole)
         };
         // Gatekeeper orders violations by their messages.
-        self.denials.sort_by(|a, b| {
-            let [a, b] = [a, b].map(|it| (rank(it), violation(it).is_none(), violation(it), &it.policy));
+        let mut keyed = Vec::from_iter(self.denials.drain(..).map(|it| (rank(&it), violation_start(&it), it)));
+        keyed.sort_by(|a, b| {
+            let [a, b] =
+                [a, b].map(|(rank, start, it)| (rank, start.is_none(), start.map(|at| &it.message[at..]), &it.policy));
             a.cmp(&b)
         });
+        self.denials.extend(keyed.into_iter().map(|(.., denial)| denial));
         self.denials.dedup();
         let response = Response {
             uid: &envelope.request.uid,
@@ -169,7 +172,9 @@ impl Answer {
         };
         let review = Review { api_version: envelope.api_version, kind: "AdmissionReview", response };
         // Serializing strings cannot fail, and an empty body would admit nothing.
-        serde_json::to_vec(&review).unwrap_or_default()
+        let length = review.response.status.as_ref().map_or(0, |status| status.message.len());
+        let mut body = Vec::with_capacity(256 + 3 * length);
+        serde_json::to_writer(&mut body, &review).map(|()| body).unwrap_or_default()
     }
 
     fn audit_annotations(&self) -> BTreeMap<String, String> {
@@ -201,17 +206,17 @@ fn is_failure(result: &PolicyResult) -> bool {
     matches!(&*result.result, "error" | "timeout" | "overloaded")
 }
 
-/// The message of a denial that is worded as Gatekeeper's are, `[constraint] message`.
-fn violation(denial: &Denial) -> Option<&str> {
-    let (_, message) = denial.message.strip_prefix('[').filter(|_| denial.whole)?.split_once("] ")?;
-    Some(message)
+/// Finds where the message starts in a denial that is worded as Gatekeeper's are, `[constraint] message`.
+fn violation_start(denial: &Denial) -> Option<usize> {
+    let (name, message) = denial.message.strip_prefix('[').filter(|_| denial.whole)?.split_once(']')?;
+    message.starts_with(' ').then_some(name.len() + 3)
 }
 
 /// What goes before the denial at a position. Each of Gatekeeper's violations has a line to itself.
 fn separator(denials: &[Denial], position: usize) -> &'static str {
     match position.checked_sub(1) {
         None => "",
-        Some(previous) if denials[previous..=position].iter().any(|it| violation(it).is_some()) => "\n",
+        Some(previous) if denials[previous..=position].iter().any(|it| violation_start(it).is_some()) => "\n",
         Some(_) => "; ",
     }
 }
@@ -234,8 +239,10 @@ fn status<'a>(
         (Phase::Validate, "") => format!("{} {name:?} is forbidden: ", resource.resource),
         (Phase::Validate, group) => format!("{}.{group} {name:?} is forbidden: ", resource.resource),
     };
-    let mut causes = Vec::new();
-    for (i, denial) in denials.iter().take(MAX_DENIALS).enumerate() {
+    let shown = &denials[..denials.len().min(MAX_DENIALS)];
+    message.reserve(shown.iter().map(|denial| denial.message.len().min(MAX_MESSAGE_BYTES) + 2).sum());
+    let mut causes = Vec::with_capacity(shown.len());
+    for (i, denial) in shown.iter().enumerate() {
         let cut = |text| truncate(text, MAX_MESSAGE_BYTES);
         message.extend([separator(denials, i), cut(&denial.message)]);
         causes.push(match &denial.cause {

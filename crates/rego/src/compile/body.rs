@@ -2,10 +2,11 @@
 
 use tollgate_value::Value;
 
+use super::specialize::Round;
 use super::{Compiler, Source, is_dead};
 use crate::builtins;
-use crate::check::{Callee, Goal, Kind, Override, Replacement, Target, Term, Variable, solve};
-use crate::code::{Body, Form, Operand, Operation, Step};
+use crate::check::{Callee, Goal, Kind, NodeId, Override, Replacement, Target, Term, Variable, solve};
+use crate::code::{Body, Operand, Operation, Step};
 use crate::syntax::Collection;
 
 /// This says that the rest of a body can never run.
@@ -75,12 +76,14 @@ pub(super) struct Writer<'w, 'c, 'a> {
     pub places: Vec<Option<Place<'a>>>,
     /// These variables have places, in the order in which they got them.
     pub bound: Vec<Variable>,
-    steps: Vec<Step<'a>>,
+    pub steps: Vec<Step<'a>>,
     effects: Effects,
     next_slot: usize,
     pub most_slots: usize,
     /// The order of the solutions shows in an array.
     is_ordered: bool,
+    /// This is set only at the top level of a body.
+    pub round: Option<Round>,
 }
 
 impl<'w, 'c, 'a> Writer<'w, 'c, 'a> {
@@ -95,6 +98,7 @@ impl<'w, 'c, 'a> Writer<'w, 'c, 'a> {
             next_slot: parameters,
             most_slots: parameters,
             is_ordered: false,
+            round: None,
         }
     }
 
@@ -102,7 +106,7 @@ impl<'w, 'c, 'a> Writer<'w, 'c, 'a> {
     pub fn block(&mut self, is_ordered: bool, write: impl FnOnce(&mut Self) -> Live<()>) -> (Body<'a>, Effects) {
         let outer =
             (std::mem::take(&mut self.steps), std::mem::take(&mut self.effects), self.next_slot, self.is_ordered);
-        let bound = self.bound.len();
+        let (bound, round) = (self.bound.len(), self.round.take());
         self.is_ordered = is_ordered;
         if write(self).is_err() {
             if !self.effects.may_conflict {
@@ -110,10 +114,14 @@ impl<'w, 'c, 'a> Writer<'w, 'c, 'a> {
             }
             self.append(Operation::Fail, 0);
         }
-        let written = (std::mem::take(&mut self.steps).into(), self.effects);
-        (self.steps, self.effects, self.next_slot, self.is_ordered) = outer;
+        let written = (self.keep(&self.steps), self.effects);
+        ((self.steps, self.effects, self.next_slot, self.is_ordered), self.round) = (outer, round);
         self.bound.drain(bound..).for_each(|variable| self.places[variable] = None);
         written
+    }
+
+    pub fn keep<T: Copy>(&self, parts: &[T]) -> &'a [T] {
+        self.compiler.arena.alloc_slice_copy(parts)
     }
 
     /// Appends a step that keeps `kept` slots, and gives its first.
@@ -149,7 +157,7 @@ impl<'w, 'c, 'a> Writer<'w, 'c, 'a> {
 
     pub fn push(&mut self, operands: Vec<Operand<'a>>) -> Live<()> {
         self.effects = self.effects.reading(&operands);
-        self.append(Operation::Push(operands.into()), 0);
+        self.append(Operation::Push(self.keep(&operands)), 0);
         Ok(())
     }
 
@@ -194,7 +202,7 @@ impl<'w, 'c, 'a> Writer<'w, 'c, 'a> {
                 self.test(Operation::Every(domain, body), effects.reading([&domain]))
             }
             Kind::Not(goals) => match self.block(false, |it| it.goals(goals)) {
-                (body, _) if is_dead(&body) => Ok(()),
+                (body, _) if is_dead(body) => Ok(()),
                 (body, effects) => self.test(Operation::Not(body), effects),
             },
             Kind::With(overrides, goals) => self.with(overrides, goals),
@@ -226,7 +234,8 @@ impl<'w, 'c, 'a> Writer<'w, 'c, 'a> {
             it.operand(&solution).and_then(|values| it.push(vec![values]))
         });
         let is_live = !matches!(body.last(), Some(Step { operation: Operation::Fail, .. }));
-        let solutions = self.value(Operation::With(written.into(), body), Effects::ANY)?;
+        let solutions =
+            self.value(Operation::With(self.compiler.arena.alloc_slice_clone(&written), body), Effects::ANY)?;
         let slot = self.each(solutions, Effects::default());
         if is_live { self.bind(&solution, Operand::Slot(slot).into()) } else { Err(Dead) }
     }
@@ -237,12 +246,12 @@ impl<'w, 'c, 'a> Writer<'w, 'c, 'a> {
             return Ok(Operand::Constant(*constant));
         }
         // A document without conflicts is the same whatever is looked up in it.
-        let whole = Step { operation: Operation::Document(id, [].into()), slot: 0 };
+        let whole = Step { operation: Operation::Document(id, &[]), slot: 0 };
         if let Some(result) = (!effects.varies).then(|| self.compiler.fold(&whole, 2)).flatten() {
             return result.inspect(|value| _ = self.compiler.constants.insert(id, *value)).map(Operand::Constant);
         }
         let effects = effects.called().with(Effects::VARIES);
-        self.value(Operation::Document(id, keys.into()), effects)
+        self.value(Operation::Document(id, self.keep(&keys)), effects)
     }
 
     fn call(&mut self, callee: Callee, terms: &[Term<'a>], out: Option<&Term<'a>>) -> Live<()> {
@@ -265,22 +274,40 @@ impl<'w, 'c, 'a> Writer<'w, 'c, 'a> {
             Callee::Builtin(builtin) if !is_replaced => {
                 let may_conflict = *builtin == builtins::TEMPLATE_STRING;
                 let effects = Effects { varies: builtin.varies(), may_conflict, ..effects };
-                self.value(Operation::Builtin(builtin, operands.into()), effects)?
-            }
-            Callee::Builtin(_) => self.value(Operation::Replaceable(callee, operands.into()), Effects::ANY)?,
-            Callee::Function(node) => {
-                let (id, own) = self.compiler.unit_at(node);
-                let unit = &self.compiler.code.units[id];
-                if is_replaced {
-                    self.value(Operation::Replaceable(callee, operands.into()), Effects::ANY)?
-                } else if unit.form == Form::Function && unit.definitions.is_empty() && unit.default.is_none() {
-                    return Err(Dead);
-                } else {
-                    self.value(Operation::Function(id, operands.into()), effects.with(own.called()))?
+                if out.is_none() {
+                    return self.test(Operation::Holds(builtin, self.keep(&operands)), effects);
                 }
+                self.value(Operation::Builtin(builtin, self.keep(&operands)), effects)?
             }
+            Callee::Builtin(_) => self.value(Operation::Replaceable(callee, self.keep(&operands)), Effects::ANY)?,
+            Callee::Function(node) if is_replaced => {
+                self.compiler.unit_at(node);
+                self.value(Operation::Replaceable(callee, self.keep(&operands)), Effects::ANY)?
+            }
+            Callee::Function(node) => self.function(node, operands)?,
         };
         if let Some(out) = out { self.bind(out, value.into()) } else { self.is_true(value) }
+    }
+
+    fn function(&mut self, node: NodeId, operands: Vec<Operand<'a>>) -> Live<Operand<'a>> {
+        let (mut id, mut own) = self.compiler.unit_at(node);
+        let varies = own.varies || operands.iter().any(|operand| matches!(operand, Operand::Slot(_)));
+        if varies {
+            let source = self.compiler.function_for(node, &operands);
+            (id, own) = self.compiler.unit(source);
+        }
+        let unit = &self.compiler.code.units[id];
+        if unit.definitions.is_empty() && unit.default.is_none() {
+            return Err(Dead);
+        } else if varies
+            && !own.may_conflict
+            && !unit.is_remembered
+            && let Some(value) = self.inline(id, &operands)
+        {
+            return value;
+        }
+        let effects = own.called().reading(&operands);
+        self.value(Operation::Function(id, self.keep(&operands)), effects)
     }
 
     /// Gives the known part of `input`, if `object` is all of `input` and `key` leads into its parameters.

@@ -65,6 +65,8 @@ impl<'a> Writer<'_, '_, 'a> {
             let (last, below) = self.descend(top, rest, false);
             source = Source::Merged { top, last, has_all_below: ends_in_tree(self, below) };
             wanted = self.operands(&rest[..rest.iter().take_while(|key| self.is_ground(key)).count()])?;
+        } else if let [pattern, ..] = rest {
+            source = self.compiler.document_for(top, pattern);
         }
         let document = self.document(source, wanted)?;
         self.follow(document.into(), rest)
@@ -86,8 +88,8 @@ impl<'a> Writer<'_, '_, 'a> {
             {
                 place = Operand::Constant(input).into();
             }
-            let (is_unloaded, fields) =
-                (matches!(place, Place::Unloaded(_)), || names.iter().copied().map(Name::new).collect());
+            let (is_unloaded, arena) = (matches!(place, Place::Unloaded(_)), self.compiler.arena);
+            let fields = || &*arena.alloc_slice_fill_iter(names.iter().copied().map(Name::from));
             let effects = if is_unloaded { self.effects_of_data() } else { Effects::default() };
             let found = match place {
                 Place::Input if !names.is_empty() => {
@@ -122,6 +124,7 @@ impl<'a> Writer<'_, '_, 'a> {
             return self.value(index(collection, key), effects.reading([&collection, &key]));
         }
         let [key_place, value] = match collection {
+            _ if let Some(round) = self.round_of(&collection) => round,
             Operand::Constant(Value::List(&[only])) => [Value::Int(0), only].map(Operand::Constant),
             Operand::Constant(Value::Set(&[only])) => [only, only].map(Operand::Constant),
             Operand::Constant(it)

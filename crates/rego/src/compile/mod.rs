@@ -7,6 +7,7 @@ mod body;
 mod fold;
 mod guards;
 mod lookups;
+mod specialize;
 mod terms;
 
 use std::collections::HashMap;
@@ -14,14 +15,20 @@ use std::collections::HashMap;
 use tollgate_value::{Arena, Value};
 
 use self::body::{Effects, Writer};
+use self::specialize::{Given, Round, Spot};
 use crate::check::{self, Callee, Checked, Kind, NodeId, Replacement, Rule, Target, Term};
-use crate::code::{Body, Code, Form, Operand, Operation, Unit, UnitId};
+use crate::code::{Body, Code, Definition, Form, Operand, Operation, Unit, UnitId};
+
+/// A function of one operand has its results remembered if it has this many steps.
+const REMEMBERED_STEPS: usize = 12;
 
 /// A source says which rules a unit is made from.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Source {
     /// These are the rules of a node that is not open.
     Node(NodeId),
+    /// These are the rules of such a node, with what one entry of `specialized` gives them.
+    Specialized(usize),
     /// These are the rules that can add to the object at the open node `top`, as far as they matter at the node `last`.
     Merged { top: NodeId, last: NodeId, has_all_below: bool },
 }
@@ -36,6 +43,9 @@ struct Compiler<'c, 'a> {
     targets: Vec<Target<'a>>,
     known: HashMap<Source, (UnitId, Effects)>,
     constants: HashMap<UnitId, Value<'a>>,
+    specialized: Vec<(NodeId, Vec<Given<'a>>)>,
+    /// This many goals may still be compiled a further time.
+    spare_goals: usize,
     /// Some reference finds its rules only while it runs.
     needs_all_units: bool,
     /// This many steps may still be spent on constants.
@@ -61,8 +71,14 @@ pub(crate) fn compile<'a>(
     let replaces_parameters = |target: &Target<'_>| matches!(target, Target::Input(path) if path.first().is_none_or(|key| key.same_json(&name)));
     let parameters = parameters.filter(|_| !targets.iter().any(replaces_parameters));
     let fixed_input = parameters.map(|it| Value::Map(tollgate_value::Map::new(arena.alloc([(name, it)]))));
-    let code =
-        Code { unit_of: vec![None; tree.nodes.len()], tree, units: Vec::new(), entry: 0, reads_data: Vec::new() };
+    let code = Code {
+        unit_of: vec![None; tree.nodes.len()],
+        tree,
+        units: Vec::new(),
+        entry: 0,
+        documents: 0,
+        reads_data: Vec::new(),
+    };
     let (known, constants) = Default::default();
     let mut compiler = Compiler {
         arena,
@@ -72,6 +88,8 @@ pub(crate) fn compile<'a>(
         targets,
         known,
         constants,
+        specialized: Vec::new(),
+        spare_goals: specialize::SPARE_GOALS,
         needs_all_units: false,
         folding_steps: fold::ALL_STEPS,
     };
@@ -82,7 +100,8 @@ pub(crate) fn compile<'a>(
     let entry =
         check::Branch { parameters: Vec::new(), body, keys: Vec::new(), value: Term::Variable(0), variables: 1 };
     let mut draft = Draft::default();
-    draft.unit.definitions = vec![vec![compiler.branch(&mut draft, &entry, Ending::Value { is_known: false })]];
+    let body = compiler.branch(&mut draft, &entry, Ending::Value { is_known: false });
+    draft.unit.definitions.push(Definition::new(0, vec![body]));
     compiler.code.entry = compiler.code.units.len();
     compiler.code.units.push(draft.unit);
     for replacement in replacements {
@@ -102,6 +121,9 @@ pub(crate) fn compile<'a>(
 struct Draft<'a> {
     unit: Unit<'a>,
     effects: Effects,
+    given: Vec<Given<'a>>,
+    /// This is set while a body is compiled that may be one round of a loop.
+    round: Option<Round>,
 }
 
 /// An ending says what a branch does with each of its solutions.
@@ -118,8 +140,8 @@ enum Ending<'p, 'a> {
     },
 }
 
-fn is_dead(body: &Body<'_>) -> bool {
-    matches!(body[..], [crate::code::Step { operation: Operation::Fail, .. }])
+fn is_dead(body: Body<'_>) -> bool {
+    matches!(body, [crate::code::Step { operation: Operation::Fail, .. }])
 }
 
 impl<'c, 'a> Compiler<'c, 'a> {
@@ -142,12 +164,17 @@ impl<'c, 'a> Compiler<'c, 'a> {
         let id = self.code.units.len();
         self.code.units.push(Unit::default());
         self.known.insert(source, (id, Effects::ANY));
-        let Draft { mut unit, effects } = match source {
-            Source::Node(node) => self.plain(node),
+        let Draft { mut unit, effects, .. } = match source {
+            Source::Node(node) => self.plain(node, Vec::new()),
+            Source::Specialized(position) => {
+                self.plain(self.specialized[position].0, self.specialized[position].1.clone())
+            }
             Source::Merged { top, last, has_all_below } => self.merged(top, last, has_all_below),
         };
-        unit.definitions.iter_mut().for_each(|branches| branches.retain(|body| !is_dead(body)));
-        unit.definitions.retain(|branches| !branches.is_empty());
+        unit.definitions.iter_mut().for_each(|definition| definition.bodies.retain(|body| !is_dead(body)));
+        unit.definitions.retain(|definition| !definition.bodies.is_empty());
+        unit.memo = self.code.documents;
+        self.code.documents += usize::from(unit.form != Form::Function);
         self.code.units[id] = unit;
         self.known.insert(source, (id, effects));
         (id, effects)
@@ -157,8 +184,8 @@ impl<'c, 'a> Compiler<'c, 'a> {
         self.code.tree.nodes[node].rules.iter().map(|rule| &self.rules[*rule]).collect()
     }
 
-    fn plain(&mut self, node: NodeId) -> Draft<'a> {
-        let (rules, mut draft) = (self.rules_at(node), Draft::default());
+    fn plain(&mut self, node: NodeId, given: Vec<Given<'a>>) -> Draft<'a> {
+        let (rules, mut draft) = (self.rules_at(node), Draft { given, ..Draft::default() });
         let mut values =
             rules.iter().filter(|rule| !rule.is_default).flat_map(|rule| &rule.branches).map(|it| &it.value);
         let first = values.next().filter(|first| first.is_ground(&|_| false));
@@ -168,14 +195,38 @@ impl<'c, 'a> Compiler<'c, 'a> {
             0 => (Form::Rule, Ending::Value { is_known }),
             _ => (Form::Function, Ending::Value { is_known }),
         };
-        for rule in rules {
-            let mut bodies = Vec::from_iter(rule.branches.iter().map(|branch| self.branch(&mut draft, branch, ending)));
-            if rule.is_default { draft.unit.default = bodies.pop() } else { draft.unit.definitions.push(bodies) }
+        for (rule, position) in rules.into_iter().zip(self.code.tree.nodes[node].rules.clone()) {
+            let mut bodies = match form {
+                Form::Set => self.rounds(&mut draft, &rule.branches[0]),
+                _ => Vec::from_iter(rule.branches.iter().map(|branch| self.branch(&mut draft, branch, ending))),
+            };
+            match rule.is_default {
+                true => draft.unit.default = bodies.pop(),
+                false => draft.unit.definitions.push(Definition::new(position, bodies)),
+            }
         }
-        let live = draft.unit.definitions.iter().filter(|bodies| !bodies.iter().all(is_dead)).count();
+        let bodies = || draft.unit.definitions.iter().flat_map(|definition| &definition.bodies);
+        draft.unit.is_remembered = self.code.tree.nodes[node].parameters == 1
+            && self.targets.is_empty()
+            && bodies().map(|body| body.len()).sum::<usize>() >= REMEMBERED_STEPS
+            && draft.unit.definitions.iter().any(|definition| definition.key.is_none());
+        let live = draft.unit.definitions.iter().filter(|it| !it.bodies.iter().all(|body| is_dead(body))).count();
         draft.effects.may_conflict |= form != Form::Set && !is_known && (live > 1 || draft.effects.has_loop);
         (draft.unit.form, draft.unit.stops_at_first) = (form, is_known);
         draft
+    }
+
+    /// Compiles the rule of a set to one body, or to one for each round of a loop over constants.
+    fn rounds(&mut self, draft: &mut Draft<'a>, branch: &check::Branch<'a>) -> Vec<Body<'a>> {
+        draft.round = (self.spare_goals > 0).then(Round::default);
+        let mut bodies = vec![self.branch(draft, branch, Ending::Member)];
+        let chosen = draft.round.and_then(|round| round.chosen);
+        for position in 1..chosen.map_or(0, |(_, count)| count) {
+            self.affords([branch]);
+            draft.round = Some(Round { position, chosen, loops_seen: 0 });
+            bodies.push(self.branch(draft, branch, Ending::Member));
+        }
+        bodies
     }
 
     fn merged(&mut self, top: NodeId, last: NodeId, has_all_below: bool) -> Draft<'a> {
@@ -190,7 +241,7 @@ impl<'c, 'a> Compiler<'c, 'a> {
                 for rule in rules {
                     let body =
                         self.branch(&mut draft, &rule.branches[0], Ending::Entry { prefix, is_member: rule.is_member });
-                    draft.unit.definitions.push(vec![body]);
+                    draft.unit.definitions.push(Definition::new(0, vec![body]));
                 }
             } else if node.parameters == 0 && !rules.is_empty() {
                 let body = self.write(&mut draft, 0, 0, |writer| {
@@ -201,7 +252,7 @@ impl<'c, 'a> Compiler<'c, 'a> {
                         Operand::Constant(Value::Bool(false)),
                     ])
                 });
-                draft.unit.definitions.push(vec![body]);
+                draft.unit.definitions.push(Definition::new(0, vec![body]));
             }
         }
         (draft.unit.form, draft.effects.may_conflict) = (Form::Object, true);
@@ -231,15 +282,24 @@ impl<'c, 'a> Compiler<'c, 'a> {
             return body;
         }
         let guards = self.write(draft, branch.variables, parameters.len(), |it| it.guards(&branch.body, parameters));
-        if is_dead(&guards) { guards } else { guards.into_iter().chain(body).collect() }
+        if is_dead(guards) { guards } else { self.arena.alloc_slice_copy(&[guards, body].concat()) }
     }
 
     fn unguarded(&mut self, draft: &mut Draft<'a>, branch: &check::Branch<'a>, ending: Ending<'_, 'a>) -> Body<'a> {
-        self.write(draft, branch.variables, branch.parameters.len(), |writer| {
-            for (slot, pattern) in branch.parameters.iter().enumerate() {
-                writer.bind(pattern, Operand::Slot(slot).into())?;
+        let (given, mut round) = (draft.given.clone(), draft.round);
+        let body = self.write(draft, branch.variables, branch.parameters.len(), |writer| {
+            for (spot, value) in &given {
+                writer.bind(spot.of(branch).ok_or(body::Dead)?, Operand::Constant(*value).into())?;
             }
-            writer.goals(&branch.body)?;
+            for (slot, pattern) in branch.parameters.iter().enumerate() {
+                if given.iter().all(|(spot, _)| *spot != Spot::Operand(slot)) {
+                    writer.bind(pattern, Operand::Slot(slot).into())?;
+                }
+            }
+            writer.round = round;
+            let is_live = writer.goals(&branch.body);
+            round = writer.round.take();
+            is_live?;
             let value = writer.operand(&branch.value)?;
             match ending {
                 Ending::Value { is_known } => writer.give(value, is_known),
@@ -250,6 +310,8 @@ impl<'c, 'a> Compiler<'c, 'a> {
                     writer.push(vec![path, value, Operand::Constant(Value::Bool(is_member))])
                 }
             }
-        })
+        });
+        draft.round = round;
+        body
     }
 }

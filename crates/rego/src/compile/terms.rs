@@ -30,8 +30,8 @@ impl<'a> Writer<'_, '_, 'a> {
             _ => None,
         };
         let operation = match operands.chunks(2).map(field).collect::<Option<BTreeMap<_, _>>>() {
-            Some(fields) if !fields.is_empty() => Operation::Record(fields.into_iter().collect()),
-            _ => Operation::Make(collection, operands.into()),
+            Some(fields) if !fields.is_empty() => Operation::Record(self.keep(&Vec::from_iter(fields))),
+            _ => Operation::Make(collection, self.keep(&operands)),
         };
         self.value(operation, effects).map(Place::from)
     }
@@ -40,7 +40,7 @@ impl<'a> Writer<'_, '_, 'a> {
         match place {
             Place::Operand(operand) => Ok(operand),
             Place::Unloaded(slot) => self.value(Operation::Load(slot), self.effects_of_data()),
-            Place::Input => self.value(Operation::Input([].into()), Effects::VARIES),
+            Place::Input => self.value(Operation::Input(&[]), Effects::VARIES),
         }
     }
 

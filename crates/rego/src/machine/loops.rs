@@ -3,6 +3,7 @@
 //! An arena frees nothing, so a long loop could fill it with values that are no longer needed. Once a loop has taken much
 //! memory, each of its rounds gets an arena of its own, and only what the round hands on is copied out of that.
 
+use bumpalo::collections::Vec as ArenaVec;
 use tollgate_value::{Arena, Entry, Value};
 
 use super::{Machine, Memo, holds};
@@ -22,7 +23,7 @@ impl<'p, 'a> Machine<'p, 'a> {
         }
     }
 
-    pub(super) fn every(&mut self, domain: Value<'a>, slot: usize, body: &'p [Step<'a>]) -> Outcome<Value<'a>> {
+    pub(super) fn every(&mut self, domain: Value<'a>, slot: usize, body: &'p [Step<'a>]) -> Outcome<()> {
         holds(!self.rounds(domain, false, slot, body, false)?)
     }
 
@@ -35,20 +36,38 @@ impl<'p, 'a> Machine<'p, 'a> {
         steps: &'p [Step<'a>],
         wanted: bool,
     ) -> Outcome<bool> {
-        let mut mark = self.heap.bytes();
-        let mut round = |machine: &mut Self, (key, value): Entry<'a>| {
-            machine.heap.work(1)?;
-            (machine.slots[machine.base + slot], machine.slots[machine.base + slot + 1]) = (value, key);
-            let is_careless = machine.heap.bytes() - mark < CARELESS_BYTES;
-            Ok(wanted
-                == if is_careless { machine.has_solution(steps)? } else { machine.frugal_round(steps, &mut mark)? })
-        };
+        let mark = &mut self.heap.bytes();
+        let mut round = |machine: &mut Self, entry| machine.round(entry, slot, steps, mark).map(|it| it == wanted);
         match collection {
-            Value::List(items) => self.any((0..).map(Value::Int).zip(items.iter().copied()), round),
+            Value::List(items) => {
+                for (position, item) in items.iter().enumerate() {
+                    if self.round((Value::Int(position as i64), *item), slot, steps, mark)? == wanted {
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
+            }
             Value::Set(items) => self.any(items.iter().map(|item| (*item, *item)), round),
             Value::Map(map) if !is_ordered => self.any(map.entries().iter().copied(), round),
             Value::Opaque(_, place) => self.any_data_child(place, slot + 2, &mut round),
             _ => self.any(entries(&collection)?.copied(), round),
+        }
+    }
+
+    #[inline(always)]
+    fn round(
+        &mut self,
+        (key, value): Entry<'a>,
+        slot: usize,
+        steps: &'p [Step<'a>],
+        mark: &mut usize,
+    ) -> Outcome<bool> {
+        (self.slots[self.base + slot], self.slots[self.base + slot + 1]) = (value, key);
+        self.heap.work(1)?;
+        if self.heap.bytes() - *mark < CARELESS_BYTES {
+            self.has_solution(steps)
+        } else {
+            self.frugal_round(steps, mark)
         }
     }
 
@@ -74,8 +93,9 @@ impl<'p, 'a> Machine<'p, 'a> {
         let mut inner = Machine {
             heap: self.heap.inner(&arena),
             scene: self.scene.clone(),
-            slots: self.slots.clone(),
+            slots: ArenaVec::from_iter_in(self.slots.iter().copied(), &arena),
             items: Vec::new(),
+            calls: Vec::new(),
             ..*self
         };
         let has_solution = inner.has_solution(steps);

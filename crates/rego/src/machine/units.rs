@@ -1,12 +1,15 @@
 //! Evaluating rules and functions.
 
 use tollgate_value::Value;
+use tollgate_value::text::is_same;
 
 use super::{Machine, Memo};
 use crate::check::{Callee, Replacement};
-use crate::code::{Form, Operand, Unit, UnitId};
+use crate::code::{Definition, Form, Operand, Unit, UnitId};
 use crate::syntax::Collection;
 use crate::values::{Conflict, Heap, Outcome, Stop};
+
+const MAX_REMEMBERED: usize = 32;
 
 /// An addition is a path in an object, a value, and whether the value is a member of a set at that path.
 type Addition<'a> = [Value<'a>; 3];
@@ -43,10 +46,16 @@ impl<'p, 'a> Machine<'p, 'a> {
     /// Evaluates a function, or a rule that has a single value.
     pub(super) fn function(&mut self, id: UnitId, operands: &[Operand<'a>], free: usize) -> Outcome<Value<'a>> {
         let unit = &self.code.units[id];
+        self.heap.budget.add_cost(unit.definitions.len() as u64);
         let result = self.in_unit(unit, operands, free, |machine| {
-            for branches in &unit.definitions {
+            for Definition { bodies, key, .. } in &unit.definitions {
+                if key.is_some_and(|(slot, text)| {
+                    !machine.slots[machine.base + slot].as_str().is_some_and(|own| is_same(own, text))
+                }) {
+                    continue;
+                }
                 machine.has_returned = false;
-                for body in branches {
+                for body in bodies {
                     machine.has_solution(body)?;
                     if machine.has_returned {
                         break;
@@ -69,6 +78,25 @@ impl<'p, 'a> Machine<'p, 'a> {
         }
     }
 
+    /// Calls a function of one operand, unless it was lately given the same short text.
+    pub(super) fn remembered(&mut self, id: UnitId, operand: &Operand<'a>, free: usize) -> Outcome<Value<'a>> {
+        let operands = std::slice::from_ref(operand);
+        let Some(text) = self.peek(operand).as_str().filter(|text| text.len() <= 64) else {
+            return self.function(id, operands, free);
+        };
+        if let Some((.., result)) = self.calls.iter().find(|(unit, own, _)| *unit == id && is_same(own, text)) {
+            return result.ok_or(Stop::Undefined);
+        }
+        let result = self.function(id, operands, free);
+        if let Ok(_) | Err(Stop::Undefined) = result {
+            if self.calls.len() == MAX_REMEMBERED {
+                self.calls.clear();
+            }
+            self.calls.push((id, text, result.ok()));
+        }
+        result
+    }
+
     pub(super) fn replaceable(&mut self, callee: Callee, operands: &[Operand<'a>], free: usize) -> Outcome<Value<'a>> {
         match self.scene.functions.iter().rfind(|(own, _)| *own == callee).map(|(_, replacement)| *replacement) {
             None => self.call(callee, operands, free),
@@ -87,22 +115,22 @@ impl<'p, 'a> Machine<'p, 'a> {
         match callee {
             Callee::Function(node) => self.function(self.code.unit_of[node].ok_or(Stop::Unreadable)?, operands, free),
             Callee::Builtin(builtin) => {
-                let values = std::array::from_fn(|at| operands.get(at).map_or(Value::Null, |it| self.get(it)));
+                let values = self.operands(operands);
                 builtin.call(&mut self.heap, &values)
             }
         }
     }
 
     pub(super) fn document(&mut self, id: UnitId, keys: &[Operand<'a>], free: usize) -> Outcome<Value<'a>> {
-        match self.scene.documents.get(id) {
+        let unit = &self.code.units[id];
+        match self.scene.documents.get(unit.memo).filter(|_| unit.form != Form::Function) {
             Some(Memo::Value(value)) => return Ok(*value),
             Some(Memo::Undefined) => return Err(Stop::Undefined),
             _ => {}
         }
-        let unit = &self.code.units[id];
-        let bodies = unit.definitions.iter().flatten().map(|body| &**body);
+        let bodies = unit.definitions.iter().flat_map(|it| &it.bodies).copied();
         let result = match unit.form {
-            Form::Function => Err(Stop::Undefined),
+            Form::Function => return Err(Stop::Undefined),
             Form::Rule => self.function(id, &[], free),
             Form::Set => self.in_unit(unit, &[], free, |machine| machine.collect(Collection::Set, bodies)),
             Form::Object => {
@@ -116,10 +144,10 @@ impl<'p, 'a> Machine<'p, 'a> {
             }
         };
         if self.scene.documents.is_empty() {
-            self.heap.work(self.code.units.len() / 16)?;
-            self.scene.documents = vec![Memo::Unknown; self.code.units.len()];
+            self.heap.work(self.code.documents / 16)?;
+            self.scene.documents = vec![Memo::Unknown; self.code.documents];
         }
-        self.scene.documents[id] = result.map_or(Memo::Undefined, Memo::Value);
+        self.scene.documents[unit.memo] = result.map_or(Memo::Undefined, Memo::Value);
         result
     }
 
