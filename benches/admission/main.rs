@@ -5,6 +5,7 @@ mod apiserver;
 mod case;
 mod chart;
 mod direct;
+mod inventory;
 mod load;
 mod mutations;
 mod opa;
@@ -38,7 +39,7 @@ struct Flags {
     #[arg(long, value_name = "PATH", default_values = [LIBRARY, CONSTRAINTS])]
     policies: Vec<PathBuf>,
     /// The parts to run
-    #[arg(long, value_delimiter = ',', default_value = "reviews,mutations,creates,scaling")]
+    #[arg(long, value_delimiter = ',', default_value = "reviews,mutations,inventory,creates,scaling")]
     only: Vec<Part>,
     /// The length of one measurement
     #[arg(long, default_value = "3", value_parser = positive)]
@@ -72,6 +73,8 @@ enum Part {
     Reviews,
     /// Policies that add a label, beside policies that check one
     Mutations,
+    /// Rego that reads `data.inventory`
+    Inventory,
     /// tollgate and native policies, through kube-apiserver
     Creates,
     /// More policies, and larger objects
@@ -113,6 +116,9 @@ async fn main() -> ExitCode {
     }
     if runs(Part::Mutations) {
         mutations::measure(&site, other.as_ref(), plan, &mut results).await;
+    }
+    if runs(Part::Inventory) {
+        inventory::measure(&site, plan, &mut results).await;
     }
     for policies in [&Policies::trivial()].into_iter().chain(&sets).filter(|_| runs(Part::Scaling)) {
         scaling::measure(&site, policies, plan, &mut results).await;

@@ -32,6 +32,7 @@ impl Cause {
 }
 
 impl Failure {
+    /// Says that a policy could not reach a verdict. Its `failurePolicy` then decides.
     pub fn error(message: impl ToString) -> Self {
         Self { message: message.to_string(), cause: Cause::Error, is_withheld: false }
     }

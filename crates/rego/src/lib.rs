@@ -70,7 +70,7 @@ pub enum Error {
     #[error(transparent)]
     Conflict(Conflict),
     /// OPA may give the named function's call a value, so the call must not count as undefined.
-    #[error("{0} was given text that tollgate cannot be sure to read as OPA does")]
+    #[error("{0} was given an argument that tollgate cannot be sure to read as OPA does")]
     Unreadable(&'static str),
     #[error("violation must be a set")]
     NotASet,
@@ -103,6 +103,10 @@ impl Program {
     fn compile(sources: &[&str], parameters: Option<Value<'_>>, path: Option<&[&str]>) -> Result<Self, CompileError> {
         let modules = sources.iter().enumerate().map(|(position, source)| syntax::parse(position, source));
         let modules = modules.collect::<Result<Vec<_>, _>>()?;
+        // Such a template would allow everything.
+        if path.is_none() && modules.first().is_some_and(|it| it.rules.iter().all(|rule| rule.name != "violation")) {
+            return Err(CompileError::new(0, sources[0], Mistake::new(0, "the module has no rule named violation")));
+        }
         let package = modules.iter().take(1).flat_map(|module| &module.package).map(String::as_str);
         let path = path.map_or_else(|| package.chain(["violation"]).collect(), <[_]>::to_vec);
         let compiled = Compiled::try_new(MutBorrow::new(Arena::new()), |arena| {

@@ -196,6 +196,11 @@ fn a_message_from_rego_never_shows_a_secret() {
 }
 
 #[test]
+fn lint_finds_a_mistake_in_a_template_that_has_no_constraint() {
+    crate::tools::run(&site(&[rego("msg := image")]), "lint policies").gives(1, &["var image is unsafe"]);
+}
+
+#[test]
 fn what_does_not_carry_over_is_refused_by_name() {
     let plain = constraint(json!({}));
     assert_refused(
@@ -225,7 +230,7 @@ fn no_violation_is_lost_to_a_path_that_did_not_run_or_to_text_that_only_opa_read
     assert_contains(&said(parses, "root: true"), "deny found");
     assert_contains(
         &said(parses, "root: true\nname: 'a'#b"),
-        "yaml.unmarshal was given text that tollgate cannot be sure",
+        "yaml.unmarshal was given an argument that tollgate cannot be sure",
     );
     assert_eq!(said(parses, "root: ["), "");
 }

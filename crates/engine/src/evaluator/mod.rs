@@ -37,6 +37,7 @@ use crate::failure::Failure;
 /// wait for anything: it names what it lacks with [`Review::want`](crate::Review::want) and fails, and is called again once
 /// that has been read. An error ends the policy's run for this binding and param.
 pub trait Evaluator: Any + Send + Sync {
+    /// Judges the call's object, and reports each violation through the call.
     fn validate<'f>(&'f self, _call: &mut Call<'f>) -> Result<(), Failure> {
         Ok(())
     }

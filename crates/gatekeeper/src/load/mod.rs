@@ -89,6 +89,11 @@ fn translate(documents: &[&Document], resources: Resources<'_>, output: &mut Out
         let message =
             format!("ConstraintTemplate {:?} has no constraint, so it does nothing", template.document.name());
         output.warnings.push(Warning::unused(Error::new(&template.document.origin, message)));
+        output.warnings.extend(template.mistake().map(|Error { location, message, .. }| Warning {
+            check: "compile",
+            location,
+            message,
+        }));
     }
     for Template { document, .. } in templates.iter().filter(|template| template.may_miss_kinds(&config)) {
         let message = format!(

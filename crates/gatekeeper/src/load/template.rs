@@ -120,6 +120,16 @@ impl<'a> Template<'a> {
         })
     }
 
+    /// Finds why the template's Rego would be refused. With a constraint, the engine finds that.
+    pub fn mistake(&self) -> Option<Error> {
+        let rego = &self.code["rego"];
+        let libraries = rego["libs"].as_array().into_iter().flatten().filter_map(Json::as_str);
+        let sources = Vec::from_iter([rego["source"].as_str()?].into_iter().chain(libraries));
+        let error = tollgate_rego::Program::new(&sources, None).err()?;
+        let part = error.module.checked_sub(1).map_or("rego".into(), |position| format!("libs[{position}]"));
+        Some(Error::new(&self.origin, format!("ConstraintTemplate {:?}: {part}: {error}", self.document.name())))
+    }
+
     /// The operations that reach a constraint with these parameters.
     ///
     /// Gatekeeper's webhook takes only CREATE and UPDATE by default. A template that lists another operation, or whose

@@ -18,6 +18,7 @@ pub struct ApiGroup {
 
 /// A dialect loader reads the documents of one family of policies. Every method has a default that does nothing.
 pub trait DialectLoader: Sync {
+    /// Lists the API groups of the dialect's documents.
     fn api_groups(&self) -> &'static [ApiGroup] {
         &[]
     }

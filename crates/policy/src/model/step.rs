@@ -28,6 +28,7 @@ pub struct CustomStep {
     pub config: serde_json::Value,
     /// This is where `config` stands in the policy's document, for errors.
     pub field: String,
+    /// These say whether the step mutates, validates or does both.
     pub phases: Vec<Phase>,
 }
 

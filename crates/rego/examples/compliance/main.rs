@@ -18,6 +18,8 @@ use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 const CASES: &str = "ComplianceSuite/Tests/RegoComplianceTests/TestData/v1";
+/// This case expects a path that is cut short, which is a bug that OPA 1.17 no longer has.
+const OUTDATED: &str = "reachable_paths/cycle_1022_3";
 
 #[derive(Deserialize)]
 struct File {
@@ -103,6 +105,7 @@ impl Case {
         let expected = match (&ours, &expected) {
             (Answer::Value(a), Answer::Value(b)) if a != b && numbers(a) == numbers(b) => question.ask_opa(true),
             (Answer::Refused(cause), _) if cause.contains("undefined function test.") => question.ask_opa(true),
+            _ if self.note == OUTDATED => question.ask_opa(true),
             _ => expected,
         };
         [ours, expected].map(|answer| match answer {

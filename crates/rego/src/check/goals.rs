@@ -66,6 +66,8 @@ pub(crate) enum Kind<'a> {
         root: Root,
         keys: Vec<Term<'a>>,
         out: Term<'a>,
+        /// This is one side of an equality of two references, which OPA's rule index passes over.
+        is_compared: bool,
     },
     /// Without `out`, this holds unless the result is false.
     Call {

@@ -209,7 +209,7 @@ impl<'a> Inference<'_, 'a> {
             let result = match &goal.kind {
                 Kind::Unify(a, b) => self.unify(a, b),
                 Kind::Test(_) => Ok(()),
-                Kind::Lookup { root, keys, out } => {
+                Kind::Lookup { root, keys, out, .. } => {
                     self.lookup(*root, keys).and_then(|found| self.receive(out, &found))
                 }
                 Kind::Call { callee, operands, out } => self.call(*callee, operands, out.as_ref()),

@@ -42,7 +42,7 @@ impl Statement<'_> {
             let terms: Vec<_> = match &part.goal().kind {
                 Kind::Unify(a, b) => vec![a, b],
                 Kind::Test(term) | Kind::Collect { out: term, .. } | Kind::Every { domain: term, .. } => vec![term],
-                Kind::Lookup { root, keys, out } => {
+                Kind::Lookup { root, keys, out, .. } => {
                     if let Root::Variable(variable) = root {
                         visit(*variable);
                     }
@@ -118,6 +118,14 @@ impl Safety<'_> {
         }
     }
 
+    /// A pattern gets no values from a term that is written out with another shape.
+    fn bind_to<'a>(&mut self, ground: &Term<'a>, pattern: &Term<'a>) -> Bound {
+        match (ground, pattern) {
+            (Term::Variable(_), _) | (_, Term::Variable(_)) => self.bind(pattern),
+            _ => ground.paired(pattern).into_iter().flatten().try_for_each(|[ground, part]| self.bind_to(ground, part)),
+        }
+    }
+
     fn undo(&mut self, length: usize) {
         self.trail.drain(length..).for_each(|variable| self.is_bound[variable] = false);
     }
@@ -125,7 +133,7 @@ impl Safety<'_> {
     fn run(&mut self, goal: &Goal<'_>) -> Bound {
         match &goal.kind {
             Kind::Unify(a, b) => {
-                solve(self, [a, b], |it, variable| it.is_bound[variable], |it, _, pattern| it.bind(pattern))?;
+                solve(self, [a, b], |it, variable| it.is_bound[variable], Self::bind_to)?;
                 self.require(b).and(self.require(a))
             }
             Kind::Test(term) | Kind::Every { domain: term, .. } => self.require(term),

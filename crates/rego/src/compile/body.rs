@@ -179,7 +179,7 @@ impl<'w, 'c, 'a> Writer<'w, 'c, 'a> {
                 solve(self, [a, b], |it, variable| it.places[variable].is_some(), unify).map(drop)
             }
             Kind::Test(term) => self.operand(term).and_then(|value| self.is_true(value)),
-            Kind::Lookup { root, keys, out } => self.lookup(*root, keys).and_then(|place| self.bind(out, place)),
+            Kind::Lookup { root, keys, out, .. } => self.lookup(*root, keys).and_then(|place| self.bind(out, place)),
             Kind::Call { callee: Callee::Function(_), operands, .. } if operands.is_empty() => Ok(()),
             Kind::Call { callee, operands, out } => self.call(*callee, operands, out.as_ref()),
             Kind::Collect { collection, head, body, out } => {

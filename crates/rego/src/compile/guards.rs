@@ -16,7 +16,9 @@ impl<'a> Writer<'_, '_, 'a> {
         }
         for goal in goals {
             match &goal.kind {
-                Kind::Lookup { root, keys, out } if self.is_indexed(*root, keys) && is_simple(out) => {
+                Kind::Lookup { root, keys, out, is_compared: false }
+                    if self.is_indexed(*root, keys) && is_simple(out) =>
+                {
                     let place = self.lookup(*root, keys)?;
                     match *out {
                         Term::Variable(variable) if self.places[variable].is_some() => {}

@@ -95,8 +95,10 @@ pub(crate) fn compile<'a>(
     };
 
     let keys = path.iter().copied().map(Term::Scalar).collect();
-    let body =
-        vec![check::Goal { at: 0, kind: Kind::Lookup { root: check::Root::Data, keys, out: Term::Variable(0) } }];
+    let body = vec![check::Goal {
+        at: 0,
+        kind: Kind::Lookup { root: check::Root::Data, keys, out: Term::Variable(0), is_compared: false },
+    }];
     let entry =
         check::Branch { parameters: Vec::new(), body, keys: Vec::new(), value: Term::Variable(0), variables: 1 };
     let mut draft = Draft::default();

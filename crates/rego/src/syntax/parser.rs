@@ -98,6 +98,9 @@ impl<'t> Parser<'t> {
     pub fn expected(&self, what: &str) -> Mistake {
         let found = match self.token().kind {
             Kind::End => "the end of the module".to_owned(),
+            Kind::Word if NEWER_KEYWORDS.contains(&self.text()) && !self.is_reserved(self.text()) => {
+                format!("`{0}`, which needs `import future.keywords.{0}` in Rego v0", self.text())
+            }
             _ => format!("`{:.40}`", self.text()),
         };
         Mistake::new(self.at(), format!("expected {what}, but found {found}"))

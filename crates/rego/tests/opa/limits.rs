@@ -24,14 +24,29 @@ fn what_cannot_run_is_refused_with_its_line_and_its_cause() {
         ("io.jwt.decipher(input.a)", "undefined function io.jwt.decipher"),
         ("count(1, 2, 3)", "takes 1 arguments"),
         ("unbound > 1", "var unbound is unsafe"),
+        ("[first, 1] = []", "var first is unsafe"),
         ("upper(1)", "argument 1 must be string, and is number"),
         ("x := data", "is recursive"),
         ("zero() }\nzero = 1 { true", "undefined function data.t.zero: it is a rule"),
         ("[] = b.k[input.b] }\nb.k[input.a] = 1 { true }\nb.k.z = 2 { true", "match error"),
+        ("1 in input.list", "needs `import future.keywords.in`"),
         ("x := )", ")"),
     ] {
         let error = compile(body).err().unwrap();
         assert!(error.starts_with("ERROR: <input>:5:") && error.contains(cause) && error.ends_with('^'), "{error}");
+    }
+    let misspelt = crate::compile("package t\nviolations[1] { true }").err().unwrap();
+    assert!(misspelt.contains("no rule named violation"), "{misspelt}");
+}
+
+/// OPA's index passes over a rule that reads a missing field, unless the rule compares it with another reference.
+#[test]
+fn a_conflict_fails_the_policy_wherever_opa_would_meet_it() {
+    let input = tollgate_value::Document::from_json(&serde_json::json!({"list": [1, 2]}));
+    for (operator, fails) in [("==", true), ("=", true), ("!=", false)] {
+        let program = compile(&format!("{{1: n | n := input.list[_]}}; input.missing {operator} input.list")).unwrap();
+        let result = messages(&program, input.value(), Duration::from_secs(60));
+        assert_eq!(matches!(result, Err(Error::Conflict(_))), fails, "{operator}");
     }
 }
 

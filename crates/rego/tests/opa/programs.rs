@@ -195,7 +195,11 @@ impl Generator {
     /// Gives a head with its body, such as `a := x1 if { x1 := input.a }`.
     fn branch(&mut self, head: &str, parameter: &str) -> String {
         self.variables = parameter.starts_with('p').then(|| parameter.to_owned()).into_iter().collect();
-        let body = self.body(2);
+        // A second parameter is `q`, and a head's `key` comes from a loop.
+        self.variables.extend(["q", "key"].into_iter().filter(|name| head.contains(name)).map(str::to_owned));
+        let first =
+            if head.contains("key") { self.pick(&["input.map[key]; ", "input[key][_]; "]) } else { String::new() };
+        let body = first + &self.body(2);
         let head = if self.one_in(3) { head.replace(":= #", ":= same(true)") } else { head.to_owned() };
         format!("{} if {{ {body} }}", self.fill(&head, 1))
     }
@@ -211,7 +215,10 @@ impl Generator {
                     ("N", &["N"], "N"),
                     ("N(P) := #", &["N(#)"], "N(_)"),
                     ("N(P)", &["N(#)"], "N(_)"),
+                    ("N(P, q) := #", &["N(#, #)", "N(\"a\", #)"], "N(_, _)"),
                     ("N contains #", &["N", "N[#]"], ""),
+                    ("N contains key", &["N[\"a\"]", "N[\"b\"]", "N"], ""),
+                    ("N contains {\"k\": key, \"v\": #}", &["{v | N[{\"k\": \"a\", \"v\": v}]}", "N"], ""),
                     ("N[#] := #", &["N", "N[#]"], ""),
                     ("N.k[#] contains #", &["N", "N.k[#]"], ""),
                     ("N.k.l := #", &["N", "N.k.l"], "N.k.l"),
@@ -269,13 +276,21 @@ impl Generator {
     }
 }
 
+/// OPA refuses two valid forms by accident. It does not find a function that a template string calls in the key of a
+/// reference, and it cannot go through a comprehension of a parameter whose type it does not know yet.
+fn is_wrongly_refused(module: &str, cause: &str) -> bool {
+    let has_bare_parameter = ["[(p) |", "{(p) |", "[(q) |", "{(q) |"].iter().any(|start| module.contains(start));
+    cause == "undefined function same" && module.contains("[$\"")
+        || has_bare_parameter && (cause == "match error" || cause.starts_with("undefined ref"))
+}
+
 #[test]
 #[ignore = "needs opa"]
 fn generated_programs_give_what_opa_gives() {
     let full = if std::env::var_os("TOLLGATE_TEST_FULL").is_some() { 20_000 } else { 400 };
     let count = std::env::var("TOLLGATE_PROGRAMS").map_or(full, |count| count.parse().unwrap());
-    let (mut random, mut differences, [mut values, mut conflicts, mut refusals]) =
-        (crate::random(), Vec::new(), [0; 3]);
+    let (mut random, mut differences, [mut values, mut conflicts, mut refusals, mut passed_over]) =
+        (crate::random(), Vec::new(), [0; 4]);
     for _ in 0..count {
         let (variables, rules, is_careless) = (Vec::new(), Vec::new(), random.usize(..4) == 0);
         let mut generator = Generator { random: random.fork(), variables, declared: 0, rules, is_careless };
@@ -284,6 +299,10 @@ fn generated_programs_give_what_opa_gives() {
         match &theirs {
             // OPA crashes on a template string in some keys of an object.
             Answer::Failed(cause) if cause.starts_with("panic:") => continue,
+            Answer::Refused(cause) if !matches!(ours[0], Answer::Refused(_)) && is_wrongly_refused(&module, cause) => {
+                passed_over += 1;
+                continue;
+            }
             Answer::Refused(_) => refusals += 1,
             Answer::Failed(_) => conflicts += 1,
             _ => values += 1,
@@ -292,7 +311,9 @@ fn generated_programs_give_what_opa_gives() {
             differences.push(format!("{module}\n  input: {input}\n  ours: {ours}\n  OPA:  {theirs}"));
         }
     }
-    println!("OPA gave {values} values, {conflicts} conflicts and {refusals} refusals");
+    println!(
+        "OPA gave {values} values, {conflicts} conflicts and {refusals} refusals, and refused {passed_over} valid programs"
+    );
     differences.sort_by_key(String::len);
     assert!(
         differences.is_empty(),

@@ -78,7 +78,7 @@ impl<'m, 'a> Lowering<'m, 'a> {
             _ => return self.add(at, Kind::Call { callee, operands, out }),
         };
         let found = out.clone().unwrap_or_else(|| self.temporary(at));
-        self.add(at, Kind::Lookup { root, keys, out: found.clone() });
+        self.add(at, Kind::Lookup { root, keys, out: found.clone(), is_compared: false });
         if out.is_none() {
             self.add(at, Kind::Test(found));
         }
@@ -123,7 +123,15 @@ impl<'m, 'a> Lowering<'m, 'a> {
             |it: &mut Self, term| if is_comparison { it.operand(term) } else { it.term(term).map(Operand::Plain) };
         let operands = operands.iter().map(|term| read(self, term)).collect::<Lowered<Vec<_>>>()?;
         let outside = self.current.parts.len();
-        let mut operands = Vec::from_iter(operands.into_iter().map(|operand| self.finish(operand)));
+        let is_compared = operands.iter().all(|operand| matches!(operand, Operand::Reference(..)));
+        let mut operands = Vec::from_iter(operands.into_iter().map(|operand| match operand {
+            Operand::Reference(at, root, keys) => {
+                let out = self.temporary(at);
+                self.add(at, Kind::Lookup { root, keys, out: out.clone(), is_compared });
+                out
+            }
+            other => self.finish(other),
+        }));
         let out = operands.split_off(count).pop();
         self.add_call(term.at, callee, operands, out);
         Ok(outside)

@@ -202,7 +202,7 @@ impl<'m, 'a> Lowering<'m, 'a> {
         self.declare(names, Origin::Declared)?;
         keys.push(if let Some(key) = key { self.term(key)? } else { self.temporary(at) });
         let out = self.term(value)?;
-        self.add(at, Kind::Lookup { root, keys, out });
+        self.add(at, Kind::Lookup { root, keys, out, is_compared: false });
         Ok(())
     }
 

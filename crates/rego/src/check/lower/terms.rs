@@ -93,7 +93,7 @@ impl<'m, 'a> Lowering<'m, 'a> {
     fn bind(&mut self, at: usize, operand: Operand<'a>, out: Term<'a>) {
         match operand {
             Operand::Plain(term) => self.add(at, Kind::Unify(out, term)),
-            Operand::Reference(at, root, keys) => self.add(at, Kind::Lookup { root, keys, out }),
+            Operand::Reference(at, root, keys) => self.add(at, Kind::Lookup { root, keys, out, is_compared: false }),
             Operand::Comprehension(at, collection, head, body) => {
                 let kind = Kind::Collect { collection, head, body: Vec::new(), out };
                 self.current.parts.push(Part::Closure(Goal { at, kind }, body));
@@ -116,6 +116,11 @@ impl<'m, 'a> Lowering<'m, 'a> {
             }
             (left @ (Operand::Reference(..) | Operand::Comprehension(..)), Operand::Plain(right)) => {
                 self.bind(at, left, right)
+            }
+            (Operand::Reference(at, root, keys), Operand::Reference(other_at, other_root, other_keys)) => {
+                let out = self.temporary(at);
+                self.add(at, Kind::Lookup { root, keys, out: out.clone(), is_compared: true });
+                self.add(other_at, Kind::Lookup { root: other_root, keys: other_keys, out, is_compared: true });
             }
             (left, right) => {
                 let left = self.finish(left);
