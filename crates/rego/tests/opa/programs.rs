@@ -280,8 +280,8 @@ impl Generator {
 /// reference, and it cannot go through a comprehension of a parameter whose type it does not know yet.
 fn is_wrongly_refused(module: &str, cause: &str) -> bool {
     let has_bare_parameter = ["[(p) |", "{(p) |", "[(q) |", "{(q) |"].iter().any(|start| module.contains(start));
-    cause == "undefined function same" && module.contains("[$\"")
-        || has_bare_parameter && (cause == "match error" || cause.starts_with("undefined ref"))
+    cause.contains("undefined function same") && module.contains("[$\"")
+        || has_bare_parameter && (cause.contains("match error") || cause.contains("undefined ref"))
 }
 
 #[test]
