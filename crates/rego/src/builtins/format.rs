@@ -193,6 +193,8 @@ impl Layout<'_> {
     fn show(&self, operand: &Operand<'_>, verb: char) -> Outcome<String> {
         let shown = match operand {
             _ if verb == 'T' => self.text(operand.type_name(), 's'),
+            Operand::Integer(..) if verb == 'U' && self.has('#') => return Err(Stop::Unreadable),
+            Operand::Float(_) if verb != 'v' && self.has('#') => return Err(Stop::Unreadable),
             Operand::Integer(number, is_big) => self.integer(number, *is_big, verb),
             Operand::Float(number) => self.float(*number, verb)?,
             Operand::Text(text) => self.text(text, verb),
@@ -258,7 +260,7 @@ impl<'t, 'a> Printer<'t, 'a> {
         (flags, self.rest) = self.rest.split_at(self.rest.find(|c| !"+-# 0".contains(c)).unwrap_or(self.rest.len()));
         let mut is_indexed = self.index();
         let width = self.number("%!(BADWIDTH)", &mut is_indexed);
-        self.has_bad_index |= is_indexed && (width.is_some() || self.rest.starts_with('.'));
+        self.has_bad_index |= is_indexed && (width.is_some() || self.rest.len() > 1 && self.rest.starts_with('.'));
         let mut precision = None;
         if self.rest.len() > 1 && self.eat('.') {
             is_indexed = self.index();

@@ -92,7 +92,8 @@ fn compile(heap: &mut Heap<'_>, schema: &Json) -> Outcome<(Schemas, SchemaIndex)
 }
 
 fn validate<'a>(heap: &mut Heap<'a>, [document, schema, ..]: &Operands<'a>) -> Answer<'a> {
-    let (document, schema) = (tree(heap, document)?, tree(heap, schema)?);
+    let document = if let Value::List(_) = document { to_tree(heap, document)? } else { tree(heap, document)? };
+    let schema = tree(heap, schema)?;
     let work = expanded(heap, &schema, &schema, &mut Vec::new())?.saturating_mul(count(&document));
     heap.work(if work > MAX_WORK { return Err(Stop::Unreadable) } else { work })?;
     let ((schemas, index), mut findings) = (compile(heap, &schema)?, Vec::new());

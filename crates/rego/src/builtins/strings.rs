@@ -60,6 +60,9 @@ pub(super) const ALL: &[Builtin] = &[
         let (text, old, new) = (heap.text(whole)?, heap.text(old)?, heap.text(new)?);
         if !text.contains(old) {
             return Ok(*whole);
+        } else if old.is_empty() {
+            // OPA then writes between bytes, and not between characters.
+            return heap.record([(old, Value::String(new))]).and_then(|pair| replace_all(heap, &pair, whole));
         }
         heap.room(3 * (text.len() + text.matches(old).count() * new.len()))?;
         heap.string(&text.replace(old, new))

@@ -6,6 +6,10 @@ use tollgate_value::Value::{self, Bool, Int};
 use super::{Answer, Builtin, OrUndefined, builtin, format, require};
 use crate::values::{Heap, Outcome, Stop, entries, is_number, is_object, members, type_name};
 
+const KEYWORDS: [&str; 5] = ["if", "with", "range", "else", "end"];
+/// Go refuses a template with an unknown name, even where that never runs.
+const NAMES: &str = "true false and or not eq ne lt le gt ge len index print printf println";
+
 pub(super) const ALL: &[Builtin] = &[builtin("strings.render_template", |heap, [template, variables, ..]| {
     require(is_object(variables))?;
     let template = heap.text(template)?;
@@ -80,7 +84,9 @@ impl<'a> Parser<'a> {
             };
             let word;
             (word, self.rest) = rest.split_at(length.or_undefined()?);
-            if word == ")" && self.rest.starts_with('.') {
+            let (is_name, has_field) = (word.starts_with(|c: char| c.is_alphabetic()), self.rest.starts_with('.'));
+            let is_known = KEYWORDS.contains(&word) || !has_field && NAMES.split(' ').any(|name| name == word);
+            if word == ")" && has_field || is_name && !is_known || word.starts_with('{') {
                 return Err(Stop::Unreadable);
             }
             words.extend((!word.starts_with("/*")).then_some(word));
@@ -94,9 +100,9 @@ impl<'a> Parser<'a> {
             let trimmed = after.strip_prefix('-').filter(|rest| rest.starts_with(|c: char| c.is_ascii_whitespace()));
             nodes.push(Node::Text(if trimmed.is_some() { text.trim_ascii_end() } else { text }));
             self.rest = trimmed.unwrap_or(after);
-            let words = self.words()?;
+            let (is_comment, words) = (self.rest.trim_ascii_start().starts_with("/*"), self.words()?);
             match words[..] {
-                [] => {}
+                [] => require(is_comment)?,
                 ["else" | "end", ..] => return Ok((nodes, words)),
                 ["if" | "with" | "range", ..] => nodes.push(self.control(heap, words)?),
                 _ => nodes.push(Node::Action(words)),
@@ -263,6 +269,7 @@ fn call<'a>(heap: &mut Heap<'a>, name: &str, operands: &[Value<'a>]) -> Answer<'
         }
         ("len", [Value::String(text)]) => super::size(text.len()),
         ("len", [collection]) => super::size(heap.pairs(collection)?.len()),
+        ("index", [Value::Null]) => return Err(Stop::Undefined),
         ("index", [start, keys @ ..]) => keys.iter().try_fold(*start, |value, key| match value {
             Value::String(_) => Err(Stop::Unreadable),
             _ => heap

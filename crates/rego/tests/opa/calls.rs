@@ -96,7 +96,12 @@ fn every_function_gives_what_opa_gives_or_fails_the_policy() {
         let (mut generator, parameters) = (Generator { random: random.fork(), strings }, &builtin["decl"]["args"]);
         let calls = Vec::from_iter((0..scale(40)).map(|_| {
             let arguments = parameters.as_array().unwrap().iter().map(|it| format!("same({})", generator.term(it, 0)));
-            format!("{name}({})", Vec::from_iter(arguments).join(", "))
+            let mut arguments = Vec::from_iter(arguments);
+            // OPA keeps a compiled template by its text alone, so other delimiters would get an earlier call's.
+            if name == "regex.template_match" {
+                arguments.splice(2.., [r#""{", "}""#.to_owned()]);
+            }
+            format!("{name}({})", arguments.join(", "))
         }));
         let (ours, theirs) = (ask(&calls, |it| it.ask_tollgate()), ask(&calls, |it| it.ask_opa(false)));
         let mut wrong = Vec::new();
