@@ -157,6 +157,67 @@ metadata:
     app.kubernetes.io/instance: tollgate
     app.kubernetes.io/component: worker
 ---
+# Source: tollgate/templates/people.yaml
+# Kubernetes adds these rules to the roles view, edit and admin.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tollgate-view
+  labels:
+    app.kubernetes.io/name: tollgate
+    app.kubernetes.io/instance: tollgate
+    app.kubernetes.io/component: people
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [tollgate.dev], resources: [exceptionrequests, namespacepolicies, quotausages], verbs: [get, list, watch]}
+---
+# Source: tollgate/templates/people.yaml
+# Kubernetes adds these rules to the roles edit and admin.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tollgate-edit
+  labels:
+    app.kubernetes.io/name: tollgate
+    app.kubernetes.io/instance: tollgate
+    app.kubernetes.io/component: people
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [tollgate.dev]
+    resources: [exceptionrequests]
+    verbs: [create, update, patch, delete, deletecollection]
+---
+# Source: tollgate/templates/people.yaml
+# Bind this to those who approve exceptions. Only a ClusterRoleBinding gives them that right.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tollgate-approver
+  labels:
+    app.kubernetes.io/name: tollgate
+    app.kubernetes.io/instance: tollgate
+    app.kubernetes.io/component: people
+rules:
+  - {apiGroups: [tollgate.dev], resources: [exceptionrequests], verbs: [get, list, watch]}
+  - {apiGroups: [tollgate.dev], resources: [exceptionapprovals], verbs: [get, list, watch, create, update, patch, delete]}
+---
+# Source: tollgate/templates/people.yaml
+# Bind this to those who read the reports of all namespaces, and of the objects outside them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tollgate-auditor
+  labels:
+    app.kubernetes.io/name: tollgate
+    app.kubernetes.io/instance: tollgate
+    app.kubernetes.io/component: people
+rules:
+  - {apiGroups: [openreports.io], resources: [reports, clusterreports], verbs: [get, list, watch]}
+  - {apiGroups: [wgpolicyk8s.io], resources: [policyreports, clusterpolicyreports], verbs: [get, list, watch]}
+  - apiGroups: [tollgate.dev]
+    resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, quotausages, ratelimits]
+    verbs: [get, list, watch]
+---
 # Source: tollgate/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -168,14 +229,19 @@ metadata:
     app.kubernetes.io/component: controller
 rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
-  - {apiGroups: [tollgate.dev], resources: [admissionpolicies, clusterquotas, policyexceptions, ratelimits], verbs: [get, list, watch]}
+  - apiGroups: [tollgate.dev]
+    resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, ratelimits]
+    verbs: [get, list, watch]
   - {apiGroups: [""], resources: ["pods","services","persistentvolumeclaims"], verbs: [get, list, watch]}
   - {apiGroups: ["apps"], resources: ["deployments","statefulsets"], verbs: [get, list, watch]}
   - {apiGroups: ["batch"], resources: ["jobs","cronjobs"], verbs: [get, list, watch]}
   - {apiGroups: ["resource.k8s.io"], resources: ["resourceclaims"], verbs: [get, list, watch]}
   - apiGroups: [tollgate.dev]
-    resources: [admissionpolicies/status, clusterquotas/status, policyexceptions/status, ratelimits/status]
+    resources: [admissionpolicies/status, clusterquotas/status, exceptionapprovals/status, exceptionrequests/status,
+      namespacepolicies/status, policyexceptions/status, ratelimits/status]
     verbs: [update]
+  - {apiGroups: [tollgate.dev], resources: [quotausages], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [""], resources: [events], verbs: [create, update]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [tollgate]
@@ -193,7 +259,9 @@ metadata:
     app.kubernetes.io/component: worker
 rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
-  - {apiGroups: [tollgate.dev], resources: [admissionpolicies, clusterquotas, policyexceptions, ratelimits], verbs: [get, list, watch]}
+  - apiGroups: [tollgate.dev]
+    resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, ratelimits]
+    verbs: [get, list, watch]
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 ---
 # Source: tollgate/templates/rbac.yaml

@@ -63,7 +63,7 @@ fn main() -> ExitCode {
 fn print_definitions(engines: Vec<OtherEngine>) -> anyhow::Result<()> {
     let (adoption, mut text) = (AdoptionSettings { engines, ..AdoptionSettings::default() }.adoption(), String::new());
     let adopted = adoption.adopters.iter().flat_map(|adopter| adopter.kinds()).map(|kind| kind.definition());
-    for definition in tollgate_policy::OWN_KINDS.iter().map(|kind| kind.definition()).chain(adopted) {
+    for definition in tollgate_policy::definitions::all().chain(adopted) {
         text.extend(["---\n", &serde_saphyr::to_string(&definition)?]);
     }
     print(text.as_bytes())

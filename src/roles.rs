@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use tollgate_cluster::Api;
 use tollgate_controller::webhooks::{Address, Exemptions, Webhooks};
 use tollgate_controller::{
-    Controller, Counters, Handover, Issuing, Publishing, Schedule, TokenSettings, TokenStore, Trust,
+    Controller, Counters, Handover, Issuing, Publishing, Reporting, Schedule, TokenSettings, TokenStore, Trust,
 };
 use tollgate_engine::Engines;
 use tollgate_gateway::{DecisionLog, Fleet, Gateway, Recorder, Settings};
@@ -35,10 +35,17 @@ const REPLICA_OVERLAP: Duration = Duration::from_secs(600);
 /// Gatekeeper audits this often by default, and its constraints have the results in their status.
 const GATEKEEPER_AUDIT_INTERVAL: Duration = Duration::from_secs(60);
 
+/// Reports are made again from all objects this often, unless `--audit-interval` is given.
+const REPORT_INTERVAL: Duration = Duration::from_secs(3600);
+
 pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &mut Logs) -> Result<()> {
     let api = connect(&flags.sources).await?;
     let webhooks = webhooks(&flags.leading, &flags.sources, api.as_ref());
-    let account = ControllerAccount { user: None, audits: audit_interval(&flags.leading, &flags.sources).is_some() };
+    let account = ControllerAccount {
+        user: None,
+        audits: audit_interval(&flags.leading, &flags.sources).is_some(),
+        reports: flags.leading.reports,
+    };
     let Started { engines, readiness: policies, checker } =
         load(&flags.sources, api.clone(), Purpose::Admitting, webhooks.as_ref(), Some(account)).await?;
     let redis = on(reactor, redis(&flags.counters)).await?;
@@ -51,6 +58,7 @@ pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &m
         flags.leading.audit_interval.is_none() || api.is_some(),
         "--audit-interval needs --kubeconfig or --in-cluster"
     );
+    ensure!(!flags.leading.reports || api.is_some(), "--reports needs --kubeconfig or --in-cluster");
     let tls_dir = tls_dir(&flags.process, host.as_deref())?;
     host.iter().try_for_each(|host| tls::check_host(&tls_dir, host))?;
     let callers = if host.is_some() { Callers::nobody_yet() } else { callers(&flags.front, &tls_dir)? };
@@ -69,7 +77,10 @@ pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &m
     let address = front(
         reactor,
         &flags.front,
-        settings(&flags.front, &flags.process, callers.clone(), logs)?,
+        Settings {
+            has_events: !flags.counters.disable_events && (api.is_some() || redis.is_some()),
+            ..settings(&flags.front, &flags.process, callers.clone(), logs)?
+        },
         &tls_dir,
         fleet.clone(),
         Some(redis.clone().unwrap_or(memory.clone())),
@@ -132,7 +143,10 @@ pub async fn gateway(flags: &cli::Gateway, reactor: &Handle, drain: &Drain, logs
     front(
         reactor,
         &flags.front,
-        settings(&flags.front, &flags.process, callers(&flags.front, &tls_dir)?, logs)?,
+        Settings {
+            has_events: !flags.counters.disable_events,
+            ..settings(&flags.front, &flags.process, callers(&flags.front, &tls_dir)?, logs)?
+        },
         &tls_dir,
         fleet.clone(),
         ledger,
@@ -144,10 +158,11 @@ pub async fn gateway(flags: &cli::Gateway, reactor: &Handle, drain: &Drain, logs
 }
 
 pub async fn worker(flags: &cli::Worker, reactor: &Handle, drain: &Drain) -> Result<()> {
-    let account = flags
-        .controller_user
-        .clone()
-        .map(|user| ControllerAccount { user: Some(user), audits: flags.controller_audits });
+    let account = flags.controller_user.clone().map(|user| ControllerAccount {
+        user: Some(user),
+        audits: flags.controller_audits,
+        reports: flags.controller_reports,
+    });
     let Started { engines, readiness: policies, checker } =
         load(&flags.sources, connect(&flags.sources).await?, Purpose::Admitting, None, account).await?;
     let worker =
@@ -161,8 +176,8 @@ pub async fn worker(flags: &cli::Worker, reactor: &Handle, drain: &Drain) -> Res
 }
 
 pub async fn controller(flags: &cli::Controller, drain: &Drain) -> Result<()> {
-    let purpose =
-        if audit_interval(&flags.leading, &flags.sources).is_some() { Purpose::Auditing } else { Purpose::Publishing };
+    let judges = flags.leading.reports || audit_interval(&flags.leading, &flags.sources).is_some();
+    let purpose = if judges { Purpose::Auditing } else { Purpose::Publishing };
     let api = connect(&flags.sources).await?.context("the controller needs --kubeconfig or --in-cluster")?;
     let webhooks = webhooks(&flags.leading, &flags.sources, Some(&api));
     let Started { engines, readiness: policies, .. } =
@@ -237,6 +252,7 @@ async fn load(
         cluster,
         adoption: flags.adoption.adoption(flags.shadow),
         installed: Vec::new(),
+        home: None,
         controller,
         lookups: flags.lookups.settings(false),
         with_state: purpose != Purpose::Publishing,
@@ -284,11 +300,15 @@ fn controlling(
         lease_name: format!("tollgate-{}", ledger.ledger),
         horizon: flags.quota_horizon,
         publishing,
-        audits: audit_interval(flags, sources).map(|interval| Schedule {
-            interval,
-            exempt_namespaces,
+        audits: audit_interval(flags, sources).map(|interval| Schedule { interval, budget: process.budget }),
+        reports: flags.reports.then(|| Reporting {
+            max_bytes: flags.reports_max_bytes as usize,
+            interval: flags.audit_interval.unwrap_or(REPORT_INTERVAL),
             budget: process.budget,
         }),
+        writes_events: !ledger.disable_events,
+        instance: flags.instance.clone(),
+        exempt_namespaces,
         is_shadow: sources.shadow,
     }
 }
@@ -303,7 +323,14 @@ fn webhooks(flags: &cli::Leading, sources: &cli::Sources, api: Option<&Api>) -> 
         Exemptions::new(&flags.disable_exemptions, &flags.exempt_namespaces, address.namespace(), &flags.instance);
     let lease_namespace = api.map(|api| lease_namespace(flags, api)).unwrap_or_default();
     let adoption = sources.adoption.adoption(sources.shadow);
-    Some(Webhooks { name: flags.instance.clone(), address, exemptions, adoption, lease_namespace })
+    Some(Webhooks {
+        name: flags.instance.clone(),
+        address,
+        exemptions,
+        adoption,
+        lease_namespace,
+        previews_workloads: !flags.disable_workload_warnings,
+    })
 }
 
 fn trust(flags: &cli::Controller, Webhooks { name, address, .. }: &Webhooks) -> Result<Trust> {
@@ -362,6 +389,7 @@ fn settings(flags: &cli::Front, process: &Process, callers: Callers, logs: &mut 
         budget: process.budget,
         max_connection_age: flags.max_connection_age,
         latency_objective: process.latency_objective,
+        has_events: false,
         decision_log: sink.map(|sink| DecisionLog { sink, sample }),
     })
 }

@@ -34,7 +34,7 @@ async fn start(tool: Tool) -> Result<Grade> {
     Ok(match tool {
         Tool::Check(flags) => {
             let check = Check {
-                sources: sources(&flags.policies, false).await?,
+                sources: sources(&flags.policies, false, None).await?,
                 paths: flags.paths,
                 old: flags.old,
                 operation: flags.operation,
@@ -58,11 +58,11 @@ async fn start(tool: Tool) -> Result<Grade> {
         Tool::Convert { paths, policies, audit } => {
             Convert { paths: [paths, policies].concat(), audits: audit }.run()?
         }
-        Tool::Audit(flags) => audit(flags).await?.run().await?,
-        Tool::Compare(flags) => audit(flags).await?.compare().await?,
+        Tool::Audit(flags) => audit(flags.namespace.clone(), flags).await?.run().await?,
+        Tool::Compare(flags) => audit(None, flags).await?.compare().await?,
         Tool::Replay(flags) => {
             let replay = Replay {
-                sources: sources(&flags.policies, false).await?,
+                sources: sources(&flags.policies, false, None).await?,
                 paths: flags.paths,
                 namespace_labels: flags.assumed.namespace_labels.map(|labels| labels.0),
                 budget: flags.policies.budget.budget,
@@ -74,9 +74,9 @@ async fn start(tool: Tool) -> Result<Grade> {
     })
 }
 
-async fn audit(flags: cli::tools::Audit) -> Result<Audit> {
+async fn audit(home: Option<String>, flags: cli::tools::Audit) -> Result<Audit> {
     Ok(Audit {
-        sources: sources(&flags.policies, true).await?,
+        sources: sources(&flags.policies, true, home).await?,
         policies: flags.policy,
         namespace: flags.namespace,
         exempt_namespaces: flags.exempt_namespaces,
@@ -85,8 +85,9 @@ async fn audit(flags: cli::tools::Audit) -> Result<Audit> {
     })
 }
 
-/// With a cluster, a tool also takes the files of the tollgate that is installed there, and adopts what that does.
-async fn sources(flags: &Policies, needs_cluster: bool) -> Result<Sources> {
+/// With a cluster, a tool also takes the files of the tollgate that is installed there, and adopts what that does. It
+/// keeps to `home` if its user may not read the policies and the Namespaces.
+async fn sources(flags: &Policies, needs_cluster: bool, mut home: Option<String>) -> Result<Sources> {
     let cluster = match &flags.kubeconfig {
         _ if flags.in_cluster => Some(Api::in_cluster()),
         None if !needs_cluster && flags.context.is_none() => None,
@@ -94,7 +95,13 @@ async fn sources(flags: &Policies, needs_cluster: bool) -> Result<Sources> {
     };
     let cluster = cluster.transpose()?;
     ensure!(cluster.is_some() || flags.adoption.adopt.is_empty(), "--adopt needs --kubeconfig or --context");
-    let installed = match &cluster {
+    if let Some(api) = cluster.as_ref().filter(|_| home.is_some()) {
+        let may_list = async |resource| api.allows(None, "list", resource).await != Ok(false);
+        if may_list("admissionpolicies.tollgate.dev").await && may_list("namespaces").await {
+            home = None;
+        }
+    }
+    let installed = match cluster.as_ref().filter(|_| home.is_none()) {
         Some(api) => Installed::find(api).await?,
         None => Installed::default(),
     };
@@ -104,6 +111,7 @@ async fn sources(flags: &Policies, needs_cluster: bool) -> Result<Sources> {
         adoption: adoption.adoption(false),
         installed: installed.documents,
         controller: None,
+        home,
         paths: flags.policies.clone(),
         plugins: roles::plugin_flags(&flags.plugins).load()?.0,
         cluster,

@@ -179,6 +179,26 @@ def traffic() -> list[Panel]:
     ]
 
 
+def violations() -> list[Panel]:
+    def worst(metric: str, label: str) -> dict[str, str]:
+        return {"{{" + label + "}}": f"topk(20, max by ({label}) ({series(metric)}))"}
+
+    needs = "Violations among the stored objects. It needs --reports."
+    left_out = f"max({series('tollgate_report_left_out_results')})"
+    return [
+        graph("Violations by policy", needs, "none", worst("tollgate_report_policy_violations", "policy")),
+        graph(
+            "Violations by namespace", needs, "none", worst("tollgate_report_namespace_violations", "object_namespace")
+        ),
+        graph(
+            "Results left out of reports",
+            "They are counted and not listed. Raise --reports-max-bytes to list them.",
+            "none",
+            {"results": left_out},
+        ),
+    ]
+
+
 def apiserver() -> list[Panel]:
     errors = rate("apiserver_admission_webhook_rejection_count", WEBHOOKS, 'error_type!="no_error"', by="name")
     return [
@@ -244,6 +264,7 @@ def build() -> Dashboard:
         "What is wrong": causes(),
         "The latency budget": budget(),
         "Traffic": traffic(),
+        "Violations": violations(),
         "As kube-apiserver sees it": apiserver(),
         "Processes": processes(),
     }

@@ -39,6 +39,15 @@ audit:
   # never does, unless gatekeeper is adopted without `shadow`. Then it does so every 60s.
   interval: ""
 
+# Keeps Reports and ClusterReports of what the policies make of the stored objects. The role `view` may read a namespace's.
+reports: false
+# Writes an Event for denials and Audit findings, in the object's namespace.
+events: true
+# Warns whoever applies a workload that its pods would be refused.
+workloadWarnings: true
+# Lets the roles `edit` and `admin` write NamespacePolicies, which can only tighten their own namespace.
+namespacePolicies: false
+
 # Reviews for `tollgate replay`, which each gateway keeps for as long as its pod lasts. They have whole objects.
 recording:
   enabled: false
@@ -180,7 +189,7 @@ rbac:
     - {apiGroups: [apps], resources: [deployments, statefulsets]}
     - {apiGroups: [batch], resources: [jobs, cronjobs]}
     - {apiGroups: [resource.k8s.io], resources: [resourceclaims]}
-  # What your policies are about. When the controller audits, it may list them, and read `params` too.
+  # What your policies are about. When the controller audits or reports, it may read them, and `params` too.
   audited:
     - {apiGroups: [""], resources: [pods, services, persistentvolumeclaims, replicationcontrollers]}
     - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets]}

@@ -28,11 +28,12 @@ use tollgate_proto as proto;
 pub(crate) enum Webhook {
     /// It was registered by hand.
     Unknown,
-    /// No policy that fails closed selects the request.
-    Open,
+    /// No policy that fails closed selects the request, among the policies with this hash of their selection.
+    Open(u64),
     Closed,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Admission<'a> {
     pub view: &'a View,
     pub counting: &'a Counting,
@@ -44,6 +45,8 @@ pub(crate) struct Admission<'a> {
     pub deadline: Instant,
     /// Its tenant holds too many bytes.
     pub is_shed: bool,
+    /// This is a preview, which takes its turns as the tenant with these keys and charges nothing.
+    pub previews_for: Option<[u64; 2]>,
     pub span: &'a Span,
 }
 
@@ -78,7 +81,9 @@ impl Admission<'_> {
                 let dry_run = self.envelope.request.dry_run == Some(true);
                 let charger =
                     Charger { counting: self.counting, view: self.view, span: self.span, deadline: self.deadline };
-                charger.charge(&mut answer, dry_run).await;
+                if self.previews_for.is_none() {
+                    charger.charge(&mut answer, dry_run).await;
+                }
             }
             (Phase::Mutate, Some(object)) => self.mutate(&mut answer, &pool_calls, object).await?,
             (Phase::Mutate, None) => return Ok(answer),
@@ -99,6 +104,7 @@ impl Admission<'_> {
             let request = ReviewRequest {
                 review: self.body.clone(),
                 phase: proto::Phase::Check.into(),
+                namespace_key: self.envelope.tenant()[1],
                 pool: pool.to_owned(),
                 ..ReviewRequest::default()
             };
@@ -191,9 +197,10 @@ impl Admission<'_> {
         if self.is_shed {
             return (Err(self.view.shed(pool_call.pool)), Stages::default());
         }
-        let [user_key, namespace_key] = self.envelope.tenant();
+        let [user_key, namespace_key] = self.previews_for.unwrap_or_else(|| self.envelope.tenant());
+        let preview = self.previews_for.is_some();
         let (phase, sending, pool) = (phase.into(), self.sending.into(), pool_call.pool.to_owned());
-        let request = ReviewRequest { user_key, namespace_key, phase, sending, pool, ..request };
+        let request = ReviewRequest { user_key, namespace_key, phase, sending, pool, preview, ..request };
         match self.view.call(request, Some(pool_call), deadline, self.span).await {
             (Ok(response), stages) if response.verdict() == Verdict::Unspecified => {
                 (Err(Failure::BadAnswer("it has no verdict")), stages)
@@ -224,8 +231,8 @@ impl Admission<'_> {
             let is_spared = |route: &&Route| {
                 (is_removal && (route.spares_finalizer_removal || (route.spares_kubernetes && is_kubernetes)))
                     || (is_status && route.spares_status)
-                    || (self.webhook == Webhook::Open
-                        && route.is_registered
+                    || (self.webhook == Webhook::Open(route.closed_selection)
+                        && route.closed_selection != 0
                         && route.on_failure == proto::OnFailure::Deny)
             };
             at_risk.extend(pool_call.routes().filter(|route| !is_spared(route)));

@@ -218,6 +218,11 @@ impl<'a> Envelope<'a> {
         Some(start..start + object.len())
     }
 
+    /// Gives the JSON of the object, or of the old one if there is no new one.
+    pub(crate) fn object_text(&self) -> Option<&str> {
+        self.request.object.or(self.request.old_object)
+    }
+
     /// The name to show. A request has none before `generateName` is applied, or when a collection is deleted.
     pub(crate) fn display_name(&self) -> Cow<'_, str> {
         #[derive(Deserialize)]
@@ -233,8 +238,8 @@ impl<'a> Envelope<'a> {
         if !self.request.name.get().is_empty() {
             return truncate(self.request.name.get(), MAX_ECHOED).into();
         }
-        let object = self.request.object.or(self.request.old_object);
-        let metadata = object.and_then(|json| serde_json::from_str::<Object>(json).ok()).map(|object| object.metadata);
+        let metadata =
+            self.object_text().and_then(|json| serde_json::from_str::<Object>(json).ok()).map(|object| object.metadata);
         let name =
             metadata.and_then(|metadata| metadata.name.filter(|name| !name.is_empty()).or(metadata.generate_name));
         name.map_or("Unknown".into(), |name| truncate(&name, MAX_ECHOED).to_owned().into())

@@ -1,5 +1,5 @@
-//! `POST /mutate` and `POST /validate`; `POST /check`, for policy objects; and `POST /probe`, for the controller. Each path
-//! may end in the webhook token.
+//! `POST /mutate` and `POST /validate`; `POST /workloads`, for the pods of workloads; `POST /check`, for policy objects;
+//! and `POST /probe`, for the controller. Each path may end in the webhook token.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -26,6 +26,7 @@ use crate::admit::{Admission, Webhook, off_the_reactor};
 use crate::body::{self, Allowance};
 use crate::charge::Counting;
 use crate::observe::Observer;
+use crate::workloads::Previews;
 use crate::{DecisionLog, Envelope, Fleet, Recorder};
 
 /// These settings say who may call a gateway, how long it may take, and what it records.
@@ -39,6 +40,8 @@ pub struct Settings {
     pub latency_objective: Duration,
     pub decision_log: Option<DecisionLog>,
     pub recorder: Option<Recorder>,
+    /// Denials and Audit findings are left in the ledger, for the controller to write as Events.
+    pub has_events: bool,
 }
 
 /// A gateway answers kube-apiserver's webhook calls.
@@ -48,6 +51,7 @@ pub struct Gateway {
     counting: Counting,
     allowance: Allowance,
     observer: Observer,
+    previews: Previews,
 }
 
 /// A request that gets an HTTP error and no AdmissionReview. kube-apiserver then applies the webhook's `failurePolicy`.
@@ -65,8 +69,15 @@ impl Refusal {
 impl Gateway {
     /// Without a ledger, quotas and rate limits fall to their `failurePolicy`.
     pub fn new(settings: Settings, fleet: Fleet, ledger: Option<Arc<dyn Ledger>>) -> Self {
-        let observer = Observer::new(&settings);
-        Self { settings, fleet, counting: Counting::new(ledger), allowance: Allowance::new(), observer }
+        let observer = Observer::new(&settings, ledger.clone());
+        Self {
+            settings,
+            fleet,
+            counting: Counting::new(ledger),
+            allowance: Allowance::new(),
+            observer,
+            previews: Previews::new(),
+        }
     }
 
     /// Serves in the background until `drain` closes.
@@ -122,7 +133,9 @@ impl Gateway {
         let (endpoint, token) =
             path.rsplit_once('/').filter(|(_, last)| token::serial(last).is_some()).unwrap_or((path, ""));
         let (endpoint, webhook) = match endpoint.rsplit_once('/') {
-            Some((rest, "open")) => (rest, Webhook::Open),
+            Some((rest, last)) if let Some(hash) = last.strip_prefix("open-") => {
+                (rest, u64::from_str_radix(hash, 16).map_or(Webhook::Unknown, Webhook::Open))
+            }
             Some((rest, "closed")) => (rest, Webhook::Closed),
             _ => (endpoint, Webhook::Unknown),
         };
@@ -135,6 +148,7 @@ impl Gateway {
             "/validate/converted" => Endpoint::Judge(Phase::Validate, Sending::Converted, webhook),
             "/probe" => Endpoint::Probe,
             "/check" => Endpoint::Check,
+            "/workloads" => Endpoint::Workloads,
             _ => return Err(Refusal::new(StatusCode::NOT_FOUND, "the paths are /mutate and /validate")),
         };
         if self.settings.callers.accept(token) {
@@ -181,15 +195,22 @@ impl Gateway {
             body: &body.bytes,
             deadline,
             is_shed: share.is_excessive,
+            previews_for: None,
             span,
         };
-        let is_check = endpoint == Endpoint::Check;
-        let mut answer = if is_check { admission.check().await } else { admission.run().await? };
-        if let Some(recorder) = self.settings.recorder.as_ref().filter(|_| !is_check) {
+        let mut answer = match endpoint {
+            Endpoint::Check => admission.check().await,
+            Endpoint::Workloads => self.previews.answer(&admission).await,
+            _ => admission.run().await?,
+        };
+        if let Some(recorder) = self.settings.recorder.as_ref().filter(|_| matches!(endpoint, Endpoint::Judge(..))) {
             recorder.record(&admission, &answer);
         }
         let review = answer.encode(phase, &envelope);
         self.observer.answered(phase, &envelope, &answer, start.elapsed(), span);
+        if endpoint != Endpoint::Check {
+            self.observer.announce(&envelope, &answer);
+        }
         Ok(review)
     }
 }
@@ -197,6 +218,7 @@ impl Gateway {
 #[derive(Clone, Copy, PartialEq)]
 enum Endpoint {
     Judge(Phase, Sending, Webhook),
+    Workloads,
     Check,
     Probe,
 }

@@ -2,7 +2,8 @@
 //!
 //! A request passes `front` (HTTP) and `envelope` (what it is about). `routes` names the pools that want it, `admit`
 //! calls them through `pool` within one deadline, `charge` takes their charges to the ledger, and `answer` merges what
-//! they say into one AdmissionReview. `observe` counts, logs and traces it.
+//! they say into one AdmissionReview. `observe` counts, logs and traces it. `workloads` takes the pod of a workload the
+//! same way ahead of time.
 
 mod admit;
 mod answer;
@@ -15,6 +16,7 @@ mod observe;
 mod pool;
 mod probe;
 mod routes;
+mod workloads;
 
 pub use envelope::{Envelope, InvalidEnvelope};
 pub use front::{Gateway, Settings};

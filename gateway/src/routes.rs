@@ -17,7 +17,7 @@ pub(crate) struct Route {
     pub spares_finalizer_removal: bool,
     pub spares_kubernetes: bool,
     pub spares_status: bool,
-    pub is_registered: bool,
+    pub closed_selection: u64,
     /// It is a quota or a rate limit.
     counts: bool,
     /// Since when the pool's workers have lacked the policy, if they do.
@@ -166,7 +166,7 @@ impl Group {
             spares_finalizer_removal: written.spares_finalizer_removal,
             spares_kubernetes: written.spares_kubernetes,
             spares_status: written.spares_status,
-            is_registered: written.is_registered,
+            closed_selection: written.closed_selection,
             counts: written.spares_finalizer_removal && !written.never_charges,
             unheld_since,
         });

@@ -144,6 +144,9 @@ pub struct Worker {
     /// The controller audits, so that warning also covers the right to list what a policy matches
     #[arg(long, env = "TOLLGATE_CONTROLLER_AUDITS", requires = "controller_user")]
     pub controller_audits: bool,
+    /// The controller writes reports, so that warning also covers the right to watch what a policy matches
+    #[arg(long, env = "TOLLGATE_CONTROLLER_REPORTS", requires = "controller_user")]
+    pub controller_reports: bool,
     /// Where to serve gRPC
     #[arg(long, env = "TOLLGATE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9443", value_parser = address)]
     pub listen: SocketAddr,
@@ -208,6 +211,9 @@ pub struct Counters {
     /// Names the ledger's keys and the controller's Lease. Deployments that share a Redis or a namespace need their own
     #[arg(long, env = "TOLLGATE_LEDGER", value_name = "NAME", default_value = "default", value_parser = ledger_name)]
     pub ledger: String,
+    /// Write no Events for denials and Audit findings. They pass from the gateways to the controller through the ledger
+    #[arg(long, env = "TOLLGATE_DISABLE_EVENTS")]
+    pub disable_events: bool,
 }
 
 /// These flags are for the process that holds the Lease.
@@ -228,7 +234,7 @@ pub struct Leading {
     /// How often to replace the secret token in the webhooks' paths. It is also replaced after a gateway has had trouble
     #[arg(long, env = "TOLLGATE_WEBHOOK_TOKEN_INTERVAL", value_name = "DURATION", default_value = "1h", value_parser = duration::parse_positive)]
     pub webhook_token_interval: Duration,
-    /// Names the webhook configurations, the Secrets, and the roles that are exempt
+    /// Names the webhook configurations, the Secrets, the reports, and the roles that are exempt
     #[arg(long, env = "TOLLGATE_INSTANCE", value_name = "NAME", default_value = "tollgate", value_parser = ledger_name)]
     pub instance: String,
     /// Judge these too: own-namespace, kube-system, apiserver, leases, nodes, reviews, own-objects
@@ -241,6 +247,15 @@ pub struct Leading {
     /// while Gatekeeper's objects are enforced, else never]
     #[arg(long, env = "TOLLGATE_AUDIT_INTERVAL", value_name = "DURATION", value_parser = duration::parse_positive)]
     pub audit_interval: Option<Duration>,
+    /// Keep Reports and ClusterReports of what the policies make of the stored objects
+    #[arg(long, env = "TOLLGATE_REPORTS")]
+    pub reports: bool,
+    /// The most that all reports together may list, 1Mi or more. Further results are only counted
+    #[arg(long, env = "TOLLGATE_REPORTS_MAX_BYTES", value_name = "QUANTITY", default_value = "64Mi", value_parser = size::<1>)]
+    pub reports_max_bytes: u64,
+    /// Do not warn whoever applies a workload that its pods would be refused
+    #[arg(long, env = "TOLLGATE_DISABLE_WORKLOAD_WARNINGS")]
+    pub disable_workload_warnings: bool,
 }
 
 /// These flags say where a server takes its policies from.
@@ -324,7 +339,7 @@ pub struct Front {
     #[arg(long, env = "TOLLGATE_RECORD_SAMPLE", value_name = "SHARE", default_value = "1", value_parser = share)]
     pub record_sample: f64,
     /// The most that the recording may take, 16Mi or more. The oldest reviews make room
-    #[arg(long, env = "TOLLGATE_RECORD_MAX_BYTES", value_name = "QUANTITY", default_value = "256Mi", value_parser = recording_size)]
+    #[arg(long, env = "TOLLGATE_RECORD_MAX_BYTES", value_name = "QUANTITY", default_value = "256Mi", value_parser = size::<16>)]
     pub record_max_bytes: u64,
 }
 
@@ -398,9 +413,11 @@ fn cores(text: &str) -> Result<f64, &'static str> {
     cores.filter(|cores| *cores > 0.0).ok_or("expected a quantity above zero, such as 250m or 2")
 }
 
-fn recording_size(text: &str) -> Result<u64, &'static str> {
+fn size<const LEAST_MEBIBYTES: u64>(text: &str) -> Result<u64, String> {
     let bytes = text.parse::<Quantity>().ok().map(|bytes| bytes.as_approximate_float() as u64);
-    bytes.filter(|bytes| *bytes >= 16 << 20).ok_or("expected a quantity of 16Mi or more")
+    bytes
+        .filter(|bytes| *bytes >= LEAST_MEBIBYTES << 20)
+        .ok_or_else(|| format!("expected a quantity of {LEAST_MEBIBYTES}Mi or more"))
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {

@@ -1,14 +1,21 @@
 //! An engine's outcome as a gRPC response.
 
-use tollgate_engine::{Compiled, Engine, Finding, Outcome, Reservation, Violation, Wanted, Wording};
-use tollgate_policy::{Action, FailurePolicy};
+use tollgate_engine::{Cause, Compiled, Engine, Finding, Outcome, Reservation, Violation, Wanted, Wording};
+use tollgate_policy::{Action, FailurePolicy, Workloads};
 use tollgate_proto::{
-    Annotation, Denial, FailedOpen, OnFailure, QuotaAmount, QuotaCharge, RateCharge, ReviewResponse, StatusCause,
-    ValidationFailure, Verdict,
+    self as proto, Annotation, Denial, FailedOpen, OnFailure, QuotaAmount, QuotaCharge, RateCharge, ReviewResponse,
+    StatusCause, ValidationFailure, Verdict,
 };
 
+/// These are the things about a request that decide how its violations are told.
+#[derive(Clone, Copy)]
+pub(crate) struct Occasion {
+    pub is_preview: bool,
+    pub may_have_secret: bool,
+}
+
 /// `rest` has the fields that do not come from the findings.
-pub(crate) fn response(engine: &Engine, outcome: Outcome, rest: ReviewResponse) -> ReviewResponse {
+pub(crate) fn response(engine: &Engine, outcome: Outcome, occasion: Occasion, rest: ReviewResponse) -> ReviewResponse {
     let mut response = ReviewResponse {
         verdict: if outcome.allowed() { Verdict::Allow } else { Verdict::Deny }.into(),
         patch: outcome.patch.unwrap_or_default().into(),
@@ -21,7 +28,7 @@ pub(crate) fn response(engine: &Engine, outcome: Outcome, rest: ReviewResponse) 
         let (policy, name) = (|| compiled.key.clone(), &compiled.policy.name);
         for finding in report.findings {
             match finding {
-                Finding::Violation(violation) => add_violation(&mut response, compiled, violation),
+                Finding::Violation(violation) => add_violation(&mut response, compiled, violation, occasion),
                 Finding::Warning(text) => response.warnings.push(text),
                 // A webhook's key cannot have the slash of the native `<policy>/<key>`, and no name has an underscore.
                 Finding::Annotation { key, value } => {
@@ -58,8 +65,12 @@ fn with_link(text: String, compiled: &Compiled) -> String {
     }
 }
 
-fn add_violation(response: &mut ReviewResponse, compiled: &Compiled, violation: Violation) {
+fn add_violation(response: &mut ReviewResponse, compiled: &Compiled, violation: Violation, occasion: Occasion) {
+    let private = compiled.may_quote_secret(&violation, occasion.may_have_secret);
     match violation.action {
+        Action::Deny if occasion.is_preview => {
+            response.denials.push(Denial { private, ..foreseen(compiled, violation) })
+        }
         Action::Deny => {
             let Wording { text, reason, code, is_whole } = compiled.word(&violation);
             response.denials.push(Denial {
@@ -69,6 +80,8 @@ fn add_violation(response: &mut ReviewResponse, compiled: &Compiled, violation: 
                 code: code.into(),
                 reason: reason.as_str().into(),
                 whole: is_whole,
+                private,
+                workloads: 0,
                 cause: violation.status_cause.map(|cause| StatusCause {
                     reason: cause.reason,
                     message: cause.message,
@@ -85,9 +98,28 @@ fn add_violation(response: &mut ReviewResponse, compiled: &Compiled, violation: 
                 policy: name.clone(),
                 binding: binding.and_then(|binding| binding.name.as_ref()).unwrap_or(name).clone(),
                 expression_index: violation.rule as u32,
+                key: compiled.key.clone(),
+                private,
                 validation_actions: actions.map(|action| action.as_str().to_owned()).collect(),
             });
         }
+    }
+}
+
+/// A failure that says nothing about the pod gets the code of an outage.
+fn foreseen(compiled: &Compiled, violation: Violation) -> Denial {
+    let workloads = match compiled.policy.spec.workloads {
+        Workloads::Warn => proto::Workloads::Unspecified,
+        Workloads::Deny => proto::Workloads::Deny,
+        Workloads::Ignore => proto::Workloads::Ignore,
+    };
+    Denial {
+        policy: compiled.key.clone(),
+        rule: compiled.rule_of(&violation).unwrap_or_default().into(),
+        code: if violation.cause.is_some_and(|cause| cause != Cause::Error) { 503 } else { 403 },
+        message: with_link(violation.message, compiled),
+        workloads: workloads.into(),
+        ..Denial::default()
     }
 }
 

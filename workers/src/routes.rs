@@ -26,7 +26,7 @@ pub(crate) fn routes(engine: &Engine) -> Vec<Route> {
                         spares_finalizer_removal: spared == Spared::Anyone,
                         spares_kubernetes: spared == Spared::Kubernetes,
                         spares_status: unit.spares_status_in_outages(),
-                        is_registered: true,
+                        closed_selection: if unit.policy.spec.home.is_none() { engine.closed_selection() } else { 0 },
                         never_charges: !policy.counts(),
                         plugin_order: policy.spec.chain_position.unwrap_or(0),
                     }

@@ -7,11 +7,14 @@ use std::time::UNIX_EPOCH;
 use metrics::{
     Counter, Gauge, Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
-use tollgate_engine::{Engine, Outcome, Verdict};
+use tollgate_engine::{Compiled, Engine, Outcome, Verdict};
+use tollgate_policy::Phase;
 use tollgate_serve::metrics::{Family, Scoped};
 
 pub(crate) struct Snapshot {
     pub engine: Arc<Engine>,
+    /// A mutation reads Secrets, so any object may have a copy of one.
+    pub may_copy_secrets: bool,
     /// In the order of the engine's policies.
     metrics: Vec<Arc<Scoped<PolicyMetrics>>>,
     exceptions: HashMap<String, Arc<Scoped<ExceptionMetrics>>>,
@@ -65,19 +68,23 @@ impl PolicyMetrics {
 
 impl Snapshot {
     pub fn new(engine: Arc<Engine>, families: &Families) -> Self {
-        let hold = |key: &String| {
-            let metrics = families.policies.hold(key, PolicyMetrics::new);
-            metrics.broken.set(u8::from(engine.problems().iter().any(|problem| problem.policy == *key)));
+        let hold = |compiled: &Compiled| {
+            let metrics = families.policies.hold(compiled.label(), PolicyMetrics::new);
+            // A tenant's mistake is in the policy's status, and is no matter for those on call.
+            let is_broken = engine.problems().iter().any(|problem| problem.policy == compiled.label());
+            metrics.broken.set(u8::from(is_broken));
             metrics
         };
-        let metrics = engine.policies().iter().map(|policy| hold(&policy.key)).collect();
+        let metrics = engine.policies().iter().map(hold).collect();
+        let is_copying = |it: &Compiled| it.sees_secrets() && it.policy.spec.acts_in(Phase::Mutate);
+        let may_copy_secrets = engine.policies().iter().any(is_copying);
         let exceptions = engine.policies().iter().flat_map(|compiled| &compiled.policy.exceptions).map(|exception| {
             let metrics = families.exceptions.hold(&exception.name, ExceptionMetrics::new);
             let end = exception.expires_at.map(|end| end.duration_since(UNIX_EPOCH).unwrap_or_default());
             metrics.expiry.set(end.map_or(f64::INFINITY, |end| end.as_secs_f64()));
             (exception.name.clone(), metrics)
         });
-        Self { exceptions: exceptions.collect(), engine, metrics }
+        Self { exceptions: exceptions.collect(), may_copy_secrets, engine, metrics }
     }
 
     pub fn record(&self, outcome: &Outcome) {

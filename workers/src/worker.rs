@@ -16,12 +16,13 @@ use tollgate_policy::Phase;
 use tollgate_proto::{PolicyWorker, ReviewRequest, ReviewResponse, RoutingTable, WatchRoutesRequest};
 use tollgate_serve::Drain;
 use tollgate_serve::trace::Span;
+use tollgate_value::secrets;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 
 use crate::account::Account;
 use crate::placement::Placement;
-use crate::response::response;
+use crate::response::{Occasion, response};
 use crate::routes::{holdings, routes, unread_kinds};
 use crate::saturation::Saturation;
 use crate::slow::{self, SlowLane};
@@ -132,11 +133,11 @@ impl Worker {
     }
 
     async fn check(&self, request: ReviewRequest, deadline: Instant) -> Result<ReviewResponse, Status> {
-        // Compiling cannot be cancelled, so all checks share the threads of one key.
+        // Compiling cannot be cancelled, so all checks share the threads of one key. The other key gives each namespace a turn.
         let ticket = self
             .0
             .slow
-            .enter([0, 0], deadline)
+            .enter([0, request.namespace_key], deadline)
             .await
             .ok_or_else(|| Status::resource_exhausted("the worker is overloaded"))?;
         let checker = self.0.checker.clone();
@@ -200,7 +201,9 @@ impl Worker {
                 Progress::Paused(so_far) => paused = so_far,
             }
         }
-        let policy = paused.culprit().map_or(0, |position| snapshot.engine.policies()[position].id);
+        // A tenant gets no further share by adding policies.
+        let culprit = paused.culprit().map(|position| &snapshot.engine.policies()[position]);
+        let policy = culprit.filter(|it| !it.policy.is_a_tenants()).map_or(0, |it| it.id);
         let keys = [call.received.request.user_key, call.received.request.namespace_key].map(|key| key ^ policy);
         let arrival = Instant::now();
         let ticket = self.0.slow.enter(keys, call.deadline).await;
@@ -303,16 +306,21 @@ impl PolicyWorker for Worker {
         if !request.version.is_empty() && request.version != snapshot.engine.version() {
             return Ok(Response::new(ReviewResponse { other_version: true, ..ReviewResponse::default() }));
         }
-        let received = Received { review: AdmissionReview::new(request.review.clone()), request }.into();
+        let (is_preview, text) = (request.preview, request.review.clone());
+        let received = Received { review: AdmissionReview::new(text.clone()), request }.into();
         let (call, mut queued) = (Call { received, facts: None, phase, deadline }, Duration::ZERO);
         let outcome = self.judge(&snapshot, call, &mut queued).await?;
         let account = Account { engine: &snapshot.engine, outcome: &outcome, queued, elapsed: start.elapsed() };
         account.trace(&span);
-        snapshot.record(&outcome);
+        if !is_preview {
+            snapshot.record(&outcome);
+        }
         self.0.saturation.add(outcome.reports.iter().map(|report| report.elapsed).sum());
         let mutations = outcome.reports.iter().filter(|_| phase == Phase::Mutate);
         let policy_ids = mutations.map(|report| snapshot.engine.policies()[report.policy].id).collect();
         let rest = ReviewResponse { policy_ids, ..account.response() };
-        Ok(Response::new(response(&snapshot.engine, outcome, rest)))
+        let may_have_secret = outcome.findings().next().is_some()
+            && (snapshot.may_copy_secrets || str::from_utf8(&text).map_or(true, secrets::may_be_in));
+        Ok(Response::new(response(&snapshot.engine, outcome, Occasion { is_preview, may_have_secret }, rest)))
     }
 }

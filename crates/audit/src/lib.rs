@@ -14,7 +14,7 @@ use tollgate_engine::{Engine, Inspection, Remark, Verdict};
 use tollgate_policy::matching::Operation;
 use tollgate_policy::{AUDIT_UID, Phase};
 
-use self::plan::Target;
+pub use self::plan::{Plan, Target};
 
 /// Who the objects seem to come from.
 const USER: &str = "system:tollgate:audit";
@@ -56,6 +56,8 @@ pub struct Judged {
     /// Of each policy that applied, by its position.
     pub verdicts: Vec<(usize, Verdict)>,
     pub remarks: Vec<Remark>,
+    /// A policy lacked time or an answer, so another try could end otherwise.
+    pub is_unsettled: bool,
 }
 
 /// These counts say what one policy made of the objects that it applied to.
@@ -131,8 +133,9 @@ impl Audit<'_> {
         Ok(true)
     }
 
-    /// The object is judged as if it were being created; or, by a policy on updates alone, written back unchanged.
-    async fn judge(&self, target: &Target, item: &str) -> Result<Option<Judged>, Error> {
+    /// The object is judged as if it were being created; or, by a policy on updates alone, written back unchanged. An exempt
+    /// object gives `None`.
+    pub async fn judge(&self, target: &Target, item: &str) -> Result<Option<Judged>, Error> {
         #[derive(Deserialize)]
         struct Head {
             kind: Option<String>,
@@ -156,7 +159,7 @@ impl Audit<'_> {
             Some(_) => item.to_owned(),
             None => format!(r#"{{"apiVersion":{},"kind":{},{}"#, json!(api_version), json!(kind), &item[1..]),
         };
-        let (mut verdicts, mut remarks) = (Vec::new(), Vec::new());
+        let (mut verdicts, mut remarks, mut is_unsettled) = (Vec::new(), Vec::new(), false);
         for (operation, old_object) in [(Operation::Create, "null"), (Operation::Update, &object)] {
             let positions = target.policies.iter().filter(|(_, own)| *own == operation).map(|(position, _)| *position);
             let ids: Vec<_> = positions.clone().map(|position| self.engine.policies()[position].id).collect();
@@ -186,6 +189,8 @@ impl Audit<'_> {
                 let outcome = self.engine.inspect(inspection).await?.outcome;
                 remarks.extend(self.engine.remarks(inspection, &outcome, resource.to_string() == "secrets").await?);
                 verdicts.extend(outcome.reports.iter().map(|report| (report.policy, report.verdict)));
+                is_unsettled |= !outcome.wanted.is_empty()
+                    || outcome.reports.iter().any(|it| it.verdict == Verdict::Timeout || it.has_outage());
                 Ok::<_, tollgate_engine::InvalidReview>(())
             };
             // One object that nests too deep must not hide the others.
@@ -199,6 +204,14 @@ impl Audit<'_> {
                 }));
             }
         }
-        Ok(Some(Judged { api_version: api_version.clone(), kind: kind.clone(), namespace, name, verdicts, remarks }))
+        Ok(Some(Judged {
+            api_version: api_version.clone(),
+            kind: kind.clone(),
+            namespace,
+            name,
+            verdicts,
+            remarks,
+            is_unsettled,
+        }))
     }
 }

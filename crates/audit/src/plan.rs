@@ -9,14 +9,16 @@ use tollgate_policy::{Phase, Policy};
 
 use super::Audit;
 
+/// A plan says which resources an audit lists.
 #[derive(Default)]
-pub(super) struct Plan {
+pub struct Plan {
     pub targets: Vec<Target>,
     /// Each `apiVersion` whose resources are not known, with the policies that may be about them.
     pub undiscovered: Vec<(String, Vec<usize>, Error)>,
 }
 
-pub(super) struct Target {
+/// A target is one resource, with the policies that judge its objects.
+pub struct Target {
     pub served: Served,
     /// Positions, each with the operation under which the policy sees the objects.
     pub policies: Vec<(usize, Operation)>,
@@ -56,7 +58,7 @@ impl Audit<'_> {
     }
 
     /// A policy sees each object once, in the most preferred version that it names.
-    pub(super) async fn plan(&self) -> Result<Plan, Error> {
+    pub async fn plan(&self) -> Result<Plan, Error> {
         let (mut plan, mut seen) = (Plan::default(), HashSet::new());
         for api_version in self.api.api_versions().await? {
             let group = api_version.split_once('/').map_or("", |(group, _)| group);

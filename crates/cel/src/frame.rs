@@ -11,6 +11,9 @@ use crate::{Environment, Error, Host, Program};
 
 /// How deep a value may be followed. Loops can build deeper ones than any input has.
 const DEPTH_LIMIT: usize = 1_200;
+/// All programs in a frame of a confined environment share this much cost and work, and this many bytes.
+const CONFINED_UNITS: u64 = 200_000;
+const CONFINED_BYTES: usize = 8 << 20;
 
 /// A frame runs the programs of one [`Environment`] for one request.
 pub struct Frame<'a> {
@@ -32,12 +35,13 @@ impl<'a> Frame<'a> {
     /// `inputs` are in the order in which the environment names them. Any that are left out are null.
     pub fn new(environment: &'a Environment, arena: &'a Arena, inputs: &[Value<'a>], limits: Limits<'a>) -> Self {
         let slots = arena.alloc_slice_fill_with(environment.slots(), |i| inputs.get(i).copied().unwrap_or(Value::Null));
+        let budget = Budget::new(limits, arena.allocated_bytes());
         Self {
             arena,
             slots,
             variables: environment.variables(),
             remembered: arena.alloc_slice_fill_copy(environment.variables().len(), None),
-            budget: Budget::new(limits, arena.allocated_bytes()),
+            budget: if environment.is_confined { budget.confined(CONFINED_UNITS, CONFINED_BYTES) } else { budget },
             limits,
             host: None,
             notes: ArenaVec::new_in(arena),

@@ -29,7 +29,7 @@ impl fmt::Display for Wanted {
 }
 
 /// This says in which API version, and under which names, the cluster serves a kind.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Served {
     pub api_version: String,
     pub kind: String,

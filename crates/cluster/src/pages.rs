@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
+use futures_util::stream::BoxStream;
 use hyper::body::Bytes;
 use hyper::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tokio_stream::wrappers::ReceiverStream;
+use tollgate_value::Document;
 
 use crate::api::{JSON, escape, within};
-use crate::{Api, Error};
+use crate::watch::decode;
+use crate::{Api, Error, Served};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// Pages grow from the first size towards this many bytes, since an object may have a megabyte.
@@ -93,5 +97,28 @@ impl<'a> Pages<'a> {
             }
             tokio::time::sleep(Duration::from_millis(100) * 2u32.pow(tries)).await;
         }
+    }
+}
+
+impl Api {
+    /// Lists the objects of one namespace or of all, in the form in which a watch gives them. An error ends the list.
+    pub fn list(&self, served: Served, namespace: Option<&str>) -> BoxStream<'static, Result<Document, Error>> {
+        let path = namespace.map_or_else(|| served.collection(), |name| served.collection_in(name));
+        let (api, (objects, receiver)) = (self.clone(), tokio::sync::mpsc::channel(32));
+        tokio::spawn(async move {
+            let mut pages = Pages::new(&api, path);
+            let list = async {
+                while let Some(page) = pages.next().await? {
+                    for item in page.items {
+                        _ = objects.send(Ok(decode(&served, item.get())?)).await;
+                    }
+                }
+                Ok(())
+            };
+            if let Err(error) = tokio::select! { biased; () = objects.closed() => Ok(()), result = list => result } {
+                _ = objects.send(Err(error)).await;
+            }
+        });
+        Box::pin(ReceiverStream::new(receiver))
     }
 }

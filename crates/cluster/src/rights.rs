@@ -12,11 +12,17 @@ pub enum Need {
     Params,
     Count,
     Audit,
+    /// Reports watch what an audit lists.
+    Report,
 }
 
 impl Need {
     pub fn verbs(self) -> &'static [&'static str] {
-        if self == Self::Audit { &["list"] } else { &["get", "list", "watch"] }
+        match self {
+            Self::Audit => &["list"],
+            Self::Report => &["list", "watch"],
+            Self::Params | Self::Count => &["get", "list", "watch"],
+        }
     }
 
     /// Says that the right is missing, and gives the rule to add. `resource` has the form `plural[.group]`.
@@ -25,6 +31,7 @@ impl Need {
             Self::Params => ("workers may not read", "params"),
             Self::Count => ("the controller may not count", "counted"),
             Self::Audit => ("the controller may not audit", "audited"),
+            Self::Report => ("the controller may not report on", "audited"),
         };
         let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
         let verbs = self.verbs().join(", ");

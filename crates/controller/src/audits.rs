@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tollgate_audit::{Audit, Counts, Judged, Progress};
-use tollgate_cluster::{Api, Error};
+use tollgate_cluster::Error;
 use tollgate_engine::{Compiled, Engine, Verdict};
 use tollgate_policy::Kind;
 use tollgate_policy::definitions::{AuditSample, AuditStatus};
@@ -34,7 +34,7 @@ const MIN_REST: Duration = Duration::from_secs(1);
 pub struct Schedule {
     /// From the end of one audit to the start of the next.
     pub interval: Duration,
-    pub exempt_namespaces: Vec<String>,
+
     pub budget: Duration,
 }
 
@@ -44,7 +44,7 @@ type Results = Vec<(Option<Counts>, Vec<AuditSample>)>;
 #[async_trait]
 impl Job for Schedule {
     async fn run(&self, leadership: &Leadership) -> Infallible {
-        let (api, mut engines) = (&leadership.api, leadership.engines.clone());
+        let mut engines = leadership.engines.clone();
         describe_counter!("tollgate_audits_total", "Scheduled audits, by result.");
         let [complete, partial, failed] =
             ["complete", "partial", "failed"].map(|result| counter!("tollgate_audits_total", "result" => result));
@@ -53,7 +53,7 @@ impl Job for Schedule {
             let (engine, start) = (engines.borrow_and_update().clone(), Instant::now());
             let Some(engine) = engine else { return std::future::pending().await };
             let mut wait = self.interval;
-            match self.audit(api.clone(), engine.clone()).await {
+            match self.audit(leadership, engine.clone()).await {
                 Ok(results) => {
                     let unlisted =
                         results.iter().flat_map(|(counts, _)| counts).flat_map(|counts| &counts.unlisted).next();
@@ -81,17 +81,17 @@ impl Job for Schedule {
 
 impl Schedule {
     /// The audit has a thread of its own, so that no policy can hold up the Lease or a review. It stops when it is dropped.
-    async fn audit(&self, api: Api, engine: Arc<Engine>) -> Result<Results, Error> {
-        let (schedule, (done, result)) = (self.clone(), oneshot::channel());
+    async fn audit(&self, leadership: &Leadership, engine: Arc<Engine>) -> Result<Results, Error> {
+        let (api, exempt_namespaces) = (leadership.api.clone(), leadership.exempt_namespaces.clone());
+        let (budget, (done, result)) = (self.budget, oneshot::channel());
         tokio::task::spawn_blocking(move || {
-            let Self { exempt_namespaces, budget, .. } = &schedule;
             let audit = Audit {
                 api: &api,
                 engine: &engine,
                 policies: &[],
                 namespace: None,
-                exempt_namespaces,
-                budget: *budget,
+                exempt_namespaces: &exempt_namespaces,
+                budget,
             };
             let mut samples = vec![Vec::new(); engine.policies().len()];
             let counts = tokio::runtime::Handle::current().block_on(audit.run(&mut |progress| {
@@ -140,7 +140,8 @@ fn export(engine: &Engine, results: &Results, elapsed: Duration) {
         let passed = objects - violations - errors - excepted;
         for (result, count) in [("pass", passed), ("violation", violations), ("error", errors), ("excepted", excepted)]
         {
-            gauge!("tollgate_audit_objects", "policy" => compiled.key.clone(), "result" => result).set(count as f64);
+            gauge!("tollgate_audit_objects", "policy" => compiled.label().to_owned(), "result" => result)
+                .increment(count as f64);
         }
     }
 }
@@ -165,8 +166,12 @@ fn report(engine: &Engine, results: Results, leadership: &Leadership) {
                 (whole.violations.and(status.violations), whole.messages + status.messages);
             whole.sample.extend(status.sample.iter().cloned());
         }
-        let Some((uid, _)) = policy.stored.as_ref().filter(|_| policy.kind == Kind::AdmissionPolicy) else { continue };
-        let subject = Subject::own("AdmissionPolicy", &policy.name, uid);
+        let Some((uid, _)) =
+            policy.stored.as_ref().filter(|_| matches!(policy.kind, Kind::AdmissionPolicy | Kind::NamespacePolicy))
+        else {
+            continue;
+        };
+        let subject = Subject::own(&policy.kind.to_string(), &policy.name, uid);
         subject
             .into_iter()
             .for_each(|subject| leadership.statuses.push(subject, Part::Audit, json!({"audit": status})));

@@ -1,4 +1,5 @@
-//! The job that keeps the ledger true to the cluster, and reports each quota's usage in its status.
+//! The job that keeps the ledger true to the cluster, and reports each quota's usage in its status and in the namespaces
+//! that it binds.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -19,6 +20,7 @@ use tollgate_policy::mark_of;
 use crate::job::{Job, Leadership};
 use crate::lease::{Lease, LeaseError};
 use crate::quota::{self, Reconciler};
+use crate::quota_views::QuotaViews;
 use crate::readiness::Standing;
 use crate::status::{Part, Subject};
 
@@ -32,7 +34,13 @@ pub(crate) struct Counting {
 impl Job for Counting {
     async fn run(&self, leadership: &Leadership) -> Infallible {
         let (api, lease) = (leadership.api.clone(), leadership.lease.clone());
-        let cluster = Arc::new(RealCluster { api, lease, quotas: watch::Sender::default(), served: Mutex::default() });
+        let cluster = Arc::new(RealCluster {
+            api,
+            lease,
+            quotas: watch::Sender::default(),
+            served: Mutex::default(),
+            views: QuotaViews::new(leadership),
+        });
         let reconciler = Reconciler {
             cluster: cluster.clone(),
             ledger: self.ledger.clone(),
@@ -40,7 +48,11 @@ impl Job for Counting {
             horizon: self.horizon,
             settled: leadership.counted.clone(),
         };
-        tokio::select! { never = forward(leadership, &cluster.quotas) => never, never = reconciler.run() => never }
+        tokio::select! {
+            never = forward(leadership, &cluster.quotas) => never,
+            never = cluster.views.run() => never,
+            never = reconciler.run() => never,
+        }
     }
 }
 
@@ -92,6 +104,7 @@ struct RealCluster {
     api: Api,
     lease: Arc<Lease>,
     quotas: watch::Sender<Quotas>,
+    views: QuotaViews,
     served: Mutex<HashMap<String, (Served, tokio::time::Instant)>>,
 }
 
@@ -133,5 +146,9 @@ impl quota::Cluster for RealCluster {
 
     fn report(&self, _: &str, uid: &str, status: QuotaStatus) {
         self.quotas.send_modify(|quotas| drop(quotas.insert(uid.to_owned(), status)));
+    }
+
+    fn show(&self, quota: &str, views: quota::Views) {
+        self.views.show(quota, views);
     }
 }

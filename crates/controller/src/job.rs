@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tollgate_cluster::Api;
 use tollgate_engine::Engines;
 
+use crate::Controller;
 use crate::lease::Lease;
 use crate::publish::{Published, Publishing};
 use crate::readiness::Delivery;
@@ -32,12 +33,18 @@ pub(crate) struct Leadership {
     /// Without this, somebody else registers the webhooks.
     pub publishing: Option<Publishing>,
     pub lease: Arc<Lease>,
+    /// This marks the objects that the jobs keep.
+    pub instance: String,
+    /// No policy applies in these.
+    pub exempt_namespaces: Vec<String>,
     /// Jobs put the statuses of objects here, to be written.
     pub statuses: Statuses,
     pub published: watch::Sender<Option<Published>>,
     pub delivery: watch::Sender<Option<Arc<Delivery>>>,
     /// This says what the last audit could not list, by the policy's key.
     pub of_audits: watch::Sender<Troubles>,
+    /// This says what the reports cannot watch, by the policy's key.
+    pub of_reports: watch::Sender<Troubles>,
     /// This says what is wrong with the definition that an adopted object needs, by the object's uid.
     pub of_definitions: watch::Sender<Troubles>,
     /// Adopted objects are left alone.
@@ -47,19 +54,22 @@ pub(crate) struct Leadership {
 }
 
 impl Leadership {
-    pub fn new(api: Api, engines: Engines, publishing: Option<Publishing>, lease: Arc<Lease>, is_shadow: bool) -> Self {
-        let (statuses, published, delivery, of_audits, of_definitions, counted) = Default::default();
+    pub fn new(controller: &Controller, lease: Arc<Lease>) -> Self {
+        let (statuses, published, delivery, of_audits, of_reports, of_definitions, counted) = Default::default();
         Self {
-            api,
-            engines,
-            publishing,
+            api: controller.api.clone(),
+            engines: controller.engines.clone(),
+            publishing: controller.publishing.clone(),
             lease,
+            instance: controller.instance.clone(),
+            exempt_namespaces: controller.exempt_namespaces.clone(),
+            is_shadow: controller.is_shadow,
             statuses,
             published,
             delivery,
             of_audits,
+            of_reports,
             of_definitions,
-            is_shadow,
             counted,
         }
     }

@@ -3,19 +3,25 @@
 //!
 //! The [`Controller`] waits for a Lease. While it holds the Lease it runs each of its jobs: `publish` has the
 //! `certificates` issued and the [`webhooks`] registered with a `token`, `counting` runs [`quota`] to keep the ledger true to
-//! the cluster, `audits` judges stored objects, `definitions` makes the kinds that adopted objects define, `readiness`
+//! the cluster, `audits` judges stored objects, `reports` keeps doing so for auditors, `events` tells of denials,
+//! `definitions` makes the kinds that adopted objects define, `readiness`
 //! finds out which objects are in force, and `status` writes what the others report.
 
+mod allowance;
 mod audits;
 mod certificates;
 mod counting;
 mod definitions;
+mod events;
 mod job;
+mod keeper;
 mod lease;
 mod publish;
 pub mod quota;
+mod quota_views;
 mod readiness;
 mod registration;
+mod reports;
 mod secret;
 mod status;
 mod token;
@@ -37,12 +43,14 @@ pub use self::audits::Schedule;
 pub use self::certificates::Issuing;
 use self::counting::Counting;
 use self::definitions::Definer;
+use self::events::Announcer;
 use self::job::{Job, Leadership};
 use self::lease::Lease;
 pub use self::lease::LeaseError;
 use self::publish::Publisher;
 pub use self::publish::{Publishing, Trust};
 use self::readiness::Readiness;
+pub use self::reports::Reporting;
 use self::status::StatusWriter;
 pub use self::token::{Handover, TokenSettings, TokenStore};
 
@@ -59,6 +67,11 @@ pub struct Controller {
     pub publishing: Option<Publishing>,
     /// It needs engines that have the cluster's state.
     pub audits: Option<Schedule>,
+    /// So does this.
+    pub reports: Option<Reporting>,
+    pub writes_events: bool,
+    pub instance: String,
+    pub exempt_namespaces: Vec<String>,
     /// Adopted objects get no status and no definition.
     pub is_shadow: bool,
 }
@@ -141,7 +154,7 @@ impl Controller {
         let mut jobs: Vec<Box<dyn Job>> = vec![
             Box::new(Publisher),
             Box::new(Readiness),
-            Box::new(Counting { ledger, horizon: self.horizon }),
+            Box::new(Counting { ledger: ledger.clone(), horizon: self.horizon }),
             Box::new(StatusWriter),
         ];
         if !self.is_shadow {
@@ -149,6 +162,12 @@ impl Controller {
         }
         if let Some(schedule) = &self.audits {
             jobs.push(Box::new(schedule.clone()));
+        }
+        if let Some(reporting) = &self.reports {
+            jobs.push(Box::new(reporting.clone()));
+        }
+        if let Some(ledger) = ledger.filter(|_| self.writes_events) {
+            jobs.push(Box::new(Announcer(ledger)));
         }
         jobs
     }
@@ -165,13 +184,7 @@ impl Controller {
             self.vouch();
             tracing::info!(lease = self.lease_name, "leading");
             leader.set(1);
-            let leadership = Leadership::new(
-                self.api.clone(),
-                self.engines.clone(),
-                self.publishing.clone(),
-                lease.clone(),
-                self.is_shadow,
-            );
+            let leadership = Leadership::new(self, lease.clone());
             tokio::select! {
                 _ = select_all(jobs.iter().map(|job| job.run(&leadership))) => {}
                 () = leadership.announce(&settled) => {}

@@ -35,10 +35,17 @@ pub(crate) struct Subject {
 }
 
 impl Subject {
+    /// A tenant's object is named `namespace/name`.
     pub fn own(kind: &str, name: &str, uid: &str) -> Option<Self> {
-        let plural = OWN_KINDS.iter().find(|own| own.kind == kind)?.plural.into();
-        let served = Served { api_version: API_VERSION.into(), kind: kind.into(), plural, namespaced: false };
-        Some(Self { path: served.object("", name), uid: uid.into(), is_adopted: false })
+        let own = OWN_KINDS.iter().find(|own| own.kind == kind)?;
+        let served = Served {
+            api_version: API_VERSION.into(),
+            kind: kind.into(),
+            plural: own.plural.into(),
+            namespaced: own.is_namespaced,
+        };
+        let (namespace, name) = name.split_once('/').unwrap_or(("", name));
+        Some(Self { path: served.object(namespace, name), uid: uid.into(), is_adopted: false })
     }
 
     pub fn adopted(Stored { api_version, kind, plural, namespace, name, uid, .. }: &Stored) -> Self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tollgate_cel::Expect;
 use tollgate_policy::load::{DialectLoader, Loader};
-use tollgate_policy::{DialectName, FieldError, Policy, Step};
+use tollgate_policy::{DialectName, FieldError, Policy, Spec, Step};
 use tollgate_value::Document;
 use twox_hash::XxHash3_64;
 
@@ -111,7 +111,7 @@ impl Dialects {
             spec.steps.iter().find_map(|step| if let Step::Invalid(error) = step { Some(error.clone()) } else { None });
         let conventions = keep_first(self.conventions(spec.dialect), &mut error).unwrap_or(&Conventions::KUBERNETES);
         (conventions.extend_cel)(&mut compiler.environment);
-        for lookup in conventions.all_lookups().filter(|_| !policy.kind.is_native()) {
+        for lookup in conventions.all_lookups().filter(|_| !policy.kind.is_native() && !policy.is_a_tenants()) {
             compiler.environment.add_functions(std::slice::from_ref(&lookup.function));
         }
         let admission_condition = spec.admission_condition.as_ref().and_then(|source| {
@@ -143,6 +143,7 @@ impl Dialects {
             parameters: spec.parameters.as_ref().map(|json| Document::from_json(json).into()),
             definition: counting::definition(spec),
             fingerprint: XxHash3_64::oneshot(format!("{spec:?}").as_bytes()),
+            selection: XxHash3_64::oneshot(selection(policy).as_bytes()),
             is_slow: false.into(),
         }
     }
@@ -169,4 +170,13 @@ impl Dialects {
 /// Gives the value of a result, or keeps its error unless there is an earlier one.
 fn keep_first<T>(result: Result<T, FieldError>, first: &mut Option<FieldError>) -> Option<T> {
     result.map_err(|error| _ = first.get_or_insert(error)).ok()
+}
+
+/// Writes out the parts of a spec from which the controller works out which requests to have sent.
+fn selection(policy: &Policy) -> String {
+    let Spec { constraints, conditions, admission_condition, param_kind, expansions, .. } = &*policy.spec;
+    match policy.is_a_tenants() {
+        true => format!("{:?}", (&constraints.resource_rules, &constraints.namespace_selector)),
+        false => format!("{:?}", (constraints, conditions, admission_condition, param_kind, expansions.len())),
+    }
 }

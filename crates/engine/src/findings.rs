@@ -49,7 +49,7 @@ pub struct Report {
 }
 
 /// A verdict sums up a report. A policy that reaches several reports the last in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Verdict {
     /// An exception let the request past, and the policy did not run.
     Excepted,

@@ -26,6 +26,9 @@ const MAX_HOLDS: usize = 8;
 /// The entries that one call of the leader may name. It bounds how long Redis is blocked.
 pub const BATCH: usize = 64;
 
+/// This many different notices may wait for the leader.
+pub const MAX_NOTICES: usize = 500;
+
 /// A time is a number of microseconds on the ledger's clock.
 pub type Time = u64;
 
@@ -193,6 +196,12 @@ pub trait Ledger: Send + Sync {
     /// Checks that the quotas' data is all there, and finds the objects with holds older than `age`, oldest first. Each
     /// quota comes with the number of such objects to skip.
     async fn survey(&self, leader: &str, quotas: &[(&str, usize)], age: Duration) -> Result<Overdue, Error>;
+
+    /// Leaves texts for the leader, each with a count. Those past [`MAX_NOTICES`] are dropped. They have no bearing on counters.
+    async fn post(&self, notices: &[(String, u32)]) -> Result<(), Error>;
+
+    /// Takes all notices, each with the sum of its counts.
+    async fn collect(&self) -> Result<Vec<(String, u32)>, Error>;
 }
 
 /// This error says that a text cannot be a ledger's name.

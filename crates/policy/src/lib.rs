@@ -23,12 +23,13 @@ pub use document::{Document, Error, FieldError, Origin};
 pub use kinds::check::{constraints as check_constraints, resources as check_resources};
 pub use kinds::definitions::{self, OWN_KINDS};
 pub use kinds::nulls::spell_nulls;
-pub use kinds::{Object, decode};
+pub use kinds::parts::SHARED as SHARED_BY_PARTS;
+pub use kinds::{Object, decode, tenants};
 pub use model::{
     AUDIT_UID, About, Action, ApplyTo, AuditAnnotation, Binding, CustomStep, DEFAULT_POOL, DialectName, Doubt,
     Exception, Expansion, Expression, FailurePolicy, GENERATED_UID, GroupVersionKind, Kind, Mutation, NamedExpression,
     NotFoundAction, ParamKind, ParamRef, Parts, PatchType, Phase, Policy, Provider, Rate, Read, Reason, Rego,
-    ReinvocationPolicy, Shared, Spec, Step, Validation, mutation_order,
+    ReinvocationPolicy, Shared, Spec, Step, Validation, Workloads, mutation_order,
 };
 pub use packed::Packed;
 pub use stored::{Stored, mark_of};

@@ -6,6 +6,7 @@ pub mod gate;
 pub mod listener;
 pub mod logging;
 pub mod metrics;
+pub mod notice;
 pub mod ops;
 pub mod probe;
 pub mod stream;

@@ -8,6 +8,7 @@ mod adoption;
 mod checks;
 mod dialects;
 mod files;
+mod home;
 mod mirror;
 mod version;
 
@@ -30,6 +31,7 @@ use tollgate_serve::ops::NotReady;
 
 use self::checks::Checks;
 use self::files::{Files, Loaded};
+use self::home::Home;
 use self::mirror::Mirror;
 
 pub use self::adoption::{AdoptionSettings, OtherEngine};
@@ -60,6 +62,8 @@ pub struct Sources {
     /// Those that flags have switched on.
     pub plugins: Vec<Policy>,
     pub cluster: Option<Api>,
+    /// A tool reads only this namespace of the cluster, since it has no further rights.
+    pub home: Option<String>,
     pub adoption: Adoption,
     /// For a tool, these are the policy files of the tollgate that is installed. Those at `paths` take their place by name.
     pub installed: Vec<Document>,
@@ -117,8 +121,13 @@ impl Sources {
             self.cluster.clone().map(|api| Mirror::start(api, &self.adoption, self.with_state, needs_kinds, waiting));
         let translator = self.adoption.translator(DIALECTS.loader());
         let (context, latest_context) = watch::channel(translator.context());
-        let checker = Arc::new(Checks { context: latest_context, cluster: self.cluster, controller: self.controller });
         let (sender, engines) = watch::channel(None);
+        let checker = Arc::new(Checks {
+            context: latest_context,
+            engines: engines.clone(),
+            cluster: self.cluster,
+            controller: self.controller,
+        });
         let (plugins, reader) = (self.plugins.into(), with_backends(mirror.as_ref().and_then(Mirror::reader)));
         let mut merger = Merger {
             loaded,
@@ -146,17 +155,25 @@ impl Sources {
         let identity = |it: &Document| [it.group(), it.kind(), it.namespace(), it.name()].map(str::to_owned);
         let given = BTreeSet::from_iter(documents.iter().map(identity));
         documents.extend(self.installed.iter().filter(|it| !given.contains(&identity(it))).cloned());
-        let loaded = Loaded { documents, warnings, reloads: 0 };
+        let mut loaded = Loaded { documents, warnings, reloads: 0 };
         let (waiting, mut waiting_for) = watch::channel(String::new());
-        let mut mirror =
-            self.cluster.clone().map(|api| Mirror::start(api, &self.adoption, self.with_state, false, waiting));
+        let home = self.cluster.as_ref().zip(self.home.as_deref()).map(|(api, namespace)| Home { api, namespace });
+        let whole = self.cluster.clone().filter(|_| home.is_none());
+        let mut mirror = whole.map(|api| Mirror::start(api, &self.adoption, self.with_state, false, waiting));
         if let Some(mirror) = &mut mirror {
             tokio::select! {
                 () = mirror.synced() => {}
                 Ok(problem) = waiting_for.wait_for(|text| !text.is_empty()) => return Err(Error::Broken(problem.clone())),
             }
         }
-        let (cluster, lacks_quotas) = stored(mirror.as_mut(), &self.plugins, &loaded).await;
+        let (mut cluster, lacks_quotas) = stored(mirror.as_mut(), &self.plugins, &loaded).await;
+
+        if let Some(home) = &home {
+            match home.policies().await {
+                Ok(policies) => cluster = policies,
+                Err(error) => loaded.warnings.push(format!("the NamespacePolicies are left out: {error}")),
+            }
+        }
         let (adopted, definitions) = mirror.as_mut().map(Mirror::adopted).unwrap_or_default();
         let adopted = self.adoption.translator(DIALECTS.loader()).translate(adopted, definitions);
         let additions = Additions { built: &self.plugins, cluster: &cluster, adopted: &adopted, lacks_quotas };
@@ -181,7 +198,12 @@ impl Sources {
         if let Some(mirror) = &mut mirror {
             engine = mirror.attach(engine, None).await;
         }
-        let reader = mirror.as_ref().and_then(Mirror::reader);
+        let mut reader = mirror.as_ref().and_then(Mirror::reader);
+        if let Some(home) = home {
+            let live = home.read(&engine).await;
+            reader = Some(tollgate_lookups::of_cluster(home.api.clone(), live.clone()));
+            engine = engine.attach(live);
+        }
         let reader = if self.lookups.is_offline { reader } else { Some(with_backends(reader)) };
         if let Some(reader) = reader {
             engine = engine.with_reader(reader);

@@ -10,7 +10,7 @@ use tollgate_engine::{Engine, Verdict};
 use tollgate_sources::Sources;
 
 use crate::report::{Identity, Note, Report, Row};
-use crate::{Error, Format, Grade, load, notice, suggestion};
+use crate::{Error, Format, Grade, load, notice, reported, suggestion};
 
 /// This is a run of `tollgate audit` or of `tollgate compare`.
 pub struct Audit {
@@ -33,7 +33,7 @@ impl Audit {
             return Err(Error::Usage(format!("there is no policy {name:?}{}", suggestion(name, names()))));
         }
         if let Some(name) = &self.namespace
-            && api.namespace(name).await?.is_none()
+            && api.namespace(name).await.is_ok_and(|found| found.is_none())
         {
             return Err(Error::Usage(format!("the cluster has no namespace {name:?}")));
         }
@@ -51,6 +51,16 @@ impl Audit {
     }
 
     pub async fn run(self) -> Result<Grade, Error> {
+        if let Some((api, namespace)) = self.sources.cluster.as_ref().zip(self.sources.home.as_ref()) {
+            let has_own_policies = !self.sources.paths.is_empty() || !self.sources.plugins.is_empty();
+            let reports = if has_own_policies { Vec::new() } else { reported::read(api, namespace).await? };
+            if !reports.is_empty() {
+                return reported::show(&self, &reports);
+            }
+            notice(
+                "you may not read the cluster's policies and exceptions, so only the namespace's own and those of --policies are used",
+            );
+        }
         let (api, engine) = self.load().await?;
         let audit = self.pass(&api, &engine, &self.policies);
         // It is drawn only if standard error is a terminal.
@@ -104,7 +114,14 @@ fn tell(progress: Progress<'_>, engine: &Engine, report: &mut Report, bar: &Prog
                 report.count(Grade::Pass, "passed");
                 return Ok(());
             }
-            row(judged, engine)
+            let Judged { api_version, kind, namespace, name, verdicts, remarks, .. } = judged;
+            let [api_version, kind, namespace, name] = [api_version, kind, namespace, name].map(String::clone);
+            let notes = remarks.iter().map(|remark| Note::of(remark.clone(), engine)).collect();
+            row(
+                Identity { api_version, kind, namespace, name },
+                verdicts.iter().map(|(_, verdict)| *verdict).max(),
+                notes,
+            )
         }
         Progress::Unlisted { resource, error } => {
             let notes = vec![Note::new("error", "cluster", error.to_string())];
@@ -114,15 +131,11 @@ fn tell(progress: Progress<'_>, engine: &Engine, report: &mut Report, bar: &Prog
     if bar.is_hidden() { report.add(&row) } else { bar.suspend(|| report.add(&row).and_then(|()| report.flush())) }
 }
 
-fn row(judged: &Judged, engine: &Engine) -> Row {
-    let Judged { api_version, kind, namespace, name, verdicts, remarks } = judged;
-    let [api_version, kind, namespace, name] = [api_version, kind, namespace, name].map(String::clone);
-    let identity = Identity { api_version, kind, namespace, name };
-    let (verdict, grade) = match verdicts.iter().map(|(_, verdict)| *verdict).max() {
+pub(crate) fn row(identity: Identity, worst: Option<Verdict>, notes: Vec<Note>) -> Row {
+    let (verdict, grade) = match worst {
         Some(Verdict::Error | Verdict::Timeout) => ("undecided", Grade::Error),
         Some(Verdict::Audit | Verdict::Warn | Verdict::Deny) => ("violating", Grade::Fail),
         _ => ("passed", Grade::Pass),
     };
-    let notes = remarks.iter().map(|remark| Note::of(remark.clone(), engine)).collect();
     Row { subject: identity.subject(), identity: Some(identity), verdict, grade, notes, ..Row::default() }
 }

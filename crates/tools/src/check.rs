@@ -14,9 +14,9 @@ use tollgate_value::secrets;
 
 use crate::input::{self, Input};
 use crate::judge::{Judge, Judgement, Settings};
-use crate::manifest::{Intent, Kind};
 use crate::report::{Changes, Identity, Report, Row};
 use crate::{Error, Format, Grade, User, load, notice};
+use tollgate_manifest::{Intent, Kind};
 
 /// Documents that have been parsed and wait to be judged.
 const READ_AHEAD: usize = 8;

@@ -10,10 +10,11 @@ use tollgate_policy::{Document, Error, Phase};
 use tollgate_sources::DIALECTS;
 use twox_hash::XxHash3_128;
 
-use crate::manifest::{Intent, Kinds, UnknownField, Write, child};
+use crate::kinds::Kinds;
 use crate::report::{Explanation, Note};
 use crate::tally::{Share, Tally};
 use crate::{Grade, notice};
+use tollgate_manifest::{Intent, UnknownField, Write, child};
 
 const MAX_REVIEW_BYTES: usize = 32 << 20;
 const MAX_ASSUMED: usize = 10_000;

@@ -1,7 +1,7 @@
 //! This crate has the tools for policy authors: [`check`], [`suite`] (for `tollgate test`), [`lint`], [`convert`],
 //! [`audit`], [`compare`] and [`replay`].
 //!
-//! `manifest` does to a file's object what kube-apiserver would, and `judge` takes it through mutation, validation and
+//! `tollgate_manifest` does to a file's object what kube-apiserver would, and `judge` takes it through mutation, validation and
 //! quota on the servers' engine. `report` writes the results. No tool writes to a cluster.
 
 pub mod audit;
@@ -11,18 +11,20 @@ pub mod convert;
 mod input;
 pub mod installed;
 mod judge;
+mod kinds;
 pub mod lint;
-mod manifest;
+
 pub mod replay;
 mod report;
+mod reported;
 pub mod suite;
 mod tally;
 
 use tollgate_lint::{nearest, suggestion};
 use tollgate_sources::{Once, Sources};
 
-pub use crate::manifest::User;
 pub use crate::report::{Format, printable};
+pub use tollgate_manifest::User;
 
 /// A grade says how a tool ends. The number is its exit code, and a tool ends with the worst grade that it met.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -880,6 +880,13 @@ spec:
                   - expression
                   type: object
                 type: array
+              workloads:
+                description: What happens to a workload whose pods the policy would refuse. Warn by default.
+                enum:
+                - Warn
+                - Deny
+                - Ignore
+                type: string
             type: object
           status:
             description: The state of the policy, as the controller last saw it.
@@ -1208,6 +1215,745 @@ spec:
                 additionalProperties:
                   type: string
                 description: Usage; with partitions, the highest of any. Absent while it is unknown.
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: exceptionapprovals.tollgate.dev
+spec:
+  group: tollgate.dev
+  names:
+    categories:
+    - tollgate
+    kind: ExceptionApproval
+    plural: exceptionapprovals
+    singular: exceptionapproval
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: State
+      type: string
+    - jsonPath: .spec.request.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .spec.request.name
+      name: Request
+      type: string
+    - jsonPath: .spec.request.generation
+      name: Generation
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Puts one generation of an ExceptionRequest in force.
+        properties:
+          spec:
+            description: Puts one generation of an ExceptionRequest in force.
+            properties:
+              comment:
+                description: Anything that the approver wants to record.
+                type: string
+              request:
+                description: The request, as its metadata was when it was reviewed.
+                properties:
+                  generation:
+                    description: The request's metadata.generation.
+                    type: integer
+                  name:
+                    description: The request's metadata.name.
+                    type: string
+                  namespace:
+                    description: The request's metadata.namespace.
+                    type: string
+                  uid:
+                    description: The request's metadata.uid.
+                    type: string
+                required:
+                - namespace
+                - name
+                - uid
+                - generation
+                type: object
+            required:
+            - request
+            type: object
+          status:
+            description: This is the state of the object, as the controller last saw it.
+            properties:
+              conditions:
+                description: "`Ready` is true while the object is in force as written. `Warning` is there while something else needs attention."
+                items:
+                  description: A condition is one aspect of the object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      type: string
+                    message:
+                      description: The state in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The metadata.generation that this is about.
+                      type: integer
+                    reason:
+                      description: One word for the state.
+                      type: string
+                    status:
+                      description: "`True` or `False`."
+                      type: string
+                    type:
+                      description: "`Ready` or `Warning`."
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+              observedGeneration:
+                description: The metadata.generation that this is about.
+                type: integer
+              shown:
+                additionalProperties:
+                  type: string
+                description: The settings that `kubectl get` shows, with their defaults filled in.
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: exceptionrequests.tollgate.dev
+spec:
+  group: tollgate.dev
+  names:
+    categories:
+    - tollgate
+    kind: ExceptionRequest
+    plural: exceptionrequests
+    singular: exceptionrequest
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: State
+      type: string
+    - jsonPath: .spec.policies
+      name: Policies
+      type: string
+    - jsonPath: .spec.expiresAt
+      name: Expires
+      type: string
+    - jsonPath: .spec.reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Asks that some requests in its own namespace be let past some policies. It does
+          nothing without an ExceptionApproval.
+        properties:
+          spec:
+            description: >-
+              Asks that some requests in its own namespace be let past some policies. It does
+              nothing without an ExceptionApproval.
+            properties:
+              expiresAt:
+                description: When the exception ends, such as `2027-03-01T00:00:00Z`.
+                format: date-time
+                type: string
+              groups:
+                description: >-
+                  With users or groups, only the requests of the members of these groups, and of
+                  those users, are let past.
+                items:
+                  type: string
+                type: array
+              matchConstraints:
+                description: The requests to let past. By default, all in the namespace.
+                properties:
+                  excludeResourceRules:
+                    description: A request must match none of these.
+                    items:
+                      description: A rule matches requests by their resource and operation.
+                      properties:
+                        apiGroups:
+                          description: API groups, or `*`. The core group is the empty string.
+                          items:
+                            type: string
+                          type: array
+                        apiVersions:
+                          description: API versions, or `*`.
+                          items:
+                            type: string
+                          type: array
+                        operations:
+                          description: Operations, or `*`.
+                          items:
+                            description: An operation is what a request does to an object.
+                            enum:
+                            - CREATE
+                            - UPDATE
+                            - DELETE
+                            - CONNECT
+                            - "*"
+                            type: string
+                          type: array
+                        resourceNames:
+                          description: Only objects of these names. All by default.
+                          items:
+                            type: string
+                          type: array
+                        resources:
+                          description: Such as `pods`, `pods/exec`, `pods/*` or `*`.
+                          items:
+                            type: string
+                          type: array
+                        scope:
+                          description: Only cluster-scoped or only namespaced objects. Both by default.
+                          enum:
+                          - Cluster
+                          - Namespaced
+                          - "*"
+                          type: string
+                      type: object
+                    type: array
+                  matchPolicy:
+                    description: >-
+                      Whether rules also match other API versions of their resources. Equivalent by
+                      default.
+                    enum:
+                    - Exact
+                    - Equivalent
+                    type: string
+                  namespaceSelector:
+                    description: Selects by the labels of the object's namespace.
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          description: A requirement is a test of one label.
+                          properties:
+                            key:
+                              description: The label's name.
+                              type: string
+                            operator:
+                              description: How the label relates to `values`.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: For In and NotIn only.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        type: object
+                    type: object
+                  objectSelector:
+                    description: Selects by the labels of the old or the new object.
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          description: A requirement is a test of one label.
+                          properties:
+                            key:
+                              description: The label's name.
+                              type: string
+                            operator:
+                              description: How the label relates to `values`.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: For In and NotIn only.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        type: object
+                    type: object
+                  resourceRules:
+                    description: A request must match one of these.
+                    items:
+                      description: A rule matches requests by their resource and operation.
+                      properties:
+                        apiGroups:
+                          description: API groups, or `*`. The core group is the empty string.
+                          items:
+                            type: string
+                          type: array
+                        apiVersions:
+                          description: API versions, or `*`.
+                          items:
+                            type: string
+                          type: array
+                        operations:
+                          description: Operations, or `*`.
+                          items:
+                            description: An operation is what a request does to an object.
+                            enum:
+                            - CREATE
+                            - UPDATE
+                            - DELETE
+                            - CONNECT
+                            - "*"
+                            type: string
+                          type: array
+                        resourceNames:
+                          description: Only objects of these names. All by default.
+                          items:
+                            type: string
+                          type: array
+                        resources:
+                          description: Such as `pods`, `pods/exec`, `pods/*` or `*`.
+                          items:
+                            type: string
+                          type: array
+                        scope:
+                          description: Only cluster-scoped or only namespaced objects. Both by default.
+                          enum:
+                          - Cluster
+                          - Namespaced
+                          - "*"
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              policies:
+                description: The names of the policies.
+                items:
+                  type: string
+                minItems: 1
+                type: array
+              reason:
+                description: Why it is needed.
+                minLength: 1
+                type: string
+              users:
+                description: >-
+                  With users or groups, only the requests of these users, and of the members of
+                  those groups, are let past.
+                items:
+                  type: string
+                type: array
+            required:
+            - policies
+            - expiresAt
+            - reason
+            type: object
+          status:
+            description: This is the state of the object, as the controller last saw it.
+            properties:
+              conditions:
+                description: "`Ready` is true while the object is in force as written. `Warning` is there while something else needs attention."
+                items:
+                  description: A condition is one aspect of the object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      type: string
+                    message:
+                      description: The state in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The metadata.generation that this is about.
+                      type: integer
+                    reason:
+                      description: One word for the state.
+                      type: string
+                    status:
+                      description: "`True` or `False`."
+                      type: string
+                    type:
+                      description: "`Ready` or `Warning`."
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+              observedGeneration:
+                description: The metadata.generation that this is about.
+                type: integer
+              shown:
+                additionalProperties:
+                  type: string
+                description: The settings that `kubectl get` shows, with their defaults filled in.
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: namespacepolicies.tollgate.dev
+spec:
+  group: tollgate.dev
+  names:
+    categories:
+    - tollgate
+    kind: NamespacePolicy
+    plural: namespacepolicies
+    singular: namespacepolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.shown.actions
+      name: Actions
+      type: string
+    - jsonPath: .status.shown.failurePolicy
+      name: Failure
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Validates the objects that are created or updated in its own namespace.
+        properties:
+          spec:
+            description: Validates the objects that are created or updated in its own namespace.
+            properties:
+              failurePolicy:
+                description: What happens when the policy cannot judge. Fail by default.
+                enum:
+                - Fail
+                - Ignore
+                type: string
+              matchConditions:
+                description: CEL conditions that must all hold for the policy to apply.
+                items:
+                  description: This is a CEL expression with a name.
+                  properties:
+                    expression:
+                      description: CEL.
+                      type: string
+                    name:
+                      description: Unique in its list.
+                      type: string
+                  required:
+                  - name
+                  - expression
+                  type: object
+                type: array
+              matchConstraints:
+                description: The requests that the policy is about.
+                properties:
+                  objectSelector:
+                    description: Selects by the labels of the old or the new object.
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          description: A requirement is a test of one label.
+                          properties:
+                            key:
+                              description: The label's name.
+                              type: string
+                            operator:
+                              description: How the label relates to `values`.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: For In and NotIn only.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        type: object
+                    type: object
+                  resourceRules:
+                    description: >-
+                      A request must match one of these. They name workloads and other resources that
+                      the role `edit` may write.
+                    items:
+                      description: A rule matches requests by their resource and operation.
+                      properties:
+                        apiGroups:
+                          description: API groups, or `*`. The core group is the empty string.
+                          items:
+                            type: string
+                          type: array
+                        apiVersions:
+                          description: API versions, or `*`.
+                          items:
+                            type: string
+                          type: array
+                        operations:
+                          description: Operations, or `*`.
+                          items:
+                            description: An operation is what a request does to an object.
+                            enum:
+                            - CREATE
+                            - UPDATE
+                            - DELETE
+                            - CONNECT
+                            - "*"
+                            type: string
+                          type: array
+                        resourceNames:
+                          description: Only objects of these names. All by default.
+                          items:
+                            type: string
+                          type: array
+                        resources:
+                          description: Such as `pods`, `pods/exec`, `pods/*` or `*`.
+                          items:
+                            type: string
+                          type: array
+                        scope:
+                          description: Only cluster-scoped or only namespaced objects. Both by default.
+                          enum:
+                          - Cluster
+                          - Namespaced
+                          - "*"
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              validationActions:
+                description: What a failed validation leads to. Deny by default.
+                items:
+                  description: An action is what follows when a request breaks a rule.
+                  enum:
+                  - Deny
+                  - Warn
+                  - Audit
+                  type: string
+                type: array
+              validations:
+                description: What must hold for the request to pass.
+                items:
+                  description: >-
+                    A validation is a CEL expression that must be true, with the message for when
+                    it is not.
+                  properties:
+                    expression:
+                      description: CEL that must be true.
+                      type: string
+                    message:
+                      description: What the client is told if it is not.
+                      type: string
+                    messageExpression:
+                      description: CEL that gives the message.
+                      type: string
+                    reason:
+                      description: Decides the HTTP status. Invalid by default.
+                      enum:
+                      - Invalid
+                      - Forbidden
+                      - Unauthorized
+                      - RequestEntityTooLarge
+                      type: string
+                  required:
+                  - expression
+                  type: object
+                type: array
+              variables:
+                description: Expressions that others can use as `variables.<name>`.
+                items:
+                  description: This is a CEL expression with a name.
+                  properties:
+                    expression:
+                      description: CEL.
+                      type: string
+                    name:
+                      description: Unique in its list.
+                      type: string
+                  required:
+                  - name
+                  - expression
+                  type: object
+                type: array
+              workloads:
+                description: What happens to a workload whose pods the policy would refuse. Warn by default.
+                enum:
+                - Warn
+                - Deny
+                - Ignore
+                type: string
+            type: object
+          status:
+            description: The state of the policy, as the controller last saw it.
+            properties:
+              audit:
+                description: This is what the last scheduled audit found among the stored objects.
+                properties:
+                  errors:
+                    description: Those that it could not judge.
+                    minimum: 0
+                    type: integer
+                  excepted:
+                    description: Those that an exception lets past.
+                    minimum: 0
+                    type: integer
+                  objects:
+                    description: The objects that the policy applied to.
+                    minimum: 0
+                    type: integer
+                  observedGeneration:
+                    description: The metadata.generation that this is about.
+                    type: integer
+                  sample:
+                    description: The first 20 violations and errors.
+                    items:
+                      description: This is one stored object that breaks the policy.
+                      properties:
+                        kind:
+                          description: The object's kind.
+                          type: string
+                        message:
+                          description: What the policy says of it.
+                          type: string
+                        name:
+                          description: The object's name.
+                          type: string
+                        namespace:
+                          description: The object's namespace; empty if it has none.
+                          type: string
+                      required:
+                      - kind
+                      - namespace
+                      - name
+                      - message
+                      type: object
+                    type: array
+                  time:
+                    description: When the audit ended.
+                    type: string
+                  unlisted:
+                    description: What could not be listed, and so is missing from the counts.
+                    items:
+                      type: string
+                    type: array
+                  violations:
+                    description: >-
+                      Those that it denies, or would under Deny. Absent if none was found and
+                      something could not be listed.
+                    minimum: 0
+                    type: integer
+                type: object
+              conditions:
+                description: "`Ready` is true while the object is in force as written. `Warning` is there while something else needs attention."
+                items:
+                  description: A condition is one aspect of the object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      type: string
+                    message:
+                      description: The state in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The metadata.generation that this is about.
+                      type: integer
+                    reason:
+                      description: One word for the state.
+                      type: string
+                    status:
+                      description: "`True` or `False`."
+                      type: string
+                    type:
+                      description: "`Ready` or `Warning`."
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+              observedGeneration:
+                description: The metadata.generation that this is about.
+                type: integer
+              shown:
+                additionalProperties:
+                  type: string
+                description: The settings that `kubectl get` shows, with their defaults filled in.
                 type: object
             type: object
         required:
@@ -1843,3 +2589,75 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: quotausages.tollgate.dev
+spec:
+  group: tollgate.dev
+  names:
+    categories:
+    - tollgate
+    kind: QuotaUsage
+    plural: quotausages
+    singular: quotausage
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.summary
+      name: Used
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: This is what one namespace may know of a ClusterQuota that binds it.
+        properties:
+          status:
+            description: This is what one namespace may know of a ClusterQuota that binds it.
+            properties:
+              hard:
+                additionalProperties:
+                  type: string
+                description: The limits in force.
+                type: object
+              partitions:
+                description: The partitions in which this namespace counts, up to 20.
+                items:
+                  description: This is what the stored objects of one partition use.
+                  properties:
+                    key:
+                      description: A value of partitionBy.
+                      type: string
+                    used:
+                      additionalProperties:
+                        type: string
+                      description: Usage under this key.
+                      type: object
+                  required:
+                  - key
+                  - used
+                  type: object
+                type: array
+              summary:
+                description: Used against hard, in one line.
+                type: string
+              used:
+                additionalProperties:
+                  type: string
+                description: >-
+                  What counts against those limits, in all namespaces that share them. With
+                  several partitions, the highest of any.
+                type: object
+              usedHere:
+                additionalProperties:
+                  type: string
+                description: What the objects in this namespace use.
+                type: object
+            type: object
+        type: object
+    served: true
+    storage: true

@@ -180,10 +180,10 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{- include "tollgate.adoption.args" . }}
 {{- end }}
 
-{{/* It is empty unless the controller audits. To write the status of Gatekeeper's constraints, it does so unasked. */}}
+{{/* It is empty unless the controller judges stored objects. To write the status of Gatekeeper's constraints, it does so unasked. */}}
 {{- define "tollgate.audits" -}}
 {{- $engines := include "tollgate.adoption.engines" . | fromJsonArray }}
-{{- if or (.Values.audit).interval (and (has "gatekeeper" $engines) (not .Values.shadow)) }}true{{ end }}
+{{- if or .Values.reports (.Values.audit).interval (and (has "gatekeeper" $engines) (not .Values.shadow)) }}true{{ end }}
 {{- end }}
 
 {{- define "tollgate.redis.passwordSecret" -}}
@@ -193,6 +193,9 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{- define "tollgate.redis.args" -}}
 - --redis={{ .Values.redis.url | default (printf "redis://%s-redis.%s.svc" .Release.Name .Release.Namespace) }}
 - --ledger={{ .Release.Name }}
+{{- if eq (toString .Values.events) "false" }}
+- --disable-events
+{{- end }}
 {{- if include "tollgate.redis.passwordSecret" . }}
 - --redis-password-file=/etc/tollgate/redis/password
 {{- end }}

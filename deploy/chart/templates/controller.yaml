@@ -19,6 +19,12 @@ spec:
             {{- with (.Values.audit).interval }}
             - --audit-interval={{ . }}
             {{- end }}
+            {{- if .Values.reports }}
+            - --reports
+            {{- end }}
+            {{- if eq (toString .Values.workloadWarnings) "false" }}
+            - --disable-workload-warnings
+            {{- end }}
             {{- with .Values.exemptions.disable }}
             - --disable-exemptions={{ join "," . }}
             {{- end }}

@@ -1,6 +1,7 @@
 {{- $name := .Release.Name }}
 {{- $documents := include "tollgate.documents" . | fromJsonArray }}
 {{- $reads := include "tollgate.needs.rules" (dict "documents" $documents "needs" "tollgate.reads" "verbs" "get, list, watch") | trim }}
+{{- $judged := .Values.reports | default false | ternary "list, watch" "list" }}
 {{- range $role, $readable := dict "worker" .Values.rbac.params "controller" .Values.rbac.counted }}
 {{- $part := dict "root" $ "role" $role }}
 ---
@@ -15,14 +16,16 @@ metadata:
   labels: {{- include "tollgate.selector" $part | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
-  - {apiGroups: [tollgate.dev], resources: [admissionpolicies, clusterquotas, policyexceptions, ratelimits], verbs: [get, list, watch]}
+  - apiGroups: [tollgate.dev]
+    resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, ratelimits]
+    verbs: [get, list, watch]
   {{- range $readable }}
   - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get, list, watch]}
   {{- end }}
   {{- $audits := and (eq $role "controller") (include "tollgate.audits" $) }}
   {{- if $audits }}
   {{- range $.Values.rbac.audited }}
-  - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [list]}
+  - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [{{ $judged }}]}
   {{- end }}
   {{- range $.Values.rbac.params }}
   - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get, list, watch]}
@@ -31,7 +34,7 @@ rules:
   {{- with include "tollgate.plugins.rules" (dict "root" $ "role" "auditor") | trim }}
   {{- nindent 2 . }}
   {{- end }}
-  {{- with include "tollgate.needs.rules" (dict "documents" $documents "needs" "tollgate.matches" "verbs" "list") | trim }}
+  {{- with include "tollgate.needs.rules" (dict "documents" $documents "needs" "tollgate.matches" "verbs" $judged) | trim }}
   # The policies in the chart's values match these.
   {{- nindent 2 . }}
   {{- end }}
@@ -56,8 +59,22 @@ rules:
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- else }}
   - apiGroups: [tollgate.dev]
-    resources: [admissionpolicies/status, clusterquotas/status, policyexceptions/status, ratelimits/status]
+    resources: [admissionpolicies/status, clusterquotas/status, exceptionapprovals/status, exceptionrequests/status,
+      namespacepolicies/status, policyexceptions/status, ratelimits/status]
     verbs: [update]
+  - {apiGroups: [tollgate.dev], resources: [quotausages], verbs: [get, list, watch, create, update, delete]}
+  {{- if ne (toString $.Values.events) "false" }}
+  - {apiGroups: [""], resources: [events], verbs: [create, update]}
+  {{- end }}
+  {{- if $.Values.reports }}
+  - {apiGroups: [openreports.io], resources: [reports, clusterreports], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [wgpolicyk8s.io], resources: [policyreports, clusterpolicyreports], verbs: [get, list, watch, create, update, delete]}
+  # A cluster that has neither format gets these definitions.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [reports.openreports.io, clusterreports.openreports.io]
+    verbs: [get, create, patch]
+  {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [{{ $name }}]

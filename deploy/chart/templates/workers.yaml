@@ -30,6 +30,9 @@ spec:
             {{- if include "tollgate.audits" $ }}
             - --controller-audits
             {{- end }}
+            {{- if $.Values.reports }}
+            - --controller-reports
+            {{- end }}
             {{- include "tollgate.policies.args" $ | nindent 12 }}
           {{- include "tollgate.containerEnd" (dict "root" $ "extraArgs" $settings.extraArgs "volumes" $volumes "policies" true) }}
 ---

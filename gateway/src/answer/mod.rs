@@ -47,9 +47,9 @@ pub(crate) struct Answer {
     pub quotas: Vec<QuotaCharge>,
     /// When to try again, if a rate limit or the ledger is what refuses.
     pub retry_after: Duration,
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
     annotations: Vec<Annotation>,
-    validation_failures: Vec<ValidationFailure>,
+    pub validation_failures: Vec<ValidationFailure>,
 }
 
 /// `Kind/name` as messages write it.

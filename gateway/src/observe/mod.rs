@@ -1,19 +1,24 @@
 //! What is told of each request: `meters` count it, `decision` logs it, and its span describes it. A policy's message may
-//! quote the object, so none of them has one. Only the `recorder`, if it is switched on, keeps objects.
+//! quote the object, so none of them has one. Only the `recorder`, if it is switched on, keeps objects, and only
+//! `notices`, which become Events in the object's own namespace, have messages.
 
 mod decision;
 mod meters;
+mod notices;
 mod recorder;
 mod stages;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::StatusCode;
+use tollgate_ledger::Ledger;
 use tollgate_policy::Phase;
 use tollgate_serve::trace::Span;
 use tollgate_value::text::truncate;
 
 use self::meters::{InFlight, Meters};
+use self::notices::Notices;
 use crate::answer::Answer;
 use crate::{Envelope, Settings};
 
@@ -67,11 +72,19 @@ fn short(text: &str) -> &str {
 pub(crate) struct Observer {
     meters: Meters,
     log: Option<DecisionLog>,
+    notices: Option<Notices>,
 }
 
 impl Observer {
-    pub fn new(settings: &Settings) -> Self {
-        Self { meters: Meters::new(settings), log: settings.decision_log.clone() }
+    pub fn new(settings: &Settings, ledger: Option<Arc<dyn Ledger>>) -> Self {
+        let notices = ledger.filter(|_| settings.has_events).map(Notices::start);
+        Self { meters: Meters::new(settings), log: settings.decision_log.clone(), notices }
+    }
+
+    pub fn announce(&self, envelope: &Envelope<'_>, answer: &Answer) {
+        if let Some(notices) = &self.notices {
+            notices.note(envelope, answer);
+        }
     }
 
     pub fn arrived(&self) -> InFlight<'_> {

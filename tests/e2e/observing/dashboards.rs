@@ -40,7 +40,7 @@ impl Deployment {
             (site(&[policies, &counted].concat()), Cluster::start().await, Redis::start(&[]).await);
         cluster.install_kinds(&site).await;
         Cluster::certify(&site);
-        cluster.create_all(&[namespace("team", json!({})), teams()]).await;
+        cluster.create_all(&[namespace("team", json!({})), teams(), pod("denied")]).await;
         // The binary is not optimised, and the machine may be busy with other tests.
         let (kubeconfig, objective) = (cluster.kubeconfig("admin"), "--latency-objective=150ms");
         let (url, patient, traced) =
@@ -52,7 +52,8 @@ impl Deployment {
             workers.push(worker);
         }
         let gateway = site.start("gateway", &[&targets[0], &targets[1], &url, patient, objective, &traced]).await;
-        let controller = site.start("controller", &[&kubeconfig, &url, patient, "--audit-interval=1h"]).await;
+        let controller =
+            site.start("controller", &[&kubeconfig, &url, patient, "--audit-interval=1h", "--reports"]).await;
         cluster.wait_for(&teams(), "/status/conditions/0/status", "True").await;
         cluster
             .register("tollgate", &gateway, json!([rule("", &["CREATE"], &["pods", "configmaps"])]), json!({}))

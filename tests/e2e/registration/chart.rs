@@ -8,7 +8,7 @@ use tollgate_rig::fixtures::*;
 
 use crate::{assert_contains, site, tools};
 
-fn render(values: &Value) -> Result<Vec<Value>, String> {
+pub fn render(values: &Value) -> Result<Vec<Value>, String> {
     let site = site(&[]);
     std::fs::write(site.path("values.json"), values.to_string()).unwrap();
     let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/chart");
@@ -39,7 +39,7 @@ async fn every_object_is_valid_every_pod_restricted_and_every_flag_known() {
         "rbac": {"params": [{"apiGroups": [""], "resources": ["configmaps"]}]}, "image": {"pullSecrets": ["s"]}, "priorityClassName": "own",
         "networkPolicy": {"apiserver": [{"ipBlock": {"cidr": "10.0.0.0/28"}}]}, "tolerations": [{"operator": "Exists"}], "podAnnotations": {"a": "b"},
         "latencyObjective": "2.5ms", "decisionLog": {"stream": "stdout", "sample": 0.00001}, "tracing": {"endpoint": "http://collector:4317", "sample": 1},
-        "audit": {"interval": "1h"}, "recording": {"enabled": true, "sample": 0.5},
+        "audit": {"interval": "1h"}, "reports": true, "events": false, "workloadWarnings": false, "namespacePolicies": true, "recording": {"enabled": true, "sample": 0.5},
         "monitoring": {"dashboards": {"enabled": true, "annotations": {"grafana_folder": "Admission"}}},
     });
     for (values, deployments) in [(json!({}), 4), (unusual, 5)] {

@@ -148,7 +148,17 @@ fn a_release_that_reuses_older_values_renders_as_the_defaults_do() {
         let mut values = json!({"adopt": adopt, "hostNetwork": on_host, "redis": {"passwordSecret": "own"}});
         let usual = Release::new(&values);
         // Helm removes a value that is null.
-        for name in ["shadow", "gatekeeper", "kyverno", "affinity", "podLabels"] {
+        for name in [
+            "shadow",
+            "gatekeeper",
+            "kyverno",
+            "affinity",
+            "podLabels",
+            "reports",
+            "events",
+            "workloadWarnings",
+            "namespacePolicies",
+        ] {
             values[name] = Value::Null;
         }
         values["gateway"] = json!({"hostPorts": null});
@@ -342,4 +352,11 @@ fn only_the_controller_writes_adopted_objects_and_not_in_shadow_mode() {
     assert_eq!(gained(kyverno, "controller", "create"), "");
     assert_contains(&gained(both(false), "controller", "update"), "constraints.gatekeeper.sh/*/status");
     assert_contains(&gained(both(false), "controller", "create"), "customresourcedefinitions");
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn editors_may_write_policies_only_if_the_value_says_so() {
+    assert_eq!(Vec::from_iter(Release::new(&json!({})).allowed("edit", "create")), ["tollgate.dev/exceptionrequests"]);
+    assert_eq!(gained(json!({"namespacePolicies": true}), "edit", "create"), "tollgate.dev/namespacepolicies");
 }

@@ -144,7 +144,7 @@ async fn only_what_a_closed_policy_wants_is_refused_while_tollgate_is_down() {
     let (cluster, server) = laptop(&site, &[]).await;
     assert_eq!(
         entry_names(&cluster, VALIDATING).await,
-        ["validate-closed.tollgate.dev", "validate-open.tollgate.dev", "check.tollgate.dev"]
+        ["validate-closed.tollgate.dev", "validate-open.tollgate.dev", "workloads.tollgate.dev", "check.tollgate.dev"]
     );
     assert_eq!(
         (cluster.try_create(&pod("a")).await.status, cluster.try_create(&pod("b")).await.status),

@@ -1,7 +1,7 @@
 //! The webhooks that tollgate registers for itself, and the certificates behind them.
 
 mod certificates;
-mod chart;
+pub mod chart;
 mod chart_values;
 mod entries;
 mod exemptions;

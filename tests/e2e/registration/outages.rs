@@ -121,7 +121,7 @@ async fn a_pool_without_workers_denies_only_what_its_policy_selects() {
     let (files, address) =
         (format!("--policies={}", site.policies().display()), format!("127.0.0.1:{}", tollgate_rig::free_port()));
     let worker = site.start("worker", &[&files]).await;
-    let _controller = site
+    let controller = site
         .start("controller", &[&files, &cluster.kubeconfig("admin"), &format!("--webhook-url=https://{address}")])
         .await;
     let _gateway =
@@ -132,4 +132,12 @@ async fn a_pool_without_workers_denies_only_what_its_policy_selects() {
     })
     .await;
     assert_eq!(cluster.dry_run(&pod("web")).await.status, 201);
+
+    // Without a controller, the requests for a new policy still come by the webhook that fails open.
+    controller.signal(Signal::KILL);
+    site.write_documents("late.yaml", &[validating("late", "false", json!({"pool": "absent"}))]);
+    eventually("the new policy fails closed", async || {
+        cluster.dry_run(&pod("web")).await.text().contains("'late' denied")
+    })
+    .await;
 }

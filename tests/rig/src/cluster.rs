@@ -139,6 +139,20 @@ impl Cluster {
         (reply.status == 200).then(|| reply.json())
     }
 
+    /// Gives the size of the current values of all keys under a prefix, which ends in a slash.
+    pub async fn stored_bytes(&self, prefix: &str) -> usize {
+        let base64 = base64::engine::general_purpose::STANDARD;
+        let [key, range_end] =
+            [prefix.to_owned(), format!("{}0", prefix.trim_end_matches('/'))].map(|it| base64.encode(it));
+        let reply = self.etcd_call("range", json!({"key": key, "range_end": range_end})).await.unwrap();
+        reply["kvs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| base64.decode(it["value"].as_str().unwrap()).unwrap().len())
+            .sum()
+    }
+
     /// Writes a key that Kubernetes does not use until etcd has passed `revision`, and gives the revision then.
     pub async fn advance_etcd_past(&self, revision: u64) -> u64 {
         loop {
@@ -157,9 +171,18 @@ impl Cluster {
 
     /// The `--kubeconfig=` flag for `admin`, or for `limited`, who may do only what [`Cluster::grant`] allows.
     pub fn kubeconfig(&self, user: &str) -> String {
+        self.write_kubeconfig(user, json!({"token": user}))
+    }
+
+    /// The `--kubeconfig=` flag with which `admin` impersonates a user.
+    pub fn kubeconfig_as(&self, user: &str) -> String {
+        self.write_kubeconfig(user, json!({"token": "admin", "as": user}))
+    }
+
+    fn write_kubeconfig(&self, user: &str, credentials: Value) -> String {
         let server = json!({"server": format!("https://{}", self.address), "certificate-authority": "ca.crt"});
         let config = json!({"apiVersion": "v1", "kind": "Config", "current-context": "test",
-            "clusters": [{"name": "test", "cluster": server}], "users": [{"name": user, "user": {"token": user}}],
+            "clusters": [{"name": "test", "cluster": server}], "users": [{"name": user, "user": credentials}],
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": user}}]});
         let path = self.path(&format!("{user}.kubeconfig"));
         if !path.exists() {
@@ -203,9 +226,9 @@ impl Cluster {
     pub async fn install_kinds(&self, site: &Site) {
         let path = site.path("crds.yaml");
         std::fs::write(&path, site.command("crds", &[]).output().unwrap().stdout).unwrap();
-        self.kubectl(&["apply", "--validate=strict", "-f", path.to_str().unwrap()]);
+        let count = self.kubectl(&["apply", "--validate=strict", "-f", path.to_str().unwrap()]).lines().count();
         eventually("the kinds are served", async || {
-            self.get("/apis/tollgate.dev/v1").await.text().matches("\"categories\"").count() == 4
+            self.get("/apis/tollgate.dev/v1").await.text().matches("\"categories\"").count() == count
         })
         .await;
     }

@@ -94,6 +94,9 @@ impl<'a> Compiler<'a> {
             }),
             Body::Regex(function) => {
                 let literal = operands.get(1).and_then(Node::constant).and_then(|pattern| pattern.as_str());
+                if literal.is_none() && self.environment.is_confined {
+                    return Err("a regular expression must be a plain string in this kind of policy".into());
+                }
                 let literal = literal.map(|text| self.literal_pattern(text)).transpose()?;
                 with_operands(operands, literal, move |literal, frame, values| {
                     let result = regex::call(frame, name, literal.as_deref(), values, function);

@@ -31,6 +31,7 @@ pub struct Environment {
     collections: Vec<String>,
     functions: Vec<&'static [Function]>,
     is_kyverno: bool,
+    pub(crate) is_confined: bool,
     /// Inputs and the loops of variables have slots of their own, since a variable is first evaluated in the middle of
     /// another expression. Other expressions never overlap, and share the rest.
     reserved_slots: usize,
@@ -96,6 +97,7 @@ impl Environment {
             collections: Vec::new(),
             functions: Vec::new(),
             is_kyverno: false,
+            is_confined: false,
             reserved_slots: inputs.len(),
             slots: inputs.len(),
             kept_bytes: 0,
@@ -107,6 +109,12 @@ impl Environment {
     pub fn use_kyverno(&mut self) {
         self.is_kyverno = true;
         self.add_functions(kyverno::FUNCTIONS);
+    }
+
+    /// Limits what is compiled afterwards for an author who is not trusted. It has no `authorizer`, its regular expressions
+    /// must be small and literal, nothing of it runs while it is compiled, and its frames have a small budget.
+    pub fn confine(&mut self) {
+        (self.is_confined, self.declared) = (true, Digest::of((self.declared, "confined")));
     }
 
     /// Declares more functions for what is compiled afterwards. One of them replaces a built-in function of its name.
@@ -136,6 +144,7 @@ impl Environment {
     pub fn compile(&mut self, source: &str, expect: Expect) -> Result<Program, CompileError> {
         let at_start = |message| CompileError::new(source, 1, 1, message);
         let program = Program(self.shared(source)?);
+        self.check_patterns().map_err(at_start)?;
         let result = &program.0.result;
         let (fits, wanted) = match (expect, result) {
             (Expect::Any, _) | (_, Type::Dyn) => return Ok(program),

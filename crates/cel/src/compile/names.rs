@@ -39,7 +39,7 @@ impl<'a> Compiler<'a> {
         }
         let message = match name {
             _ if let Some(name) = types::named(name) => return Ok(self.type_value(id, name)),
-            "authorizer" => {
+            "authorizer" if !self.environment.is_confined => {
                 self.input("request");
                 return Ok(self.typed(id, Type::parse("Authorizer"), constant(authorizer::OF_REQUESTER)));
             }
@@ -92,7 +92,7 @@ impl<'a> Compiler<'a> {
         if let Some((variable, known)) = self.variable(operand, field)? {
             return Ok(self.typed(tree.id, known, variable));
         }
-        if field == "requestResource" && self.is_free(operand, "authorizer") {
+        if field == "requestResource" && !self.environment.is_confined && self.is_free(operand, "authorizer") {
             self.input("request");
             let node = Node::value((), |(), frame| authorizer::request_resource(frame));
             return Ok(self.typed(tree.id, Type::parse("ResourceCheck"), node));

@@ -13,6 +13,7 @@ mod overdue;
 mod report;
 mod tally;
 mod term;
+mod views;
 mod watches;
 
 use std::convert::Infallible;
@@ -30,6 +31,7 @@ use tollgate_ledger::Ledger;
 use tollgate_policy::definitions::QuotaStatus;
 
 use self::report::{Reporter, State};
+pub use self::views::Views;
 use crate::lease::LeaseError;
 
 /// How often the ledger is checked, overdue holds are looked for, and usage is reported.
@@ -58,6 +60,9 @@ pub trait Cluster: Send + Sync {
     async fn publish_epoch(&self, epoch: &str) -> Result<(), LeaseError>;
 
     fn report(&self, quota: &str, uid: &str, status: QuotaStatus);
+
+    /// Replaces what namespaces are shown of a ClusterQuota.
+    fn show(&self, _quota: &str, _views: Views) {}
 }
 
 /// A reconciler confirms in the ledger what the cluster has stored, and releases what it has not.

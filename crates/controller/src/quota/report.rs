@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use tollgate_engine::{Compiled, Engine};
 use tollgate_policy::Kind;
@@ -15,6 +18,9 @@ use super::watches::Sight;
 use crate::readiness::invalid;
 
 const MAX_PARTITIONS: usize = 100;
+/// Views are made again no sooner than this, or than this many times as long as making them took.
+const VIEWS_INTERVAL: Duration = Duration::from_secs(1);
+const VIEWS_REST: u32 = 50;
 const READY: &str = "Counted";
 
 #[derive(Clone)]
@@ -32,6 +38,8 @@ pub(super) struct Reporter {
     cluster: Arc<dyn Cluster>,
     last: HashMap<String, Told>,
     meters: HashMap<String, Meters>,
+    /// These are the changes and the limits that each quota's views were made from, and when they may be made again.
+    shown: HashMap<String, ((u64, Vec<Limit>), Instant)>,
 }
 
 /// All that a status is made from.
@@ -45,20 +53,33 @@ struct Told {
 
 impl Reporter {
     pub fn new(cluster: Arc<dyn Cluster>) -> Self {
-        Self { cluster, last: HashMap::new(), meters: HashMap::new() }
+        Self { cluster, last: HashMap::new(), meters: HashMap::new(), shown: HashMap::new() }
     }
 
     pub fn meters(&self, quota: &str) -> Option<&Meters> {
         self.meters.get(quota)
     }
 
+    fn show(&mut self, compiled: &Compiled, tally: &Tally, last: Option<((u64, Vec<Limit>), Instant)>) {
+        let (name, basis, start) = (&compiled.policy.name, (tally.changes, limits(compiled).to_vec()), Instant::now());
+        let shown = last.filter(|(known, rests_until)| *known == basis || start < *rests_until).unwrap_or_else(|| {
+            self.cluster.show(name, super::views::of(tally, &tally.counting.quota.limits));
+            (basis, Instant::now() + VIEWS_INTERVAL.max(VIEWS_REST * start.elapsed()))
+        });
+        self.shown.insert(name.clone(), shown);
+    }
+
     pub fn report<'a>(&mut self, engine: &Engine, state: impl Fn(&str) -> State<'a>) {
+        let mut shown = std::mem::take(&mut self.shown);
         let (mut earlier, mut meters) = (std::mem::take(&mut self.last), std::mem::take(&mut self.meters));
         for compiled in engine.policies().iter().filter(|compiled| compiled.policy.kind == Kind::ClusterQuota) {
             let (name, stored) = (&compiled.policy.name, &compiled.policy.stored);
             let (state, last) = (state(name), earlier.remove(name));
             let tally = if let State::Tallied(tally, _) = state { Some(tally) } else { None };
             let tally = tally.filter(|tally| tally.progress == Progress::Counted);
+            if let Some(tally) = tally {
+                self.show(compiled, tally, shown.remove(name));
+            }
             let kept = meters.remove(name).unwrap_or_else(|| Meters::new(name));
             let meters = self.meters.entry(name.clone()).insert_entry(kept).into_mut();
             meters.set_figures(limits(compiled), tally);
@@ -139,16 +160,9 @@ fn limits(compiled: &Compiled) -> &[Limit] {
 fn status(compiled: &Compiled, tally: Option<&Tally>, told: &Told, generation: i64) -> QuotaStatus {
     let limits = limits(compiled);
     let is_partitioned = compiled.policy.spec.quota().is_some_and(|quota| quota.partition_by.is_some());
-    let figures = |figure: &dyn Fn(usize, &Limit) -> u128| -> BTreeMap<_, _> {
-        limits
-            .iter()
-            .enumerate()
-            .map(|(i, limit)| (limit.name.clone(), quota::format(&limit.name, figure(i, limit))))
-            .collect()
-    };
     let condition = Condition::ready(told.reason == READY, told.reason, told.message.clone(), generation);
     let mut status = QuotaStatus {
-        hard: figures(&|_, limit| limit.amount.into()),
+        hard: figures(limits, |i| limits[i].amount.into()),
         conditions: vec![condition],
         observed_generation: generation,
         ..QuotaStatus::default()
@@ -160,20 +174,27 @@ fn status(compiled: &Compiled, tally: Option<&Tally>, told: &Told, generation: i
         let partitions =
             tally.totals.iter().filter_map(|(key, total)| Some((fullness(&total.used), key.as_ref()?, &total.used)));
         let mut partitions: Vec<_> = partitions.collect();
-        status.used = figures(&|i, _| tally.most_used(i));
+        status.used = figures(limits, |i| tally.most_used(i));
         if is_partitioned {
             partitions.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
             let shown = partitions
                 .iter()
                 .take(MAX_PARTITIONS)
-                .map(|(_, key, used)| PartitionStatus { key: key.to_string(), used: figures(&|i, _| used[i]) });
+                .map(|(_, key, used)| PartitionStatus { key: key.to_string(), used: figures(limits, |i| used[i]) });
             (status.partitions, status.partition_count) = (shown.collect(), Some(partitions.len()));
         }
     }
-    let entries = status
-        .hard
-        .iter()
-        .map(|(name, hard)| format!("{name}: {}/{hard}", status.used.get(name).map_or("?", String::as_str)));
-    status.summary = entries.collect::<Vec<_>>().join(", ");
+    status.summary = summary(&status.hard, &status.used);
     status
+}
+
+/// `figure` gives an amount for the position of a limit.
+pub(super) fn figures(limits: &[Limit], figure: impl Fn(usize) -> u128) -> BTreeMap<String, String> {
+    limits.iter().enumerate().map(|(i, limit)| (limit.name.clone(), quota::format(&limit.name, figure(i)))).collect()
+}
+
+pub(super) fn summary(hard: &BTreeMap<String, String>, used: &BTreeMap<String, String>) -> String {
+    let entries =
+        hard.iter().map(|(name, hard)| format!("{name}: {}/{hard}", used.get(name).map_or("?", String::as_str)));
+    entries.collect::<Vec<_>>().join(", ")
 }

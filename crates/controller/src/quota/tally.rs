@@ -24,7 +24,7 @@ pub(super) struct Tally {
     /// It has to see some again, since their Namespace has changed.
     pub is_stale: bool,
     pub read_failure: Option<String>,
-    /// Counts every change of `totals`.
+    /// Counts every change of `totals`, and of the selected namespaces.
     pub changes: u64,
     pub totals: HashMap<Partition, Total>,
     /// The selected namespaces, each with its partition unless that depends on the object.
@@ -41,6 +41,13 @@ pub(super) enum Progress {
     Scanning(String),
     Telling,
     Counted,
+}
+
+/// A share is one namespace's part of a quota.
+pub(super) struct Share {
+    pub partitions: BTreeSet<Arc<str>>,
+    /// By position in the quota's limits.
+    pub used: Vec<u128>,
 }
 
 pub(super) struct Total {
@@ -99,16 +106,37 @@ impl Tally {
         self.totals.iter().filter(|(key, _)| key.is_some()).map(|(_, total)| total.used[position]).max().unwrap_or(0)
     }
 
+    /// Gives the share of each selected namespace.
+    pub fn shares(&self) -> HashMap<&str, Share> {
+        let empty = |partition: &Partition| Share {
+            partitions: partition.iter().cloned().collect(),
+            used: vec![0; self.counting.quota.limits.len()],
+        };
+        let mut shares =
+            HashMap::from_iter(self.namespaces.iter().map(|(name, partition)| (&**name, empty(partition))));
+        for (name, Placed { partition, usage }) in &self.placed {
+            if let Some((share, partition)) = shares.get_mut(split(name)[0]).zip(partition.clone()) {
+                amounts(&self.counting, name, usage).for_each(|(i, amount)| share.used[i] += u128::from(amount));
+                share.partitions.insert(partition);
+            }
+        }
+        shares
+    }
+
     /// Takes note of a Namespace, or of its end, and tells whether its objects may have moved.
     pub fn select(&mut self, name: &str, namespace: Option<Value<'_>>) -> bool {
         let Some(namespace) = namespace.filter(|namespace| self.counting.selects(*namespace)) else {
-            return self.namespaces.remove(name).is_some();
+            let was_selected = self.namespaces.remove(name).is_some();
+            self.changes += u64::from(was_selected);
+            return was_selected;
         };
         let reads_object = self.counting.reads_object();
         let partition =
             if reads_object { None } else { self.counting.partition("", Value::Null, namespace).map(Into::into) };
         let before = self.namespaces.insert(name.to_owned(), partition.clone());
-        before != Some(partition) || (reads_object && self.counting.reads_namespace())
+        let is_new = before != Some(partition);
+        self.changes += u64::from(is_new);
+        is_new || (reads_object && self.counting.reads_namespace())
     }
 
     /// For an object whose Namespace has changed.

@@ -66,6 +66,7 @@ impl Job for Readiness {
         let mut published = leadership.published.subscribe();
         let (mut of_audits, mut of_definitions) =
             (leadership.of_audits.subscribe(), leadership.of_definitions.subscribe());
+        let mut of_reports = leadership.of_reports.subscribe();
         let (mut prober, mut reporter, mut pause) = (Prober::default(), Reporter::default(), INTERVAL);
         loop {
             let current = published.borrow_and_update().clone();
@@ -84,6 +85,7 @@ impl Job for Readiness {
                 () = sleep(pause) => {}
                 _ = published.changed() => pause = SHORTEST_INTERVAL / 2,
                 _ = of_audits.changed() => {}
+                _ = of_reports.changed() => {}
                 _ = of_definitions.changed() => {}
             }
         }

@@ -36,7 +36,7 @@ pub(super) struct Reporter {
 struct Round<'a> {
     delivery: &'a Delivery,
     publishing: Option<&'a Publishing>,
-    /// These are from audits by a policy's key, and from making definitions by uid.
+    /// These are from audits and reports by a policy's key, and from making definitions by uid.
     troubles: &'a [Troubles; 2],
     earlier: Reporter,
     now: Reporter,
@@ -64,7 +64,8 @@ fn has_expired(time: Option<SystemTime>) -> bool {
 impl Reporter {
     /// Reading the code of thousands of policies takes a while, so it is done on a thread of its own.
     pub async fn report(self, leadership: &Leadership, delivery: Arc<Delivery>) -> Self {
-        let troubles = [&leadership.of_audits, &leadership.of_definitions].map(|it| it.borrow().clone());
+        let mut troubles = [&leadership.of_audits, &leadership.of_definitions].map(|it| it.borrow().clone());
+        troubles[0].extend(leadership.of_reports.borrow().clone());
         let expired = delivery.engine.others().iter().filter(|other| has_expired(other.expires_at)).count();
         if let Some((last, last_troubles, last_expired)) = &self.basis
             && Arc::ptr_eq(&last.engine, &delivery.engine)

@@ -13,7 +13,8 @@ use super::exemptions::patterns;
 use super::pattern::{Pattern, rules};
 use super::plan::{self, Webhook};
 use super::selection::Conditions;
-use super::{Webhooks, versions, wants};
+use super::wants::Want;
+use super::{Webhooks, versions, wants, workloads};
 
 /// These are a phase's entries as kube-apiserver stores them, but for their `clientConfig`. Each has its path in its place.
 pub(super) type Entries = Vec<(String, Json)>;
@@ -26,7 +27,7 @@ fn entry<'a>(name: &str, patterns: impl IntoIterator<Item = &'a Pattern>, failur
     })
 }
 
-fn on(operations: &[&'static str], group: &str, resource: &str) -> impl Iterator<Item = Pattern> + use<> {
+pub(super) fn on(operations: &[&'static str], group: &str, resource: &str) -> impl Iterator<Item = Pattern> + use<> {
     let operations = std::collections::BTreeSet::from_iter(operations.iter().copied());
     patterns(group, &[resource], &[])
         .into_iter()
@@ -45,7 +46,14 @@ impl Webhooks {
     ) -> [Entries; 2] {
         conditions.turn_over();
         let [mut mutating, mut validating] = with_parser_stack(|| {
-            [Phase::Mutate, Phase::Validate].map(|it| self.of_policies(engine, it, has_token, conditions))
+            [Phase::Mutate, Phase::Validate].map(|phase| {
+                let wants = wants::of_policies(engine, phase, &self.exemptions, conditions);
+                let previews = self.previews_workloads && has_token && phase == Phase::Validate;
+                let preview = previews.then(|| workloads::webhook(engine, &wants)).flatten();
+                let mut entries = self.of_policies(engine, phase, has_token, wants);
+                entries.extend(preview.map(|webhook| ("workloads".into(), self.of_workloads(webhook))));
+                entries
+            })
         });
         let adopted = self.adoption.resources().filter(|_| !self.adoption.is_shadow && has_token);
         let checked = OWN_KINDS.iter().map(|kind| ("tollgate.dev", kind.plural)).chain(adopted);
@@ -53,6 +61,13 @@ impl Webhooks {
         validating.push(("check".into(), entry("check", &checked, "Ignore")));
         mutating.extend((has_token && has_objects).then(|| ("probe".into(), self.of_probe())));
         [mutating, validating]
+    }
+
+    /// A warning is not worth a long wait.
+    fn of_workloads(&self, webhook: Webhook) -> Json {
+        let mut entry = self.of_webhook("workloads", webhook);
+        entry["timeoutSeconds"] = 2.into();
+        entry
     }
 
     fn of_probe(&self) -> Json {
@@ -63,9 +78,8 @@ impl Webhooks {
         entry
     }
 
-    fn of_policies(&self, engine: &Engine, phase: Phase, has_token: bool, conditions: &mut Conditions) -> Entries {
+    fn of_policies(&self, engine: &Engine, phase: Phase, has_token: bool, mut wants: Vec<Want>) -> Entries {
         static THROTTLE: Throttle = Throttle::new();
-        let mut wants = wants::of_policies(engine, phase, &self.exemptions, conditions);
         let conversions = if has_token { versions::split_off(&mut wants) } else { Default::default() };
         let [only, original, converted] = match phase {
             Phase::Mutate => ["mutate", "mutate/original", "mutate/converted"],
@@ -91,6 +105,9 @@ impl Webhooks {
                 if phase == Phase::Mutate {
                     entry["reinvocationPolicy"] = "IfNeeded".into();
                 }
+                // By this hash a gateway tells whether the webhooks that fail closed have all that its policies need.
+                let side =
+                    if side == "open" { format!("open-{:016x}", engine.closed_selection()) } else { side.into() };
                 entries.push((if has_token { format!("{path}/{side}") } else { path.into() }, entry));
             }
         }

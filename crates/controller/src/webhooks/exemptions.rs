@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use tollgate_policy::OWN_KINDS;
+use tollgate_policy::definitions;
 use tollgate_policy::matching::{Operation, Rule};
 
 use super::pattern::{Pattern, join, list};
@@ -102,14 +102,16 @@ impl Exemptions {
                 }
                 Exemption::OwnObjects => {
                     let roles = ["controller", "worker"].map(|role| format!("{instance}-{role}"));
+                    let of_people = ["approver", "auditor", "edit", "view"].map(|role| format!("{instance}-{role}"));
                     exempted.patterns = [
                         patterns("tollgate.dev", &["*/*"], &[]),
                         patterns(
                             "apiextensions.k8s.io",
                             &["customresourcedefinitions/*"],
-                            &OWN_KINDS.each_ref().map(|kind| format!("{}.tollgate.dev", kind.plural)),
+                            &Vec::from_iter(definitions::plurals().map(|plural| format!("{plural}.tollgate.dev"))),
                         ),
                         patterns("rbac.authorization.k8s.io", &["clusterroles", "clusterrolebindings"], &roles),
+                        patterns("rbac.authorization.k8s.io", &["clusterroles"], &of_people),
                         patterns("scheduling.k8s.io", &["priorityclasses"], &[instance.to_owned()]),
                     ]
                     .concat();

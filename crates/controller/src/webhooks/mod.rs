@@ -2,6 +2,7 @@
 //!
 //! `wants` lists the requests that the policies select, less the `exemptions`. `plan` shares those out between webhooks,
 //! with the help of `cells` for the labels of namespaces, and `versions` adds the webhooks that have objects converted.
+//! `workloads` has the webhook that judges pods ahead.
 
 mod cells;
 mod derive;
@@ -13,6 +14,7 @@ mod stored;
 mod unreached;
 mod versions;
 mod wants;
+mod workloads;
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -113,6 +115,8 @@ pub struct Webhooks {
     pub adoption: Adoption,
     /// The controller may create Leases here, which is how it probes the gateways.
     pub lease_namespace: String,
+    /// Workloads are sent, so that their authors learn if their pods would be refused.
+    pub previews_workloads: bool,
 }
 
 /// These are what kube-apiserver proves itself with.

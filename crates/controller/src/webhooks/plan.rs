@@ -15,7 +15,7 @@ use super::selection::{Fact, Formula};
 use super::wants::Want;
 
 /// kube-apiserver parses expressions of up to 100,000 characters, and etcd stores objects of up to 1.5 MiB.
-const MAX_CONDITION_BYTES: usize = 90 << 10;
+pub(super) const MAX_CONDITION_BYTES: usize = 90 << 10;
 const MAX_TOTAL_BYTES: usize = 512 << 10;
 /// kube-apiserver compiles all conditions when they change, and the next request waits for that. This is about half a second.
 const MAX_COMPILE_COST: usize = 3_000_000;

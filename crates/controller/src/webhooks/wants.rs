@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use tollgate_engine::{Compiled, Engine, Spared};
-use tollgate_policy::matching::MatchPolicy;
+use tollgate_policy::matching::{MatchPolicy, MatchResources};
+use tollgate_policy::selector::Selector;
 use tollgate_policy::{Binding, Phase, Policy};
 
 use super::exemptions::Exemptions;
@@ -53,8 +54,16 @@ pub(super) fn of_policies(
     {
         for binding in unit.policy.bindings_in(phase) {
             let filters = [&unit.policy.spec.constraints, &binding.resources];
-            let formula =
-                Formula::all(filters.map(selection::of_selectors).into_iter().chain([conditions.of(whole, unit)]));
+            // All webhooks share a limit on their conditions, which no tenant may use up.
+            let formula = match whole.policy.is_a_tenants() {
+                true => selection::of_selectors(&MatchResources {
+                    object_selector: Selector::default(),
+                    ..filters[0].clone()
+                }),
+                false => {
+                    Formula::all(filters.map(selection::of_selectors).into_iter().chain([conditions.of(whole, unit)]))
+                }
+            };
             let excluded =
                 Vec::from_iter(filters.iter().flat_map(|filter| Pattern::of(&filter.exclude_resource_rules)));
             let needs_conversion =

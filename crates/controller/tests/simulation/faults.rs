@@ -72,4 +72,12 @@ impl Ledger for Distant {
     async fn survey(&self, leader: &str, quotas: &[(&str, usize)], age: Duration) -> Result<Overdue, Error> {
         self.call(self.ledger.survey(leader, quotas, age)).await
     }
+
+    async fn post(&self, notices: &[(String, u32)]) -> Result<(), Error> {
+        self.call(self.ledger.post(notices)).await
+    }
+
+    async fn collect(&self) -> Result<Vec<(String, u32)>, Error> {
+        self.call(self.ledger.collect()).await
+    }
 }

@@ -1,6 +1,7 @@
 //! A policy with its compiled code.
 
 use std::fmt;
+use std::hash::Hasher;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -9,7 +10,10 @@ use tollgate_policy::selector::NAMESPACE_NAME_LABEL;
 use tollgate_policy::{Binding, FieldError, Phase, Policy};
 use tollgate_value::{Document, secrets};
 
+use twox_hash::XxHash3_64;
+
 use super::{Conventions, Evaluator, Lookup, Uses};
+use crate::findings::MessageOrigin;
 use crate::outside::spelt_registry;
 
 /// A compiled policy is ready to be evaluated, or to fail if it did not compile.
@@ -44,6 +48,8 @@ pub(crate) struct Code {
     pub definition: String,
     /// This is a hash of the spec.
     pub fingerprint: u64,
+    /// This is a hash of the parts of the spec that select requests.
+    pub selection: u64,
     /// This is a hint for scheduling, which never changes a verdict that is reached.
     pub is_slow: AtomicBool,
 }
@@ -106,6 +112,35 @@ impl Compiled {
     pub fn spares_status_in_outages(&self) -> bool {
         self.conventions().gets_status_unasked && !self.uses().mentions("status")
     }
+    /// Gives a hash of all that decides which requests `unit` has sent to tollgate, and which of those fail closed. `unit` is
+    /// this policy or one of its parts.
+    pub fn selection_of(&self, unit: &Self) -> u64 {
+        let of_code = [self, unit].map(|it| (it.code.selection, it.has_its_conditions()));
+        let phases = [Phase::Mutate, Phase::Validate].map(|phase| unit.policy.spec.acts_in(phase));
+        let in_outages = (
+            unit.policy.spec.failure_policy,
+            unit.spared_in_outages(),
+            unit.spares_status_in_outages(),
+            unit.policy.spares_finalizer_removal(),
+        );
+        let text = format!("{:?}", (of_code, phases, in_outages, unit.policy.spec.dialect, &unit.policy.bindings));
+        XxHash3_64::oneshot(text.as_bytes())
+    }
+
+    /// Gives a hash that changes with anything in the policy, its bindings or its exceptions that could change a verdict.
+    pub fn revision(&self) -> u64 {
+        let mut hasher = XxHash3_64::new();
+        for Self { key, policy, code, .. } in [self].into_iter().chain(&self.parts) {
+            hasher.write(format!("{key}{}{:?}{:?}", code.fingerprint, policy.bindings, policy.exceptions).as_bytes());
+        }
+        hasher.finish()
+    }
+
+    /// Gives the value of the label `policy` in metrics. Tenants' policies share one, since tenants choose their names.
+    pub fn label(&self) -> &str {
+        if self.policy.is_a_tenants() { "NamespacePolicy" } else { &self.key }
+    }
+
     pub fn conventions(&self) -> &'static Conventions {
         self.code.conventions
     }
@@ -173,6 +208,11 @@ impl Compiled {
             self.uses().words.contains(&name[name.rfind('.').unwrap_or_default()..])
         };
         self.uses().registries || self.conventions().all_lookups().any(|it| it.reads_registries && is_called(it))
+    }
+
+    /// Tells whether a violation's message could quote a Secret. With `has_secret`, the request may have one in it.
+    pub fn may_quote_secret(&self, violation: &crate::Violation, has_secret: bool) -> bool {
+        violation.origin == MessageOrigin::Evaluated && (has_secret || self.sees_secrets())
     }
 
     /// Tells whether a mutation could copy from a Secret, or from the request's `userInfo`.

@@ -55,6 +55,9 @@ impl<'a> Compiler<'a> {
     pub(crate) fn new(policy: &'a Policy) -> Self {
         let has_params = policy.spec.param_kind.is_some() || policy.spec.parameters.is_some();
         let mut environment = Environment::new(&INPUTS[..if has_params { 5 } else { 4 }]);
+        if policy.is_a_tenants() {
+            environment.confine();
+        }
         policy.spec.reads.iter().for_each(|read| environment.add_collection(&read.name));
         Self { policy, uses: Uses::default(), environment }
     }

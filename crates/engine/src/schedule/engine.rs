@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::Hasher;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
@@ -36,12 +36,13 @@ pub struct Engine {
     pub(super) mutators: Vec<Compiled>,
     pub(super) index: Index,
     pub(super) labels: LabelIndex,
-    state: State,
+    pub(super) state: State,
     reader: Option<Reader>,
     problems: Vec<Problem>,
     others: Vec<Other>,
     adopted: Vec<Arc<Adopted>>,
     version: String,
+    pub(super) closed_selection: OnceLock<u64>,
 }
 
 /// A request tells the engine which policies to run on a review, and by when.
@@ -101,11 +102,7 @@ impl Engine {
         let (policies, problems): (Vec<Compiled>, Vec<Option<Problem>>) =
             map_on_parser_stacks(set.policies, compile).into_iter().unzip();
         let mut hasher = XxHash3_64::new();
-        for Compiled { key, policy, code, .. } in
-            policies.iter().flat_map(|whole| [whole].into_iter().chain(&whole.parts))
-        {
-            hasher.write(format!("{key}{}{:?}{:?}", code.fingerprint, policy.bindings, policy.exceptions).as_bytes());
-        }
+        policies.iter().for_each(|compiled| hasher.write_u64(compiled.revision()));
         let expands = policies.iter().any(|it| !it.policy.spec.expansions.is_empty());
         let is_mutator = |it: &&Compiled| it.conventions().repeats_mutations && it.policy.spec.acts_in(Phase::Mutate);
         Self {
@@ -119,6 +116,7 @@ impl Engine {
             adopted: set.adopted,
             problems: problems.into_iter().flatten().collect(),
             version: format!("{:016x}", hasher.finish()),
+            closed_selection: OnceLock::new(),
         }
     }
 

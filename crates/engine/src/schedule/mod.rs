@@ -1,6 +1,7 @@
 //! The engine: which policies a review goes through, in which order, and with how much time.
 
 mod check;
+mod digests;
 mod engine;
 mod inspect;
 mod remarks;

@@ -3,24 +3,14 @@
 use serde_json::Value as Json;
 use tollgate_policy::load::Draft;
 
-/// All drafts of a policy have these alike, and a policy with parts has them once.
-const SHARED: [&str; 8] = [
-    "readsOnlyIn",
-    "dialect",
-    "pool",
-    "timeout",
-    "background",
-    "reinvocationPolicy",
-    "matchResources",
-    "admissionCondition",
-];
-
 /// Each draft comes with the name that reports show for it. Its own name begins with that of `whole`.
 pub(super) fn join(mut whole: Draft, drafts: Vec<(Draft, String)>) -> Draft {
     let (prefix, mut parts) = (format!("{}.", whole.name), Vec::new());
     whole.spec = Json::Null;
     for (mut draft, rule) in drafts {
-        SHARED.into_iter().for_each(|field| whole.spec[field] = draft.spec[field].take());
+        // All drafts of a policy have these alike, and a policy with parts has them once.
+        let shared = tollgate_policy::SHARED_BY_PARTS.into_iter().chain(["admissionCondition"]);
+        shared.for_each(|field| whole.spec[field] = draft.spec[field].take());
         let name = draft.name.strip_prefix(&prefix).unwrap_or("pods").to_owned();
         parts.push(draft.into_part(&name, if rule.is_empty() { &name } else { &rule }));
     }

@@ -10,7 +10,8 @@ use tokio::time::Instant;
 
 use self::book::Book;
 use crate::{
-    BATCH, Charge, Error, Found, Ledger, Observation, Overdue, Receipt, Standing, Time, async_trait, digest, micros,
+    BATCH, Charge, Error, Found, Ledger, MAX_NOTICES, Observation, Overdue, Receipt, Standing, Time, async_trait,
+    digest, micros,
 };
 
 /// Bounds on what requests can add.
@@ -34,6 +35,7 @@ struct State {
     /// When each bucket that is not full will be, by key and by time.
     buckets: HashMap<String, Time>,
     refills: BTreeSet<(Time, String)>,
+    notices: HashMap<String, u32>,
 }
 
 impl Default for Memory {
@@ -186,5 +188,20 @@ impl Ledger for Memory {
             overdue.held.push(book.held() as u64);
         }
         Ok(overdue)
+    }
+
+    async fn post(&self, notices: &[(String, u32)]) -> Result<(), Error> {
+        let waiting = &mut self.state.lock().notices;
+        for (notice, count) in notices {
+            if waiting.len() < MAX_NOTICES || waiting.contains_key(notice) {
+                let sum = waiting.entry(notice.clone()).or_default();
+                *sum = sum.saturating_add(*count);
+            }
+        }
+        Ok(())
+    }
+
+    async fn collect(&self) -> Result<Vec<(String, u32)>, Error> {
+        Ok(self.state.lock().notices.drain().collect())
     }
 }

@@ -17,8 +17,8 @@ use serde::Serialize;
 use self::address::Address;
 use self::link::Link;
 use crate::{
-    Charge, Error, Excess, Found, Ledger, MAX_AMOUNT, Observation, Overdue, Receipt, Standing, Time, async_trait,
-    digest, micros, stored_name, stored_uid, suffix,
+    Charge, Error, Excess, Found, Ledger, MAX_AMOUNT, MAX_NOTICES, Observation, Overdue, Receipt, Standing, Time,
+    async_trait, digest, micros, stored_name, stored_uid, suffix,
 };
 
 /// The version of the key layout. Ledgers of different versions do not see each other.
@@ -31,6 +31,11 @@ static CHARGE: LazyLock<Script> =
 static LEADER: LazyLock<Script> = LazyLock::new(|| {
     Script::new(concat!("#!lua flags=allow-oom\n", include_str!("entry.lua"), include_str!("leader.lua")))
 });
+
+/// Like a charge, it is refused when Redis is full, so notices never take the last memory.
+static NOTICES: LazyLock<Script> = LazyLock::new(|| Script::new(concat!("#!lua\n", include_str!("notices.lua"))));
+/// Notices that no leader has taken go after this long.
+const NOTICES_LIFETIME: Duration = Duration::from_secs(60);
 
 /// This is a ledger in Redis, which all gateways share.
 pub struct Redis {
@@ -55,6 +60,12 @@ impl Redis {
         let prefix = format!("tollgate:{LAYOUT}:{{{}}}:", settings.name);
         let root = format!("{prefix}root");
         Ok(Self { link: Link::start(Address::new(settings)?, root.clone(), settings.timeout).await, prefix, root })
+    }
+
+    async fn exchange_notices(&self, posted: &[(String, u32)]) -> Result<Vec<(String, u32)>, Error> {
+        let arguments = encode((MAX_NOTICES, NOTICES_LIFETIME.as_millis(), posted));
+        let reply = self.link.run(NOTICES.key(format!("{}notices", self.prefix)).arg(arguments)).await?;
+        FromRedisValue::from_redis_value(reply).map_err(|_| unexpected())
     }
 
     async fn command<T: FromRedisValue>(&self, arguments: impl Serialize) -> Result<T, Error> {
@@ -191,5 +202,13 @@ impl Ledger for Redis {
     async fn survey(&self, leader: &str, quotas: &[(&str, usize)], age: Duration) -> Result<Overdue, Error> {
         let (cutoff, objects, more, held) = self.command(("survey", leader, quotas, micros(age))).await?;
         Ok(Overdue { cutoff, objects, more, held })
+    }
+
+    async fn post(&self, notices: &[(String, u32)]) -> Result<(), Error> {
+        if notices.is_empty() { Ok(()) } else { self.exchange_notices(notices).await.map(drop) }
+    }
+
+    async fn collect(&self) -> Result<Vec<(String, u32)>, Error> {
+        self.exchange_notices(&[]).await
     }
 }

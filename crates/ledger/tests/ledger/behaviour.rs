@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tollgate_ledger::{
-    BATCH, Bucket, Charge, Claim, Error, Excess, Found, Ledger, MAX_AMOUNT, Observation, Standing, stored_name,
+    BATCH, Bucket, Charge, Claim, Error, Excess, Found, Ledger, MAX_AMOUNT, MAX_NOTICES, Observation, Standing,
+    stored_name,
 };
 use tollgate_rig::eventually;
 
@@ -25,6 +26,7 @@ pub async fn check_all<L: Ledger>(new: impl AsyncFn(&str) -> L) {
         };
     }
     check!(
+        notices_add_up_are_bounded_and_are_taken_once,
         a_burst_gets_exactly_the_limit,
         all_quotas_are_held_or_none,
         long_names_and_uids_are_stored_short_and_stay_apart,
@@ -267,4 +269,14 @@ async fn an_empty_bucket_takes_no_other_token_and_holds_no_quota(ledger: &dyn Le
     assert_eq!(charge(&["a"], claim("refused", 2, 1)).await, [true], "a refused attempt takes its token");
     assert_eq!((charge(&["b", "a"], claim("x", 1, 1)).await, used(ledger).await), (vec![true, false], 0));
     assert_eq!((charge(&["b"], claim("x", 1, 1)).await, used(ledger).await), (vec![true], 1));
+}
+
+async fn notices_add_up_are_bounded_and_are_taken_once(ledger: &dyn Ledger) {
+    let notices = Vec::from_iter((0..MAX_NOTICES + 5).map(|i| (format!("{{\"é {i}\"}}"), 2)));
+    for _ in 0..2 {
+        ledger.post(&notices).await.unwrap();
+    }
+    let taken = ledger.collect().await.unwrap();
+    assert!(taken.len() == MAX_NOTICES && taken.contains(&(notices[0].0.clone(), 4)));
+    assert_eq!(ledger.collect().await.unwrap(), []);
 }

@@ -11,7 +11,7 @@ use crate::schema::anything;
 use crate::{
     Action, AuditAnnotation, Binding, CustomStep, DialectName, Document, Error, Expansion, FailurePolicy, Kind,
     Mutation, NamedExpression, ParamKind, ParamRef, Phase, Policy, Provider, Read, Rego, ReinvocationPolicy, Spec,
-    Step, Validation,
+    Step, Validation, Workloads,
 };
 
 /// Validates or mutates requests: a native policy's spec and its binding's, in one object.
@@ -81,6 +81,8 @@ pub(super) struct AdmissionPolicySpec {
     admission_condition: Option<String>,
     /// Whether audits of stored objects run the policy. True by default.
     background: Option<bool>,
+    /// What happens to a workload whose pods the policy would refuse. Warn by default.
+    workloads: Workloads,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -189,6 +191,7 @@ fn policy(document: &Document) -> Result<Policy, Error> {
         judges_finalizer_removal: written.judges_finalizer_removal,
         admission_condition: written.admission_condition,
         skips_audits: written.background == Some(false),
+        workloads: written.workloads,
         ..Spec::default()
     };
     let kind = Kind::AdmissionPolicy;

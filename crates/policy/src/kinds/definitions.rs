@@ -1,13 +1,15 @@
 //! The CustomResourceDefinitions of tollgate's own kinds, generated from the types that decode them.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
-use serde::Serialize;
+
 use serde_json::{Value, json};
 
-use super::{OWN_GROUP, admission_policy, cluster_quota, policy_exception, rate_limit};
+use super::status::PolicyStatus;
+pub use super::status::{AuditSample, AuditStatus, Condition, PartitionStatus, QuotaStatus, QuotaUsageStatus, Status};
+use super::{
+    OWN_GROUP, admission_policy, cluster_quota, exception_request, namespace_policy, policy_exception, rate_limit,
+};
 
 pub const API_VERSION: &str = "tollgate.dev/v1";
 
@@ -15,6 +17,10 @@ pub const API_VERSION: &str = "tollgate.dev/v1";
 pub struct OwnKind {
     pub kind: &'static str,
     pub plural: &'static str,
+    /// Tenants write the kinds that have a namespace.
+    pub is_namespaced: bool,
+    /// Tollgate runs without it, since Helm adds no definition in an upgrade.
+    pub is_optional: bool,
     spec: fn() -> Value,
     status: fn() -> Value,
     /// Each printer column's name, type and path.
@@ -23,10 +29,18 @@ pub struct OwnKind {
 
 const FAILURE_POLICY: [&str; 3] = ["Failure", "string", ".status.shown.failurePolicy"];
 
-pub const OWN_KINDS: [OwnKind; 4] = [
+const STATE: [&str; 3] = ["State", "string", ".status.conditions[?(@.type=='Ready')].reason"];
+
+/// The controller writes objects of this kind, and nothing in tollgate reads them.
+pub const QUOTA_USAGE: (&str, &str) = ("QuotaUsage", "quotausages");
+
+/// These are the kinds that people write.
+pub const OWN_KINDS: [OwnKind; 7] = [
     OwnKind {
         kind: "AdmissionPolicy",
         plural: "admissionpolicies",
+        is_namespaced: false,
+        is_optional: false,
         spec: schema::<admission_policy::AdmissionPolicySpec>,
         status: schema::<PolicyStatus>,
         columns: &[
@@ -39,13 +53,54 @@ pub const OWN_KINDS: [OwnKind; 4] = [
     OwnKind {
         kind: "ClusterQuota",
         plural: "clusterquotas",
+        is_namespaced: false,
+        is_optional: false,
         spec: schema::<cluster_quota::ClusterQuotaSpec>,
         status: schema::<QuotaStatus>,
         columns: &[["Used", "string", ".status.summary"], ["Partitions", "integer", ".status.partitionCount"]],
     },
     OwnKind {
+        kind: "ExceptionApproval",
+        plural: "exceptionapprovals",
+        is_namespaced: false,
+        is_optional: true,
+        spec: schema::<exception_request::ExceptionApprovalSpec>,
+        status: schema::<Status>,
+        columns: &[
+            STATE,
+            ["Namespace", "string", ".spec.request.namespace"],
+            ["Request", "string", ".spec.request.name"],
+            ["Generation", "integer", ".spec.request.generation"],
+        ],
+    },
+    OwnKind {
+        kind: "ExceptionRequest",
+        plural: "exceptionrequests",
+        is_namespaced: true,
+        is_optional: true,
+        spec: schema::<exception_request::ExceptionRequestSpec>,
+        status: schema::<Status>,
+        columns: &[
+            STATE,
+            ["Policies", "string", ".spec.policies"],
+            ["Expires", "string", ".spec.expiresAt"],
+            ["Reason", "string", ".spec.reason"],
+        ],
+    },
+    OwnKind {
+        kind: "NamespacePolicy",
+        plural: "namespacepolicies",
+        is_namespaced: true,
+        is_optional: true,
+        spec: schema::<namespace_policy::NamespacePolicySpec>,
+        status: schema::<PolicyStatus>,
+        columns: &[["Actions", "string", ".status.shown.actions"], FAILURE_POLICY],
+    },
+    OwnKind {
         kind: "PolicyException",
         plural: "policyexceptions",
+        is_namespaced: false,
+        is_optional: false,
         spec: schema::<policy_exception::PolicyExceptionSpec>,
         status: schema::<Status>,
         columns: &[
@@ -57,6 +112,8 @@ pub const OWN_KINDS: [OwnKind; 4] = [
     OwnKind {
         kind: "RateLimit",
         plural: "ratelimits",
+        is_namespaced: false,
+        is_optional: false,
         spec: schema::<rate_limit::RateLimitSpec>,
         status: schema::<Status>,
         columns: &[
@@ -68,137 +125,6 @@ pub const OWN_KINDS: [OwnKind; 4] = [
         ],
     },
 ];
-
-/// This is the state of the object, as the controller last saw it.
-#[derive(Default, Serialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Status {
-    /// The metadata.generation that this is about.
-    pub observed_generation: i64,
-    /// `Ready` is true while the object is in force as written. `Warning` is there while something else needs attention.
-    pub conditions: Vec<Condition>,
-    /// The settings that `kubectl get` shows, with their defaults filled in.
-    pub shown: BTreeMap<String, String>,
-}
-
-/// The state of the policy, as the controller last saw it.
-#[derive(JsonSchema)]
-#[expect(dead_code, reason = "its two parts are written apart")]
-struct PolicyStatus {
-    #[serde(flatten)]
-    status: Status,
-    audit: Option<AuditStatus>,
-}
-
-/// This is what the last scheduled audit found among the stored objects.
-#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct AuditStatus {
-    /// The metadata.generation that this is about.
-    pub observed_generation: i64,
-    /// When the audit ended.
-    pub time: String,
-    /// The objects that the policy applied to.
-    pub objects: u64,
-    /// Those that it denies, or would under Deny. Absent if none was found and something could not be listed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub violations: Option<u64>,
-    /// The messages that those objects got together.
-    #[serde(skip)]
-    pub messages: u64,
-    /// Those that it could not judge.
-    pub errors: u64,
-    /// Those that an exception lets past.
-    pub excepted: u64,
-    /// The first 20 violations and errors.
-    pub sample: Vec<AuditSample>,
-    /// What could not be listed, and so is missing from the counts.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub unlisted: Vec<String>,
-}
-
-/// This is one stored object that breaks the policy.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct AuditSample {
-    #[serde(skip)]
-    pub api_version: String,
-    /// These are the messages one by one.
-    #[serde(skip)]
-    pub messages: Vec<String>,
-    /// The object's kind.
-    pub kind: String,
-    /// The object's namespace; empty if it has none.
-    pub namespace: String,
-    /// The object's name.
-    pub name: String,
-    /// What the policy says of it.
-    pub message: String,
-}
-
-/// This is what the stored objects use, as the controller last saw it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct QuotaStatus {
-    /// The metadata.generation that this is about.
-    pub observed_generation: i64,
-    /// The limits in force.
-    pub hard: BTreeMap<String, String>,
-    /// Usage; with partitions, the highest of any. Absent while it is unknown.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub used: BTreeMap<String, String>,
-    /// Used against hard, in one line.
-    pub summary: String,
-    /// The 100 fullest partitions, fullest first.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub partitions: Vec<PartitionStatus>,
-    /// How many partitions use anything.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub partition_count: Option<usize>,
-    /// `Ready` is true while the quota is counted and enforced as written.
-    pub conditions: Vec<Condition>,
-}
-
-/// This is what the stored objects of one partition use.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-pub struct PartitionStatus {
-    /// A value of partitionBy.
-    pub key: String,
-    /// Usage under this key.
-    pub used: BTreeMap<String, String>,
-}
-
-/// A condition is one aspect of the object's state.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Condition {
-    /// `Ready` or `Warning`.
-    pub r#type: String,
-    /// `True` or `False`.
-    pub status: String,
-    /// One word for the state.
-    pub reason: String,
-    /// The state in a sentence.
-    pub message: String,
-    /// The metadata.generation that this is about.
-    pub observed_generation: i64,
-    /// When the status last changed.
-    pub last_transition_time: String,
-}
-
-impl Condition {
-    /// Whoever writes it sets the time.
-    pub fn ready(is_ready: bool, reason: &str, message: String, observed_generation: i64) -> Self {
-        let status = if is_ready { "True" } else { "False" }.into();
-        Self {
-            r#type: "Ready".into(),
-            status,
-            reason: reason.into(),
-            message,
-            observed_generation,
-            last_transition_time: String::new(),
-        }
-    }
-}
 
 fn schema<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
@@ -226,27 +152,43 @@ fn make_structural(schema: &mut Value) {
     }
 }
 
+fn definition((kind, plural): (&str, &str), is_namespaced: bool, columns: &[[&str; 3]], schema: Value) -> Value {
+    let columns = columns.iter().chain([&["Age", "date", ".metadata.creationTimestamp"]]);
+    let columns: Value =
+        columns.map(|[name, kind, path]| json!({"name": name, "type": kind, "jsonPath": path})).collect();
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{OWN_GROUP}")},
+        "spec": {
+            "group": OWN_GROUP,
+            "scope": if is_namespaced { "Namespaced" } else { "Cluster" },
+            "names": {"kind": kind, "plural": plural, "singular": kind.to_lowercase(), "categories": ["tollgate"]},
+            "versions": [{"name": "v1", "served": true, "storage": true, "additionalPrinterColumns": columns, "schema": {"openAPIV3Schema": schema}}],
+        },
+    })
+}
+
 impl OwnKind {
-    pub fn definition(&self) -> Value {
-        let spec = (self.spec)();
-        let ready = ["Ready", "string", ".status.conditions[?(@.type=='Ready')].status"];
-        let columns = [&ready].into_iter().chain(self.columns).chain([&["Age", "date", ".metadata.creationTimestamp"]]);
-        let columns: Value =
-            columns.map(|[name, kind, path]| json!({"name": name, "type": kind, "jsonPath": path})).collect();
-        let mut version = json!({"name": "v1", "served": true, "storage": true, "additionalPrinterColumns": columns,
-            "schema": {"openAPIV3Schema": {"type": "object", "description": spec["description"], "required": ["spec"], "properties": {"spec": spec}}}});
-        version["schema"]["openAPIV3Schema"]["properties"]["status"] = (self.status)();
-        version["subresources"] = json!({"status": {}});
-        json!({
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": format!("{}.{OWN_GROUP}", self.plural)},
-            "spec": {
-                "group": OWN_GROUP,
-                "scope": "Cluster",
-                "names": {"kind": self.kind, "plural": self.plural, "singular": self.kind.to_lowercase(), "categories": ["tollgate"]},
-                "versions": [version],
-            },
-        })
+    fn definition(&self) -> Value {
+        let (spec, ready) = ((self.spec)(), ["Ready", "string", ".status.conditions[?(@.type=='Ready')].status"]);
+        let schema = json!({"type": "object", "description": spec["description"], "required": ["spec"],
+            "properties": {"spec": spec, "status": (self.status)()}});
+        let mut whole =
+            definition((self.kind, self.plural), self.is_namespaced, &[&[ready], self.columns].concat(), schema);
+        whole["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+        whole
     }
+}
+
+/// Gives the plural of each kind that [`all`] defines.
+pub fn plurals() -> impl Iterator<Item = &'static str> {
+    OWN_KINDS.iter().map(|kind| kind.plural).chain([QUOTA_USAGE.1])
+}
+
+pub fn all() -> impl Iterator<Item = Value> {
+    let status = schema::<QuotaUsageStatus>();
+    let of_usage = json!({"type": "object", "description": status["description"], "properties": {"status": status}});
+    let usage = definition(QUOTA_USAGE, true, &[["Used", "string", ".status.summary"]], of_usage);
+    OWN_KINDS.iter().map(OwnKind::definition).chain([usage])
 }

@@ -4,12 +4,16 @@ mod admission_policy;
 pub mod check;
 mod cluster_quota;
 pub mod definitions;
+pub(crate) mod exception_request;
+mod namespace_policy;
 mod native;
 pub(crate) mod nulls;
-mod parts;
+pub(crate) mod parts;
 mod policy_exception;
 mod rate_limit;
 mod rules;
+mod status;
+pub mod tenants;
 
 use std::collections::BTreeMap;
 
@@ -25,8 +29,17 @@ const NATIVE_VERSIONS: &[&str] = &["v1", "v1beta1", "v1alpha1"];
 
 pub(crate) enum Lowered {
     Policy(Box<Policy>),
-    Binding { kind: Kind, policy: String, binding: Box<Binding> },
-    Exception { policies: Vec<String>, exception: Box<Exception> },
+    Binding {
+        kind: Kind,
+        policy: String,
+        binding: Box<Binding>,
+    },
+    Exception {
+        policies: Vec<String>,
+        exception: Box<Exception>,
+    },
+    /// It acts through the request that it names.
+    Approval,
 }
 
 struct Accepted {
@@ -51,6 +64,9 @@ const ACCEPTED: &[Accepted] = &[
     native("MutatingAdmissionPolicyBinding", native::mutating_binding),
     own("AdmissionPolicy", admission_policy::lower),
     own("ClusterQuota", cluster_quota::lower),
+    own("ExceptionApproval", exception_request::lower_approval),
+    own("ExceptionRequest", exception_request::lower_request),
+    own("NamespacePolicy", namespace_policy::lower),
     own("PolicyException", policy_exception::lower),
     own("RateLimit", rate_limit::lower),
 ];

@@ -12,6 +12,7 @@ use crate::{
 
 const POOL_ANNOTATION: &str = "tollgate.dev/pool";
 const TIMEOUT_ANNOTATION: &str = "tollgate.dev/timeout";
+const WORKLOADS_ANNOTATION: &str = "tollgate.dev/workloads";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -89,8 +90,13 @@ fn policy(document: &Document, kind: Kind, metadata: Metadata, mut spec: Spec) -
         match key.as_str() {
             POOL_ANNOTATION => spec.pool = check::name(document, FIELD, &value).map(|()| value)?,
             TIMEOUT_ANNOTATION => spec.timeout = Some(check::duration(document, FIELD, &value)?),
+            WORKLOADS_ANNOTATION => {
+                spec.workloads = serde_json::from_value(value.into()).map_err(|error| document.error(FIELD, error))?
+            }
             _ if key.starts_with("tollgate.dev/") => {
-                let problem = format!("unknown key {key:?}; expected {POOL_ANNOTATION} or {TIMEOUT_ANNOTATION}");
+                let problem = format!(
+                    "unknown key {key:?}; expected {POOL_ANNOTATION} or {TIMEOUT_ANNOTATION} or {WORKLOADS_ANNOTATION}"
+                );
                 return Err(document.error(FIELD, problem));
             }
             _ => {}

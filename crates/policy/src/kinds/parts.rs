@@ -9,7 +9,8 @@ use crate::{Binding, Document, Error, FailurePolicy, Parts, Phase, Policy, Step}
 /// A policy may have this many parts.
 const MAX_PARTS: usize = 1_000;
 /// These fields are set for the whole policy, and hold for each part.
-const SHARED: [&str; 8] = [
+pub const SHARED: [&str; 9] = [
+    "workloads",
     "readsOnlyIn",
     "dialect",
     "pool",

@@ -6,10 +6,11 @@ use crate::kinds::definitions::API_VERSION;
 use crate::{Document, Error, Origin};
 
 /// Annotations for the fields that other engines' kinds lack.
-const SETTINGS: [(&str, &str); 3] = [
+const SETTINGS: [(&str, &str); 4] = [
     ("tollgate.dev/pool", "pool"),
     ("tollgate.dev/timeout", "timeout"),
     ("tollgate.dev/failure-policy", "failurePolicy"),
+    ("tollgate.dev/workloads", "workloads"),
 ];
 
 /// A draft is an AdmissionPolicy that a dialect is making from one of its own documents.

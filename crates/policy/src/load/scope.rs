@@ -5,7 +5,7 @@
 //! published policies have one. None of those cluster-scoped kinds grants an exception.
 
 use super::{Loader, Warning};
-use crate::kinds::{NATIVE_GROUP, OWN_GROUP};
+use crate::kinds::{NATIVE_GROUP, OWN_GROUP, tenants};
 use crate::{Document, Error};
 
 const FIELD: &str = "metadata.namespace";
@@ -16,13 +16,14 @@ fn has_namespace(document: &Document) -> bool {
     !namespace.is_null() && *namespace != ""
 }
 
-/// Refuses an object of one of tollgate's own kinds that has a namespace.
+/// Refuses an object of one of tollgate's cluster-scoped kinds that has a namespace.
 pub fn refuse_namespace(document: &Document) -> Result<(), Error> {
-    if document.group() != "tollgate.dev" || !has_namespace(document) {
+    if document.group() != OWN_GROUP || !has_namespace(document) || tenants::is_kind(document.kind()) {
         return Ok(());
     }
     let selector = match document.kind() {
         "ClusterQuota" => "spec.namespaceSelector",
+        "ExceptionApproval" => "spec.request.namespace",
         _ => "spec.matchConstraints.namespaceSelector",
     };
     let problem = format!(
@@ -34,7 +35,7 @@ pub fn refuse_namespace(document: &Document) -> Result<(), Error> {
 impl Loader {
     /// Tells whether the document is of a policy kind that has no namespace.
     pub(super) fn is_cluster_scoped(&self, document: &Document) -> bool {
-        matches!(document.group(), OWN_GROUP | NATIVE_GROUP)
+        (matches!(document.group(), OWN_GROUP | NATIVE_GROUP) && !tenants::is_kind(document.kind()))
             || self.owner(document).is_some_and(|owner| self.dialects[owner].is_cluster_scoped(document))
     }
 

@@ -7,8 +7,9 @@ use std::time::SystemTime;
 
 use super::adoption::Adopted;
 use super::targets::{self, Unknown};
+use super::tenancy::Tenancy;
 use super::{Loader, Translation, Warning, scope};
-use crate::kinds::{self, Lowered};
+use crate::kinds::{self, Lowered, tenants};
 use crate::{Document, Error, Exception, Kind, Policy};
 
 /// A set is all the documents that were loaded, sorted into policies and cluster state.
@@ -45,6 +46,7 @@ pub struct Additions<'a> {
 #[derive(Clone, Debug)]
 pub struct Other {
     pub kind: String,
+    /// A tenant's object is named `namespace/name`.
     pub name: String,
     pub stored: (String, i64),
     /// Why it does nothing, in a word and in a sentence.
@@ -52,7 +54,7 @@ pub struct Other {
     pub expires_at: Option<SystemTime>,
 }
 
-fn stored(document: &Document) -> (String, i64) {
+pub(super) fn stored(document: &Document) -> (String, i64) {
     let metadata = &document.json["metadata"];
     (metadata["uid"].as_str().unwrap_or_default().into(), metadata["generation"].as_i64().unwrap_or(0))
 }
@@ -71,13 +73,15 @@ impl Loader {
             Set { warnings, unknown_targets, adopted: additions.adopted.to_vec(), ..Set::default() },
             self.distinct(documents)?,
         );
-        let in_files: HashMap<_, _> = files.iter().map(|it| ([it.api_version(), it.kind(), it.name()], it)).collect();
+        let in_files: HashMap<_, _> =
+            files.iter().map(|it| ((it.api_version(), it.kind(), tenants::name(it)), it)).collect();
+        let tenancy = Tenancy::of(additions.cluster.iter().chain(&files));
         let exceptable = exceptable_names(files.iter().chain(additions.cluster), &policies);
         let mut lowered = Vec::new();
         // No kind of the core group is a policy by itself.
         for document in additions.cluster.iter().filter(|document| !document.group().is_empty()) {
             set.warnings.extend(self.unknown_targets(document).into_iter().map(|it| Warning::unused(it.error)));
-            if let Some(twin) = in_files.get(&[document.api_version(), document.kind(), document.name()]) {
+            if let Some(twin) = in_files.get(&(document.api_version(), document.kind(), tenants::name(document))) {
                 set.warn(
                     document,
                     "metadata.name",
@@ -88,12 +92,15 @@ impl Loader {
                     Some(("Shadowed", format!("the policy of this name at {} is in force instead", twin.origin))),
                     None,
                 );
-            } else if let Some(found) = self.lower_stored(document, &exceptable, &mut set) {
+            } else if let Some(found) = self.lower_stored(document, &exceptable, &tenancy, &mut set) {
                 lowered.push((found, document.clone()));
             }
         }
         for document in files {
             match self.lower(&document)? {
+                Some(_) if let Some((_, problem)) = tenancy.obstacle(&document) => {
+                    set.warn(&document, "metadata.name", problem)
+                }
                 Some(found) => {
                     set.warnings.extend(self.namespace_warning(&document));
                     lowered.push((found, document));
@@ -121,7 +128,13 @@ impl Loader {
     }
 
     /// Lowers an object in the cluster, and notes in `set` what its status should say if it is not a policy in force.
-    fn lower_stored(&self, document: &Document, exceptable: &HashSet<String>, set: &mut Set) -> Option<Lowered> {
+    fn lower_stored(
+        &self,
+        document: &Document,
+        exceptable: &HashSet<String>,
+        tenancy: &Tenancy,
+        set: &mut Set,
+    ) -> Option<Lowered> {
         let mut found = self.lower(document).unwrap_or_else(|error| {
             let usual_rules = self.dialects.iter().flat_map(|dialect| dialect.rules_of_invalid(document)).collect();
             let salvaged = kinds::salvage(document, &error, usual_rules);
@@ -132,6 +145,10 @@ impl Loader {
             }
             salvaged.map(|policy| Lowered::Policy(policy.into()))
         })?;
+        if let Some(obstacle) = tenancy.obstacle(document) {
+            set.note(document, Some(obstacle), None);
+            return None;
+        }
         match &mut found {
             Lowered::Policy(policy) => {
                 policy.stored = Some(stored(document));
@@ -142,6 +159,7 @@ impl Loader {
                     .then(|| ("NoSuchPolicy", "it names no policy or rate limit that exists".to_owned()));
                 set.note(document, problem, exception.expires_at);
             }
+            Lowered::Approval => set.note(document, None, None),
             Lowered::Binding { .. } => {}
         }
         Some(found)
@@ -188,6 +206,7 @@ impl Set {
         for (found, document) in lowered {
             match found {
                 Lowered::Policy(policy) => drop(policies.insert(policy.identity(), *policy)),
+                Lowered::Approval => {}
                 Lowered::Binding { kind, policy: name, binding } => {
                     match policies.get_mut(&(name.clone(), kind, String::new())) {
                         Some(policy) => policy.bindings.push(*binding),
@@ -232,7 +251,7 @@ impl Set {
     fn note(&mut self, document: &Document, problem: Option<(&'static str, String)>, expires_at: Option<SystemTime>) {
         self.others.push(Other {
             kind: document.kind().to_owned(),
-            name: document.name().to_owned(),
+            name: tenants::name(document),
             stored: stored(document),
             problem,
             expires_at,
@@ -248,12 +267,14 @@ impl Set {
 fn exceptable_names<'a>(documents: impl Iterator<Item = &'a Document>, built: &'a [Policy]) -> HashSet<String> {
     let units = built.iter().flat_map(|policy| [policy].into_iter().chain(&policy.parts));
     let mut names = HashSet::from_iter(units.flat_map(|it| [it.name.clone(), it.family().to_owned()]));
-    for policy in documents.filter(|it| it.kind().ends_with("AdmissionPolicy") || it.kind() == "RateLimit") {
+    for policy in documents
+        .filter(|it| it.kind().ends_with("AdmissionPolicy") || matches!(it.kind(), "NamespacePolicy" | "RateLimit"))
+    {
         let parts =
             policy.json["spec"]["parts"].as_array().into_iter().flatten().filter_map(|part| part["name"].as_str());
         names.extend(parts.map(|part| format!("{}.{part}", policy.name())));
         names.extend(
-            [Some(policy.name()), policy.json["spec"]["partOf"].as_str()].into_iter().flatten().map(str::to_owned),
+            [tenants::name(policy)].into_iter().chain(policy.json["spec"]["partOf"].as_str().map(str::to_owned)),
         );
     }
     names

@@ -6,7 +6,7 @@ use crate::Document;
 
 const LINK: &str = "info.tollgate.dev/link";
 const BUNDLE: &str = "metadata.gatekeeper.sh/bundle";
-const SEVERITIES: [&str; 5] = ["critical", "high", "medium", "low", "info"];
+
 const MAX_CATEGORY_BYTES: usize = 200;
 const MAX_LINK_BYTES: usize = 512;
 
@@ -24,6 +24,9 @@ fn last_word(key: &str) -> &str {
 }
 
 impl About {
+    /// The gravest comes first.
+    pub const SEVERITIES: [&str; 5] = ["critical", "high", "medium", "low", "info"];
+
     /// Tells whether the annotation with this key is read.
     pub fn reads(key: &str) -> bool {
         matches!(key, LINK | BUNDLE) || matches!(last_word(key), "severity" | "category")
@@ -43,7 +46,8 @@ impl About {
                 && link.bytes().all(|byte| byte.is_ascii_graphic())
         };
         Self {
-            severity: named("severity").and_then(|it| SEVERITIES.into_iter().find(|own| own.eq_ignore_ascii_case(it))),
+            severity: named("severity")
+                .and_then(|it| Self::SEVERITIES.into_iter().find(|own| own.eq_ignore_ascii_case(it))),
             category: named("category").or(text(BUNDLE)).map(|it| truncate(it, MAX_CATEGORY_BYTES).to_owned()),
             link: text(LINK).filter(is_address).map(str::to_owned),
         }

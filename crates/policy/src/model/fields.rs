@@ -56,6 +56,15 @@ pub enum FailurePolicy {
     Ignore,
 }
 
+/// This says what happens to a workload, such as a Deployment, whose pods the policy would refuse.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+pub enum Workloads {
+    #[default]
+    Warn,
+    Deny,
+    Ignore,
+}
+
 /// This says whether a mutation runs again after a later one has changed the object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub enum ReinvocationPolicy {

@@ -46,6 +46,7 @@ pub enum Kind {
     AdmissionPolicy,
     ClusterQuota,
     MutatingAdmissionPolicy,
+    NamespacePolicy,
     RateLimit,
     ValidatingAdmissionPolicy,
     /// A dialect's crate defines this kind.
@@ -135,6 +136,12 @@ impl Policy {
         !self.counts() && !self.spec.skips_audits && self.bindings_in(Phase::Validate).next().is_some()
     }
 
+    /// Tells whether its author is a tenant. Its code is then confined, only its rules and its namespace reach the webhooks,
+    /// and it has no metrics of its own.
+    pub fn is_a_tenants(&self) -> bool {
+        self.kind == Kind::NamespacePolicy
+    }
+
     /// Whether it charges the ledger.
     pub fn counts(&self) -> bool {
         self.kind.counts() || self.spec.charges_ledger
@@ -153,7 +160,7 @@ impl Policy {
     /// Tells whether an update that only removes finalizers passes the policy. Other engines' kinds keep their behaviour.
     pub fn spares_finalizer_removal(&self) -> bool {
         let is_own = self.kind == Kind::AdmissionPolicy && self.spec.dialect == DialectName::Kubernetes;
-        self.counts() || (is_own && !self.spec.judges_finalizer_removal)
+        self.counts() || self.is_a_tenants() || (is_own && !self.spec.judges_finalizer_removal)
     }
 
     /// Makes the policy that `document` stands for, with the document's name and origin. A spec that names no pool
@@ -229,6 +236,7 @@ pub struct Spec {
     pub judges_finalizer_removal: bool,
     /// Audits of stored objects leave the policy out.
     pub skips_audits: bool,
+    pub workloads: Workloads,
 }
 
 /// Gives the key by which mutations are ordered: kube-apiserver's own chain first, and then the pools by name. The gateway

@@ -7,12 +7,13 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use serde_json::Value as Json;
 use tokio::sync::watch;
 use tollgate_cluster::Api;
-use tollgate_engine::{Checker, Engine};
-use tollgate_policy::load::Additions;
+use tollgate_engine::{Checker, Engine, Engines};
 use tollgate_policy::load::adoption::{Context, Flaw};
-use tollgate_policy::{Error, FieldError, Stored};
+use tollgate_policy::load::{Additions, NOT_APPROVED};
+use tollgate_policy::{Error, FieldError, Stored, tenants};
 use tollgate_value::with_parser_stack;
 
 pub use self::rights::ControllerAccount;
@@ -22,11 +23,30 @@ use crate::DIALECTS;
 pub(crate) struct Checks {
     /// This has the templates and other settings in force.
     pub context: watch::Receiver<Arc<Context>>,
+    pub engines: Engines,
     pub cluster: Option<Api>,
     pub controller: Option<ControllerAccount>,
 }
 
 impl Checks {
+    /// Refuses a tenant's new object if its namespace has all that it may. Objects that get past this do nothing.
+    fn check_room(&self, object: &Json) -> Result<(), FieldError> {
+        let text = |value: &Json| value.as_str().unwrap_or_default().to_owned();
+        let (kind, start) = (text(&object["kind"]), format!("{}/", text(&object["metadata"]["namespace"])));
+        let Some(engine) = self.engines.borrow().clone().filter(|_| tenants::is_kind(&kind)) else { return Ok(()) };
+        let (is_policy, own) = (kind == "NamespacePolicy", text(&object["metadata"]["name"]));
+        let policies =
+            engine.policies().iter().filter(|it| is_policy && it.policy.is_a_tenants()).map(|it| &it.policy.name);
+        let names = policies.chain(engine.others().iter().filter(|it| it.kind == kind).map(|it| &it.name));
+        let names = Vec::from_iter(names.filter_map(|name| name.strip_prefix(&start)));
+        let limit = if is_policy { tenants::MAX_POLICIES } else { tenants::MAX_OBJECTS };
+        match names.len() < limit || names.contains(&&*own) {
+            true => Ok(()),
+            false => {
+                Err(FieldError::new("metadata.namespace", format!("may have at most {limit} objects of this kind")))
+            }
+        }
+    }
     fn load_adopted(&self, object: Stored) -> Result<Engine, FieldError> {
         let context = self.context.borrow().clone();
         let adopted = context.try_out(object.into());
@@ -55,7 +75,7 @@ impl Checker for Checks {
         let Some(object) = Engine::written_object(review)? else { return Ok(None) };
         let is_own = object["apiVersion"].as_str().is_some_and(|it| it.starts_with("tollgate.dev/"));
         let engine = with_parser_stack(|| match is_own {
-            true => Engine::of_own_object(DIALECTS, object),
+            true => self.check_room(&object).and_then(|()| Engine::of_own_object(DIALECTS, object)),
             false => self.load_adopted(Stored::new("", object)),
         });
         engine.map(Some)
@@ -77,7 +97,10 @@ impl Checker for Checks {
 }
 
 fn warnings(engine: &Engine) -> Vec<String> {
-    let mut warnings = Vec::new();
+    let problems = engine.others().iter().filter_map(|other| other.problem.as_ref());
+    let waiting = problems.filter(|(reason, _)| *reason == NOT_APPROVED);
+    let mut warnings =
+        Vec::from_iter(waiting.map(|_| "this version of the request does nothing until it is approved".to_owned()));
     for adopted in engine.adopted() {
         if let Some(Flaw::Idle(reason)) = &adopted.problem {
             warnings.push(format!("this object does nothing: {reason}"));

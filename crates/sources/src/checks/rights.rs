@@ -18,6 +18,7 @@ pub struct ControllerAccount {
     /// Without a user, the controller is in this process.
     pub user: Option<String>,
     pub audits: bool,
+    pub reports: bool,
 }
 
 /// Gives each stored resource that a rule spells out, as `plural[.group]`.
@@ -56,6 +57,7 @@ pub(super) async fn lacking(api: &Api, engine: &Engine, controller: Option<&Cont
     for policy in policies() {
         let need = match controller {
             Some(_) if policy.spec.quota().is_some() => Need::Count,
+            Some(controller) if controller.reports && policy.is_audited() => Need::Report,
             Some(controller) if controller.audits && policy.is_audited() => Need::Audit,
             _ => continue,
         };

@@ -80,7 +80,7 @@ async fn follow_kinds(
                 let read = move |object: &tollgate_value::Document| {
                     Arc::new(Stored::new(&plural, json::write(object.value(), &mut { usize::MAX }).unwrap_or_default()))
                 };
-                tokio::spawn(follow_objects(events, read, move |change| {
+                tokio::spawn(follow_objects(events, None, read, move |change| {
                     sender.send_if_modified(|snapshot| snapshot.objects.get_mut(&name).is_some_and(change));
                 }))
             };

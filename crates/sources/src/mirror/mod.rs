@@ -3,6 +3,7 @@
 
 mod adopted;
 mod definitions;
+mod own;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -12,32 +13,34 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use metrics::{describe_gauge, gauge};
 use parking_lot::Mutex;
-use serde_json::Value as Json;
+
 use tokio::sync::{oneshot, watch};
 use tokio::task::AbortHandle;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tollgate_cluster::rights::{Need, is_forbidden};
 use tollgate_cluster::{Api, Event, Wanted};
 use tollgate_engine::{Engine, Live, Reader, Table, Unavailable};
-use tollgate_policy::definitions::API_VERSION;
+
+use self::own::Own;
+pub(crate) use self::own::essentials;
 use tollgate_policy::load::adoption::{Adoption, Definition};
-use tollgate_policy::{About, Document, OWN_KINDS, Origin, ParamKind, Stored};
-use tollgate_value::json;
+use tollgate_policy::{Document, OWN_KINDS, Origin, ParamKind, Stored};
 
 /// How long a new policy set waits for its params, before their policies fail for want of them.
 const PARAMS_PATIENCE: Duration = Duration::from_secs(3);
 
+/// Tenants' changes lead to a new engine at most this often, since each costs all workers time.
+const TENANTS_INTERVAL: Duration = Duration::from_secs(1);
 const RESOURCE_QUOTA: &str = "ResourceQuota";
 
 /// These are the objects of one kind, by namespace and name.
 type Objects<T> = BTreeMap<String, T>;
-/// These are objects by kind. A kind is absent until it has been listed.
-type Own = BTreeMap<&'static str, Objects<Json>>;
-
 pub(crate) struct Mirror {
     api: Api,
     own: watch::Receiver<Own>,
     sender: watch::Sender<Own>,
+    tenants: watch::Receiver<Own>,
+    tenants_turn: Instant,
     adopted: watch::Receiver<adopted::Snapshot>,
     /// The watch on ResourceQuotas.
     quotas: Option<AbortHandle>,
@@ -122,20 +125,10 @@ impl Mirror {
         let freshness = Freshness { times: Arc::default(), waiting_for };
         tokio::spawn(freshness.clone().export_age());
         let (sender, own) = watch::channel(Own::new());
+        let (of_tenants, tenants) = watch::channel(Own::new());
         for kind in &OWN_KINDS {
-            let events =
-                freshness.watch(&api, Wanted::Kind { api_version: API_VERSION.into(), kind: kind.kind.into() });
-            let waiting_for = freshness.waiting_for.clone();
-            let is_early = move |event: &Event| {
-                if needs_kinds && matches!(event, Event::NotServed) {
-                    waiting_for.send_replace(format!(
-                        "the cluster has no kind {}; run `tollgate crds | kubectl apply -f -`",
-                        kind.kind
-                    ));
-                }
-                std::future::ready(needs_kinds && matches!(event, Event::NotServed | Event::Failed(_) | Event::Rewound))
-            };
-            tokio::spawn(follow_own(kind.kind, events.skip_while(is_early).boxed(), sender.clone()));
+            let sender = if kind.is_namespaced { &of_tenants } else { &sender };
+            tokio::spawn(own::follow(kind.kind, own::events(&api, kind, needs_kinds, &freshness), sender.clone()));
         }
         let state = with_state.then(|| {
             let (live, (listed, namespaces_listed)) = (Arc::<Live>::default(), watch::channel(false));
@@ -152,7 +145,17 @@ impl Mirror {
                 params: HashMap::new(),
             }
         });
-        Self { adopted: adopted::follow(&api, adoption, &freshness), api, own, sender, quotas: None, state, freshness }
+        Self {
+            adopted: adopted::follow(&api, adoption, &freshness),
+            api,
+            own,
+            sender,
+            tenants,
+            tenants_turn: Instant::now(),
+            quotas: None,
+            state,
+            freshness,
+        }
     }
 
     pub fn reader(&self) -> Option<Reader> {
@@ -163,7 +166,7 @@ impl Mirror {
     pub async fn follow_quotas(&mut self, is_wanted: bool) -> bool {
         let kind = Wanted::Kind { api_version: "v1".into(), kind: RESOURCE_QUOTA.into() };
         if is_wanted && self.quotas.is_none() {
-            let follow = follow_own(RESOURCE_QUOTA, self.freshness.watch(&self.api, kind), self.sender.clone());
+            let follow = own::follow(RESOURCE_QUOTA, self.freshness.watch(&self.api, kind), self.sender.clone());
             self.quotas = Some(tokio::spawn(follow).abort_handle());
             let _ =
                 tokio::time::timeout(PARAMS_PATIENCE, self.own.wait_for(|own| own.contains_key(RESOURCE_QUOTA))).await;
@@ -176,7 +179,10 @@ impl Mirror {
     }
 
     pub async fn synced(&mut self) {
-        let _ = self.own.wait_for(|own| own.len() == OWN_KINDS.len()).await;
+        for (objects, is_namespaced) in [(&mut self.own, false), (&mut self.tenants, true)] {
+            let kinds = || OWN_KINDS.iter().filter(|kind| kind.is_namespaced == is_namespaced);
+            let _ = objects.wait_for(|own| kinds().all(|it| own.contains_key(it.kind))).await;
+        }
         let _ = self.adopted.wait_for(adopted::Snapshot::is_whole).await;
         if let Some(state) = &mut self.state {
             let _ = state.namespaces_listed.wait_for(|listed| *listed).await;
@@ -185,7 +191,15 @@ impl Mirror {
     }
 
     pub async fn changed(&mut self) -> Option<()> {
-        tokio::select! { changed = self.own.changed() => changed.ok(), Ok(()) = self.adopted.changed() => Some(()) }
+        let of_tenants = async {
+            sleep_until(self.tenants_turn).await;
+            self.tenants.changed().await.map(|()| self.tenants_turn = Instant::now() + TENANTS_INTERVAL)
+        };
+        tokio::select! {
+            changed = self.own.changed() => changed.ok(),
+            Ok(()) = self.adopted.changed() => Some(()),
+            Ok(()) = of_tenants => Some(()),
+        }
     }
 
     /// Gives the objects of the adopted kinds, and the cluster's custom kinds.
@@ -197,8 +211,9 @@ impl Mirror {
 
     pub fn documents(&mut self) -> Vec<Document> {
         let origin = Origin::new("the cluster");
-        let own = self.own.borrow_and_update();
+        let (own, tenants) = (self.own.borrow_and_update(), self.tenants.borrow_and_update());
         own.values()
+            .chain(tenants.values())
             .flat_map(BTreeMap::values)
             .map(|json| Document { json: json.clone(), origin: origin.clone() })
             .collect()
@@ -233,37 +248,14 @@ impl Mirror {
     }
 }
 
-/// Only what a policy is made from is kept, so that a status that is written changes nothing.
-fn essentials(object: &tollgate_value::Document) -> Json {
-    let (object, write) = (object.value(), |value| json::write(value, &mut { usize::MAX }).unwrap_or_default());
-    let metadata =
-        ["namespace", "name", "uid", "generation"].map(|field| (field, write(object.get("metadata").get(field))));
-    let mut metadata: Json = metadata.into_iter().collect();
-    let annotations = object.get("metadata").get("annotations").fields();
-    let read = annotations.filter(|(key, _)| *key == Document::EXCUSES || About::reads(key));
-    metadata["annotations"] = read.map(|(key, value)| (key, write(value))).collect();
-    let fields = ["apiVersion", "kind", "spec"].map(|field| (field, write(object.get(field))));
-    fields.into_iter().chain([("metadata", metadata)]).collect()
-}
-
-async fn follow_own(kind: &'static str, events: BoxStream<'static, Event>, own: watch::Sender<Own>) {
-    let update = |change: Change<'_, Json>| {
-        own.send_if_modified(|own| {
-            let mut objects = own.remove(kind);
-            let is_changed = change(&mut objects);
-            own.extend(objects.map(|objects| (kind, objects)));
-            is_changed
-        });
-    };
-    follow_objects(events, essentials, update).await
-}
-
 /// A change is given the objects of a kind, if those have been listed, and tells whether it has made them different.
 type Change<'a, T> = Box<dyn FnOnce(&mut Option<Objects<T>>) -> bool + Send + 'a>;
 
-/// Hands each change of a kind's objects to `update`. `read` makes what is kept of an object.
+/// Hands each change of a kind's objects to `update`. `read` makes what is kept of an object. A namespace that has
+/// `limit` objects gets no more.
 async fn follow_objects<T: PartialEq + Send>(
     mut events: BoxStream<'static, Event>,
+    limit: Option<usize>,
     read: impl Fn(&tollgate_value::Document) -> T,
     update: impl Fn(Change<'_, T>),
 ) {
@@ -279,16 +271,26 @@ async fn follow_objects<T: PartialEq + Send>(
             is_new
         }));
     };
+    let has_room = move |objects: &Objects<T>, name: &str| {
+        let namespace = name.split_inclusive('/').next().unwrap_or_default();
+        let others = || objects.range(namespace.to_owned()..).take_while(|(other, _)| other.starts_with(namespace));
+        limit.is_none_or(|limit| objects.contains_key(name) || others().count() < limit)
+    };
     let mut listing = None::<Objects<T>>;
     while let Some(event) = events.next().await {
         match (event, &mut listing) {
             (Event::Listing { .. }, _) => listing = Some(Objects::new()),
-            (Event::Object(object), Some(listed)) => drop(listed.insert(name(&object), read(&object))),
+            (Event::Object(object), Some(listed)) => {
+                let name = name(&object);
+                if has_room(listed, &name) {
+                    listed.insert(name, read(&object));
+                }
+            }
             (Event::Object(object), None) => {
                 let (name, new) = (name(&object), read(&object));
                 update(Box::new(|objects| {
                     let objects = objects.get_or_insert_default();
-                    let is_new = objects.get(&name) != Some(&new);
+                    let is_new = objects.get(&name) != Some(&new) && has_room(objects, &name);
                     objects.extend(is_new.then_some((name, new)));
                     is_new
                 }));

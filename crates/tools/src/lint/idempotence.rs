@@ -16,9 +16,9 @@ use tollgate_policy::{Document, Origin, Phase, Policy, ReinvocationPolicy, files
 use tollgate_sources::DIALECTS;
 
 use super::{Flaw, Traced};
-use crate::manifest::{Intent, Kind, Write};
 use crate::report::shown_path;
 use tollgate_lint::resources::Catalogue;
+use tollgate_manifest::{Intent, Kind, Write};
 
 const DEFINITION: &str = "CustomResourceDefinition";
 const BUDGET: Duration = Duration::from_secs(2);

@@ -11,7 +11,7 @@ use tollgate_policy::{Document, Error, files};
 use super::answers::Entry;
 use super::expectation::{Expectation, ExpectationSpec};
 use crate::User;
-use crate::manifest::Intent;
+use tollgate_manifest::Intent;
 
 const MAX_TIMES: u32 = 100_000;
 

@@ -16,8 +16,8 @@ use tollgate_policy::{CustomStep, Document, Error, Phase};
 use tollgate_sources::DIALECTS;
 
 use super::{compile, outcome, verbatim};
-use crate::manifest::Write;
 use crate::report::{Note, Row};
+use tollgate_manifest::Write;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

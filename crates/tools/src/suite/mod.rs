@@ -20,9 +20,9 @@ use tollgate_sources::DIALECTS;
 use self::answers::Answers;
 use self::format::Case;
 use crate::judge::{Judge, Judgement, Settings};
-use crate::manifest::UnknownField;
 use crate::report::{Note, Report, Row};
 use crate::{Error, Format, Grade, input, notice};
+use tollgate_manifest::UnknownField;
 
 pub(crate) use self::format::Suite;
 

@@ -7,8 +7,8 @@ use serde_json::{Value as Json, json};
 use tollgate_engine::{Engine, Inspected, Inspection};
 use tollgate_policy::{Document, Error, Phase, files};
 
-use crate::manifest::Write;
 use crate::report::Note;
+use tollgate_manifest::Write;
 
 /// The documents of the files that a field of a suite names.
 pub(super) fn read(suite: &Document, field: &str, paths: &[impl AsRef<Path>]) -> Result<Vec<Document>, Error> {

@@ -44,6 +44,9 @@ pub struct Budget<'a> {
     limits: Limits<'a>,
     /// The bytes that were allocated before the evaluation began.
     memory_floor: usize,
+    memory_limit: usize,
+    /// The evaluation ends after this many more checks, whether cost or work has led to them.
+    checks_left: u64,
     /// The three marks below are values of `spent`.
     spent: u64,
     next_check: u64,
@@ -58,6 +61,8 @@ impl<'a> Budget<'a> {
         Self {
             limits,
             memory_floor: allocated,
+            memory_limit: memory::EVALUATION_LIMIT,
+            checks_left: u64::MAX,
             spent: 0,
             next_check: CHECK_INTERVAL,
             expression_end: EXPRESSION_COST_LIMIT,
@@ -69,6 +74,11 @@ impl<'a> Budget<'a> {
     #[inline]
     pub fn with_cost_limit(limits: Limits<'a>, allocated: usize, cost: u64) -> Self {
         Self { expression_end: cost, ..Self::new(limits, allocated) }
+    }
+
+    /// Lowers the limits to about this many units of cost and work together, and to this many bytes.
+    pub fn confined(self, units: u64, bytes: usize) -> Self {
+        Self { checks_left: units / CHECK_INTERVAL, memory_limit: bytes, ..self }
     }
 
     pub fn spent(&self) -> u64 {
@@ -115,11 +125,7 @@ impl<'a> Budget<'a> {
     /// Makes sure that the evaluation's arena may grow to `allocated` bytes.
     #[cold]
     pub fn make_room(&self, allocated: usize) -> Result<(), Halt> {
-        if allocated - self.memory_floor > memory::EVALUATION_LIMIT {
-            Err(Halt::Memory)
-        } else {
-            memory::reserve(allocated)
-        }
+        if allocated - self.memory_floor > self.memory_limit { Err(Halt::Memory) } else { memory::reserve(allocated) }
     }
 
     /// Fails if any limit has been passed. `allocated` is the size of the evaluation's arena now.
@@ -128,9 +134,10 @@ impl<'a> Budget<'a> {
         if self.spent > self.expression_end {
             return Err(Halt::Cost);
         }
-        if self.spent > self.group_end {
+        if self.spent > self.group_end || self.checks_left == 0 {
             return Err(Halt::Budget);
         }
+        self.checks_left -= 1;
         self.make_room(allocated)?;
         self.limits.check(Instant::now())?;
         self.next_check = self.spent + CHECK_INTERVAL;

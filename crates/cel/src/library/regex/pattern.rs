@@ -112,7 +112,7 @@ impl GoRegex {
         Self::new(text, 64 << 20)
     }
 
-    pub(super) fn new(text: &str, max_bytes: usize) -> Result<Self, InvalidPattern> {
+    pub(crate) fn new(text: &str, max_bytes: usize) -> Result<Self, InvalidPattern> {
         Self::compile(text, max_bytes, false)
     }
 

@@ -15,8 +15,8 @@ use self::format::{Expected, Suite, refuse_unsupported, without_kind_flags};
 use self::values::{Values, merge};
 use super::answers::{Answers, Entry};
 use super::{compile, outcome, verbatim};
-use crate::manifest::Write;
 use crate::report::{Note, Row, shown_path};
+use tollgate_manifest::Write;
 
 /// Bindings that give the user of a `UserInfo` its `roles` and `clusterRoles`.
 fn bindings(info: &Json) -> impl Iterator<Item = Json> {

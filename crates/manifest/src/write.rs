@@ -20,7 +20,7 @@ pub struct User {
 
 /// What is to be done with a manifest.
 #[derive(Clone)]
-pub(crate) struct Intent {
+pub struct Intent {
     /// By default it follows from the subresource, and from whether there is an old object.
     pub operation: Option<Operation>,
     pub subresource: String,
@@ -30,7 +30,7 @@ pub(crate) struct Intent {
 }
 
 #[derive(Clone)]
-pub(crate) struct Write {
+pub struct Write {
     /// That of the manifest, whatever the subresource.
     pub kind: Kind,
     pub origin: Origin,
@@ -223,7 +223,7 @@ impl Write {
             old_object: &'a Json,
         }
         let mut review = Vec::with_capacity(8 << 10);
-        review.extend(br#"{"request":"#);
+        review.extend(br#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","request":"#);
         // Writing JSON values to memory cannot fail.
         let _ = serde_json::to_writer(
             &mut review,
@@ -320,7 +320,7 @@ fn options(pod: &Json, subresource: &str) -> Json {
 
 /// This error says why kube-apiserver would refuse what the mutations made of an object.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum PatchError {
+pub enum PatchError {
     #[error("the mutations' patch does not apply")]
     DoesNotApply,
     #[error("after the mutations, {field} {message}")]

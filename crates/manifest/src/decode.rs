@@ -9,7 +9,7 @@ use tollgate_value::{quantity, secrets};
 
 use super::custom::Pruner;
 use super::{Kind, defaults};
-use crate::suggestion;
+use tollgate_lint::suggestion;
 
 const MAX_UNKNOWN: usize = 10;
 /// The fields that are left out when they are false or 0. Most others of their types tell that from being absent.
@@ -39,7 +39,7 @@ const KEPT_EMPTY: [&str; 4] = ["ingressClassName", "runtimeClassName", "storageC
 
 /// An unknown field is one that the object's kind does not have. No error here quotes a value.
 #[derive(Clone)]
-pub(crate) struct UnknownField {
+pub struct UnknownField {
     pub error: FieldError,
     /// The kind has a field with nearly this name.
     pub is_misspelt: bool,

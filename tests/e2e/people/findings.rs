@@ -6,15 +6,12 @@ use serde_json::{Value, json};
 use tollgate_rig::fixtures::*;
 use tollgate_rig::{Cluster, short_or_full};
 
+use super::annotated;
 use crate::adoption::{cluster_policy, constraint, template};
 use crate::tools::run;
 use crate::{apply, assert_contains, laptop, site};
 
 const MARKUP: &str = "</td><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\">";
-
-fn annotated(policy: Value, annotations: Value) -> Value {
-    with(policy, json!({"metadata": {"annotations": annotations}}))
-}
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and kubectl"]

@@ -9,7 +9,7 @@ use super::{Intent, Kind, SUFFIX, User, Write, fill, items, text};
 const HASH: &str = "0000000000";
 
 /// The pod of a workload, or the Job of a CronJob, and how many of them there are at once.
-pub(crate) fn child(parent: &Write) -> Option<Result<(Write, u64), Error>> {
+pub fn child(parent: &Write) -> Option<Result<(Write, u64), Error>> {
     let (spec, metadata) = (&parent.object["spec"], &parent.object["metadata"]);
     let (name, replicas) = (text(&metadata["name"]), spec["replicas"].as_u64().unwrap_or(1));
     let (controller, copies, more) = match (&*parent.kind.group, &*parent.kind.kind) {

@@ -1,32 +1,34 @@
-//! From an object in a file to the requests that admission would see. `kinds` finds its resource, `decode` and `defaults`
-//! read it as kube-apiserver does, or `custom` if it has a definition. `write` makes the request, `creation` and `services`
-//! add what the registries do, and `workloads` makes the pod that a controller would create.
+//! This crate makes the request that admission would see for an object, for the tools and for the gateway's previews of
+//! pods. It does no I/O.
+//!
+//! `decode` and `defaults` read an object of some [`Kind`] as kube-apiserver does, or `custom` if it has a definition.
+//! [`Write`] is the request, `creation` and `services` add what the registries do, and [`child`] makes the pod that a
+//! controller would create.
 
 mod creation;
 mod custom;
 mod decode;
 mod defaults;
-mod kinds;
+mod kind;
 mod services;
 mod workloads;
 mod write;
 
 use serde_json::Value as Json;
 
-pub(crate) use self::decode::UnknownField;
-pub(crate) use self::kinds::{Kind, Kinds};
-pub(crate) use self::workloads::child;
-pub use self::write::User;
-pub(crate) use self::write::{Intent, Write};
+pub use self::decode::UnknownField;
+pub use self::kind::Kind;
+pub use self::workloads::child;
+pub use self::write::{Intent, PatchError, User, Write};
 
 /// Stands for the random end of a generated name.
 const SUFFIX: &str = "xxxxx";
 
-fn text(value: &Json) -> &str {
+pub fn text(value: &Json) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-fn items(list: &Json) -> &[Json] {
+pub fn items(list: &Json) -> &[Json] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
