@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tollgate_rig::fixtures::*;
 use tollgate_rig::{Cluster, short_or_full};
 
