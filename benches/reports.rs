@@ -87,7 +87,9 @@ async fn first_reports(site: &Site, cluster: &Cluster, flags: &Flags, pods: usiz
     })
     .await;
 
-    let (list, elapsed) = (cluster.get(REPORTS).await.json(), last.1 - start);
+    let (reply, elapsed) = (cluster.get(REPORTS).await, last.1 - start);
+    assert_eq!(reply.status, 200, "{}", reply.text());
+    let list = reply.json();
     let sizes = Vec::from_iter(list["items"].as_array().unwrap().iter().map(|report| report.to_string().len()));
     let sum = |result| {
         list["items"].as_array().unwrap().iter().map(|it| it["summary"][result].as_u64().unwrap()).sum::<u64>()

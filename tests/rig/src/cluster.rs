@@ -142,15 +142,18 @@ impl Cluster {
     /// Gives the size of the current values of all keys under a prefix, which ends in a slash.
     pub async fn stored_bytes(&self, prefix: &str) -> usize {
         let base64 = base64::engine::general_purpose::STANDARD;
-        let [key, range_end] =
-            [prefix.to_owned(), format!("{}0", prefix.trim_end_matches('/'))].map(|it| base64.encode(it));
-        let reply = self.etcd_call("range", json!({"key": key, "range_end": range_end})).await.unwrap();
-        reply["kvs"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|it| base64.decode(it["value"].as_str().unwrap()).unwrap().len())
-            .sum()
+        let range_end = base64.encode(format!("{}0", prefix.trim_end_matches('/')));
+        let (mut key, mut bytes) = (prefix.as_bytes().to_vec(), 0);
+        // etcd's HTTP gateway takes replies of up to 4 MiB.
+        loop {
+            let range = json!({"key": base64.encode(&key), "range_end": range_end, "limit": 3});
+            let reply = self.etcd_call("range", range).await.unwrap();
+            let Some(pairs) = reply["kvs"].as_array() else { return bytes };
+            for pair in pairs {
+                let field = |name: &str| base64.decode(pair[name].as_str().unwrap()).unwrap();
+                (key, bytes) = ([field("key"), vec![0]].concat(), bytes + field("value").len());
+            }
+        }
     }
 
     /// Writes a key that Kubernetes does not use until etcd has passed `revision`, and gives the revision then.
