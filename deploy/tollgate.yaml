@@ -215,7 +215,8 @@ rules:
   - {apiGroups: [openreports.io], resources: [reports, clusterreports], verbs: [get, list, watch]}
   - {apiGroups: [wgpolicyk8s.io], resources: [policyreports, clusterpolicyreports], verbs: [get, list, watch]}
   - apiGroups: [tollgate.dev]
-    resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, quotausages, ratelimits]
+    resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, quotausages, ratelimits,
+      uniquenesspolicies]
     verbs: [get, list, watch]
 ---
 # Source: tollgate/templates/rbac.yaml
@@ -230,7 +231,8 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - apiGroups: [tollgate.dev]
-    resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, ratelimits]
+    resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, ratelimits,
+      uniquenesspolicies]
     verbs: [get, list, watch]
   - {apiGroups: [""], resources: ["pods","services","persistentvolumeclaims"], verbs: [get, list, watch]}
   - {apiGroups: ["apps"], resources: ["deployments","statefulsets"], verbs: [get, list, watch]}
@@ -238,7 +240,7 @@ rules:
   - {apiGroups: ["resource.k8s.io"], resources: ["resourceclaims"], verbs: [get, list, watch]}
   - apiGroups: [tollgate.dev]
     resources: [admissionpolicies/status, clusterquotas/status, exceptionapprovals/status, exceptionrequests/status,
-      namespacepolicies/status, policyexceptions/status, ratelimits/status]
+      namespacepolicies/status, policyexceptions/status, ratelimits/status, uniquenesspolicies/status]
     verbs: [update]
   - {apiGroups: [tollgate.dev], resources: [quotausages], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [""], resources: [events], verbs: [create, update]}
@@ -260,7 +262,8 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - apiGroups: [tollgate.dev]
-    resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, ratelimits]
+    resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, ratelimits,
+      uniquenesspolicies]
     verbs: [get, list, watch]
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 ---

@@ -48,7 +48,7 @@ pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &m
     };
     let Started { engines, readiness: policies, checker } =
         load(&flags.sources, api.clone(), Purpose::Admitting, webhooks.as_ref(), Some(account)).await?;
-    let redis = on(reactor, redis(&flags.counters)).await?;
+    let redis = on(reactor, redis(&flags.counters, true, drain)).await?;
     let memory = Arc::new(if api.is_some() { Memory::default() } else { Memory::unattended() });
     let worker = Worker::new(None, checker, engines.clone(), flags.process.budget, None, drain.clone());
     let (fleet, joined) = Fleet::local(Arc::new(worker));
@@ -137,7 +137,7 @@ pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &m
 
 pub async fn gateway(flags: &cli::Gateway, reactor: &Handle, drain: &Drain, logs: &mut Logs) -> Result<()> {
     let tls_dir = tls_dir(&flags.process, None)?;
-    let ledger = on(reactor, redis(&flags.counters)).await?;
+    let ledger = on(reactor, redis(&flags.counters, true, drain)).await?;
     let tls = tls::Connector::new(&tls_dir, tls::Peers::of(&tls_dir, flags.peer_name.clone()))?;
     let fleet = on(reactor, async { Fleet::remote(flags.workers.clone(), tls) }).await;
     front(
@@ -182,7 +182,7 @@ pub async fn controller(flags: &cli::Controller, drain: &Drain) -> Result<()> {
     let webhooks = webhooks(&flags.leading, &flags.sources, Some(&api));
     let Started { engines, readiness: policies, .. } =
         load(&flags.sources, Some(api.clone()), purpose, webhooks.as_ref(), None).await?;
-    let counters = redis(&flags.counters).await?.map_or(Counters::None, Counters::Shared);
+    let counters = redis(&flags.counters, false, drain).await?.map_or(Counters::None, Counters::Shared);
     let publishing = webhooks
         .map(|webhooks| {
             Ok::<_, anyhow::Error>(Publishing {
@@ -262,7 +262,7 @@ async fn load(
     Ok(sources.start().await?)
 }
 
-async fn redis(flags: &cli::Counters) -> Result<Option<Arc<dyn Ledger>>> {
+async fn redis(flags: &cli::Counters, is_gateway: bool, drain: &Drain) -> Result<Option<Arc<dyn Ledger>>> {
     let Some(url) = flags.redis.clone() else { return Ok(None) };
     let settings = tollgate_ledger::Settings {
         url,
@@ -270,8 +270,12 @@ async fn redis(flags: &cli::Counters) -> Result<Option<Arc<dyn Ledger>>> {
         tls_dir: flags.redis_tls_dir.clone(),
         name: flags.ledger.clone(),
         timeout: flags.redis_timeout,
+        is_gateway,
     };
-    Ok(Some(Arc::new(Redis::connect(&settings).await?)))
+    let ledger = Arc::new(Redis::connect(&settings).await?);
+    let leaving = ledger.clone();
+    drain.finally(async move { leaving.leave().await });
+    Ok(Some(ledger))
 }
 
 fn audit_interval(flags: &cli::Leading, sources: &cli::Sources) -> Option<Duration> {

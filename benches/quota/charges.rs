@@ -47,7 +47,10 @@ pub async fn measure(rounds: u8, reviews: usize) {
         // There is no cluster for a controller to watch. Each round has an empty quota, so every hold is new.
         ledger.lead("bench").await.unwrap();
         ledger.reset("bench", "bench", Default::default()).await.unwrap();
-        ledger.define("bench", "all", Some(engine.policies()[0].definition())).await.unwrap();
+        ledger
+            .define("bench", "all", Some(&tollgate_ledger::Opening::under(engine.policies()[0].definition())))
+            .await
+            .unwrap();
         for (i, ((gateway, _), _)) in servers.iter().enumerate() {
             let clients = join_all((0..CONNECTIONS).map(|_| gateway.client(Protocol::Http1))).await;
             let (before, start) = (redis.script_use().await.1, Instant::now());

@@ -37,6 +37,7 @@ enum Part {
     Creates,
     Charges,
     Scale,
+    Namespaces,
 }
 
 fn site() -> Site {
@@ -64,5 +65,8 @@ async fn main() {
     }
     if wants(Part::Scale) {
         scale::measure(shrink).await;
+    }
+    if wants(Part::Namespaces) {
+        scale::measure_native_quotas(shrink).await;
     }
 }

@@ -4,6 +4,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use redis::Value as Reply;
+use serde_json::json;
 use tollgate_ledger::{Amount, Charge, Claim, Ledger, Standing};
 use tollgate_rig::{Cluster, Process, Redis};
 
@@ -103,4 +104,47 @@ pub async fn measure(shrink: usize) {
     let start = Instant::now();
     cluster.create(&synthetic::teams()).await;
     report("kube-apiserver", pods, &redis, &controller, start).await;
+}
+
+/// Times the first count of a cluster that has a ResourceQuota and a pod in each namespace.
+pub async fn measure_native_quotas(shrink: usize) {
+    println!(
+        "\n| Namespaces, each with a ResourceQuota | First count (s) | Controller's CPU (s) |\n| --- | --- | --- |"
+    );
+    let (cluster, site, mut stored) = (
+        Cluster::start_with(&["--unsafe-no-fsync"], &["--disable-admission-plugins=ServiceAccount,ResourceQuota"])
+            .await,
+        site(),
+        0,
+    );
+    cluster.install_kinds(&site).await;
+    for (round, namespaces) in [1_000, 10_000].map(|count| count / shrink).into_iter().enumerate() {
+        let native = |i| {
+            json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "own", "namespace": format!("namespace-{i}")},
+                "spec": {"hard": {"pods": "9", "requests.cpu": "9"}}})
+        };
+        cluster.create_all(&Vec::from_iter((stored..namespaces).map(numbered_namespace))).await;
+        cluster
+            .create_all(&Vec::from_iter((stored..namespaces).flat_map(|i| [native(i), numbered_pod(i, namespaces)])))
+            .await;
+        stored = namespaces;
+        let redis = Redis::start(&[]).await;
+        let flags =
+            [cluster.kubeconfig("admin"), format!("--redis={}", redis.url()), format!("--ledger=round-{round}")];
+        let flags =
+            Vec::from_iter(flags.iter().map(String::as_str).chain(["--enable-admission-plugins=ResourceQuota"]));
+        let (start, controller) = (Instant::now(), site.spawn("controller", &flags).await);
+        let root = format!("tollgate:v1:{{round-{round}}}:root");
+        while redis.call::<Vec<String>>(&["HVALS", &root]).await.iter().filter(|it| it.starts_with('=')).count()
+            < namespaces
+        {
+            assert!(start.elapsed() < Duration::from_secs(300), "the quotas were not counted");
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        println!(
+            "| {namespaces} | {:.1} | {:.1} |",
+            start.elapsed().as_secs_f64(),
+            controller.cpu_time().as_secs_f64()
+        );
+    }
 }

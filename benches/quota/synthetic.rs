@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tollgate_cluster::{Error, Event};
 use tollgate_controller::LeaseError;
-use tollgate_controller::quota::{Cluster, Reconciler};
+use tollgate_controller::quota::{Cluster, Reconciler, Status};
 use tollgate_engine::Engine;
 use tollgate_ledger::{Redis, Settings};
 use tollgate_policy::Origin;
-use tollgate_policy::definitions::QuotaStatus;
+
 use tollgate_rig::fixtures::*;
 use tollgate_sources::DIALECTS;
 use tollgate_value::{Arena, Document};
@@ -26,6 +26,7 @@ pub async fn connect(url: &str) -> Redis {
         tls_dir: None,
         name: "default".into(),
         timeout: Duration::from_secs(10),
+        is_gateway: true,
     };
     Redis::connect(&settings).await.unwrap()
 }
@@ -93,7 +94,7 @@ impl Cluster for Synthetic {
         Ok(())
     }
 
-    fn report(&self, _: &str, _: &str, _: QuotaStatus) {}
+    fn report(&self, _: &str, _: &str, _: Status) {}
 }
 
 pub async fn control(pods: usize, namespaces: usize, redis: &str) {

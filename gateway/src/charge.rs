@@ -6,8 +6,8 @@ use std::time::Duration;
 use metrics::{Counter, Histogram, counter, describe_counter, describe_histogram, histogram};
 use tokio::time::{Instant, timeout_at};
 use tollgate_ledger::{Amount, Bucket, Charge, Claim, Excess, Ledger, Receipt, Standing};
-use tollgate_policy::quota;
-use tollgate_proto::{Denial, OnFailure, QuotaCharge, RateCharge};
+use tollgate_policy::{Action, quota};
+use tollgate_proto::{Denial, OnFailure, PolicyResult, QuotaCharge, RateCharge, Uniqueness, ValidationFailure};
 use tollgate_serve::logging::Throttle;
 use tollgate_serve::trace::{Span, SpanKind};
 
@@ -96,8 +96,11 @@ impl Charger<'_> {
                 return self.refuse(answer, denial);
             }
         }
-        let mut charge =
-            Charge { buckets: rates.iter().map(bucket).collect(), claims: quotas.iter().map(claim).collect(), dry_run };
+        let mut charge = Charge {
+            buckets: rates.iter().map(bucket).collect(),
+            claims: quotas.iter().map(|it| claim(it, !it.hold_only && !only_advises(it))).collect(),
+            dry_run,
+        };
         let mut result = self.call(answer, &charge).await;
         // A rate limit with too many keys must not take the quotas down with it.
         if result == Err(FULL) && !rates.is_empty() && !quotas.is_empty() {
@@ -111,7 +114,8 @@ impl Charger<'_> {
             result = self.call(answer, &charge).await;
         }
         match result {
-            Ok(Receipt { waits, standings }) => {
+            Ok(Receipt { waits, mut standings }) => {
+                self.ask_for_advice(answer, &quotas, &mut standings).await;
                 rates.iter().zip(waits).for_each(|(rate, wait)| self.settle_rate(answer, rate, wait));
                 quotas.iter().zip(standings).for_each(|(quota, standing)| self.settle_quota(answer, quota, standing));
             }
@@ -123,6 +127,18 @@ impl Charger<'_> {
                     self.fail(answer, Outcome::Unavailable, policy, on_failure, word, cause);
                 }
             }
+        }
+    }
+
+    /// Keys that only warn or audit are held without a check, so whether they are taken needs a dry run of its own.
+    async fn ask_for_advice(&self, answer: &mut Answer, quotas: &[QuotaCharge], standings: &mut [Standing]) {
+        let advised = quotas.iter().zip(standings).filter(|(quota, _)| only_advises(quota) && !quota.hold_only);
+        let (claims, standings): (Vec<_>, Vec<_>) =
+            advised.map(|(quota, standing)| (claim(quota, true), standing)).unzip();
+        if !claims.is_empty()
+            && let Ok(receipt) = self.call(answer, &Charge { claims, dry_run: true, ..Charge::default() }).await
+        {
+            standings.into_iter().zip(receipt.standings).for_each(|(standing, found)| *standing = found);
         }
     }
 
@@ -200,6 +216,37 @@ impl Charger<'_> {
         answer.retry_after = answer.retry_after.max(wait);
     }
 
+    fn settle_keys(&self, answer: &mut Answer, quota: &QuotaCharge, uniqueness: &Uniqueness, taken: &[Excess]) {
+        let (policy, Uniqueness { message, actions, link, .. }) = (&quota.policy, uniqueness);
+        let problem = quota::taken(message, taken.iter().map(|excess| &*quota.amounts[excess.position].name));
+        let link = if link.is_empty() { String::new() } else { format!(" (see {link})") };
+        let has = |action: Action| actions.iter().any(|it| it == action.as_str());
+        if has(Action::Audit) {
+            let name = policy.split_once('/').map_or(&**policy, |(_, name)| name);
+            answer.validation_failures.push(ValidationFailure {
+                message: problem.clone(),
+                policy: name.into(),
+                binding: name.into(),
+                key: policy.clone(),
+                validation_actions: actions.clone(),
+                ..ValidationFailure::default()
+            });
+        }
+        if has(Action::Deny) {
+            let (policy, message) = (policy.clone(), format!("{} denied request: {problem}{link}", subject(policy)));
+            return self.refuse(
+                answer,
+                Denial { policy, message, code: 403, reason: "Forbidden".into(), ..Denial::default() },
+            );
+        }
+        self.count(policy, Outcome::Granted);
+        answer
+            .warnings
+            .extend(has(Action::Warn).then(|| format!("Validation failed for {}: {problem}{link}", subject(policy))));
+        let result = if has(Action::Warn) { "warn" } else { "audit" }.into();
+        answer.results.push(PolicyResult { policy: policy.clone(), result, ..PolicyResult::default() });
+    }
+
     fn settle_quota(&self, answer: &mut Answer, quota: &QuotaCharge, standing: Standing) {
         match standing {
             Standing::Fits => self.count(&quota.policy, Outcome::Granted),
@@ -207,6 +254,9 @@ impl Charger<'_> {
                 self.fail(answer, Outcome::Closed, &quota.policy, quota_failure(quota), "not_counted", CLOSED)
             }
             Standing::Exceeds(excesses) => {
+                if let Some(uniqueness) = &quota.uniqueness {
+                    return self.settle_keys(answer, quota, uniqueness, &excesses);
+                }
                 let (policy, message) = (quota.policy.clone(), exceeded(quota, &excesses));
                 self.refuse(
                     answer,
@@ -227,15 +277,21 @@ fn bucket(rate: &RateCharge) -> Bucket {
     Bucket { key, interval: Duration::from_micros(rate.interval_micros), burst: rate.burst }
 }
 
-fn claim(quota: &QuotaCharge) -> Claim {
+fn only_advises(quota: &QuotaCharge) -> bool {
+    quota.uniqueness.as_ref().is_some_and(|it| it.actions.iter().all(|action| action != Action::Deny.as_str()))
+}
+
+fn claim(quota: &QuotaCharge, is_checked: bool) -> Claim {
     let amounts = quota.amounts.iter().map(|it| Amount {
         name: it.name.clone(),
         amount: it.amount,
-        limit: (!quota.hold_only && !it.no_growth).then_some(it.limit),
+        limit: (is_checked && !it.no_growth).then_some(it.limit),
     });
     Claim {
         quota: quota.quota.clone(),
-        definition: quota.definition.clone(),
+        definition: quota.uniqueness.as_ref().map_or(&quota.definition, |it| &it.definition).clone(),
+        basis: quota.basis.clone(),
+        is_exclusive: quota.uniqueness.is_some(),
         object: quota.object.clone(),
         uid: quota.uid.clone(),
         base_version: quota.base_version,

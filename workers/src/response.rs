@@ -1,6 +1,6 @@
 //! An engine's outcome as a gRPC response.
 
-use tollgate_engine::{Cause, Compiled, Engine, Finding, Outcome, Reservation, Violation, Wanted, Wording};
+use tollgate_engine::{Cause, Compiled, Engine, Finding, Outcome, Reservation, Violation, Wanted, WantedKey, Wording};
 use tollgate_policy::{Action, FailurePolicy, Workloads};
 use tollgate_proto::{
     self as proto, Annotation, Denial, FailedOpen, OnFailure, QuotaAmount, QuotaCharge, RateCharge, ReviewResponse,
@@ -143,23 +143,38 @@ fn rate(compiled: &Compiled, key: Vec<u8>) -> Option<RateCharge> {
 fn quota(compiled: &Compiled, reservation: Reservation) -> Option<QuotaCharge> {
     let counted = reservation.member.map_or(compiled, |position| &compiled.members[position]);
     let quota = counted.policy.spec.quota()?;
-    let Reservation { object, uid, base_version, partition, amounts, refusable, .. } = reservation;
+    let Reservation { object, uid, base_version, partition, amounts, keys, refusable, .. } = reservation;
     let amount = |Wanted { limit, amount, grows }| QuotaAmount {
         name: quota.limits[limit].name.clone(),
         amount,
-        limit: quota.limits[limit].amount,
+        limit: quota.hard(&partition, limit),
         no_growth: !grows,
     };
+    let key = |WantedKey { key, is_new }| QuotaAmount { name: key, amount: 1, limit: 0, no_growth: !is_new };
+    let amounts = amounts.into_iter().map(amount).chain(keys.into_iter().map(key)).collect();
+    let actions = || compiled.policy.bindings.iter().flat_map(|binding| &binding.actions);
+    let uniqueness = quota.keys.as_ref().map(|keys| proto::Uniqueness {
+        definition: counted.definition().to_owned(),
+        message: keys.message.clone(),
+        actions: actions().map(|action| action.as_str().to_owned()).collect(),
+        link: compiled.policy.about.link.iter().map(ToString::to_string).collect(),
+    });
     Some(QuotaCharge {
         policy: compiled.key.clone(),
-        quota: counted.policy.name.clone(),
-        definition: counted.definition().to_owned(),
+        quota: counted.ledger_name().into(),
+        definition: if uniqueness.is_some() { "keys" } else { counted.definition() }.to_owned(),
+        basis: counted.basis().to_owned(),
+        uniqueness,
         object,
         uid,
         base_version,
         partition,
-        amounts: amounts.into_iter().map(amount).collect(),
+        amounts,
         hold_only: !refusable,
-        on_failure: on_failure(compiled),
+        on_failure: if quota.keys.is_none() || actions().any(|it| *it == Action::Deny) {
+            on_failure(compiled)
+        } else {
+            OnFailure::Allow.into()
+        },
     })
 }

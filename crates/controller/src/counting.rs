@@ -14,12 +14,12 @@ use tokio::sync::watch;
 use tollgate_cluster::{Api, Error, Event, Served, Wanted};
 use tollgate_engine::counting::identity;
 use tollgate_ledger::Ledger;
-use tollgate_policy::definitions::{Condition, QuotaStatus};
+use tollgate_policy::definitions::Condition;
 use tollgate_policy::mark_of;
 
 use crate::job::{Job, Leadership};
 use crate::lease::{Lease, LeaseError};
-use crate::quota::{self, Reconciler};
+use crate::quota::{self, Reconciler, Status};
 use crate::quota_views::QuotaViews;
 use crate::readiness::Standing;
 use crate::status::{Part, Subject};
@@ -73,7 +73,7 @@ async fn forward(leadership: &Leadership, quotas: &watch::Sender<Quotas>) -> Inf
                 let Some(stored @ (uid, generation)) = &compiled.policy.stored else { continue };
                 let Some(mut status) = quotas.get(uid).cloned() else { continue };
                 let last = earlier.remove(uid).flatten();
-                if let Some(ready) = status.conditions.first_mut().filter(|it| it.status == "True") {
+                if let Some(ready) = status.ready().filter(|it| it.status == "True") {
                     match delivery.of_policy(compiled, mark_of(stored), leadership.publishing.as_ref()) {
                         Standing::Spreading => {
                             told.insert(uid.clone(), last);
@@ -85,7 +85,7 @@ async fn forward(leadership: &Leadership, quotas: &watch::Sender<Quotas>) -> Inf
                         Standing::InForce(caveat) => ready.message.extend(caveat.map(|it| format!(", but {it}"))),
                     }
                 }
-                let subject = Subject::own("ClusterQuota", &compiled.policy.name, uid);
+                let subject = Subject::own(&compiled.policy.kind.to_string(), &compiled.policy.name, uid);
                 if let Some(subject) = subject.filter(|_| last.as_ref() != Some(&status)) {
                     leadership.statuses.push(subject, Part::Main, json!(status));
                 }
@@ -98,7 +98,7 @@ async fn forward(leadership: &Leadership, quotas: &watch::Sender<Quotas>) -> Inf
 }
 
 /// What the reconciler last reported, by uid.
-type Quotas = HashMap<String, QuotaStatus>;
+type Quotas = HashMap<String, Status>;
 
 struct RealCluster {
     api: Api,
@@ -144,7 +144,7 @@ impl quota::Cluster for RealCluster {
         self.lease.publish_epoch(epoch).await
     }
 
-    fn report(&self, _: &str, uid: &str, status: QuotaStatus) {
+    fn report(&self, _: &str, uid: &str, status: Status) {
         self.quotas.send_modify(|quotas| drop(quotas.insert(uid.to_owned(), status)));
     }
 

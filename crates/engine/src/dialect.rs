@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use tollgate_cel::Expect;
 use tollgate_policy::load::{DialectLoader, Loader};
+use tollgate_policy::matching::MatchResources;
 use tollgate_policy::{DialectName, FieldError, Policy, Spec, Step};
 use tollgate_value::Document;
 use twox_hash::XxHash3_64;
 
-use crate::counting::{self, QuotaCharger, RateCharger};
+use crate::counting::{self, KeyCharger, QuotaCharger, RateCharger};
 use crate::evaluator::{Code, Compiled, Compiler, Conventions, Evaluator, Problem, Steps};
 use crate::native::{AuditAnnotations, CelMutation, Validations};
 
@@ -142,6 +143,7 @@ impl Dialects {
             uses: compiler.uses,
             parameters: spec.parameters.as_ref().map(|json| Document::from_json(json).into()),
             definition: counting::definition(spec),
+            basis: counting::basis(spec),
             fingerprint: XxHash3_64::oneshot(format!("{spec:?}").as_bytes()),
             selection: XxHash3_64::oneshot(selection(policy).as_bytes()),
             is_slow: false.into(),
@@ -158,7 +160,10 @@ impl Dialects {
             Step::Validations(validations) => Box::new(Validations::new(validations, compiler)?),
             Step::AuditAnnotations(annotations) => Box::new(AuditAnnotations::new(annotations, compiler)?),
             Step::Mutation(position, mutation) => Box::new(CelMutation::new(*position, mutation, compiler)?),
-            Step::Quota(quota) => Box::new(QuotaCharger::new(quota, compiler)?),
+            Step::Quota(quota) => match &quota.keys {
+                Some(keys) => Box::new(KeyCharger::new(quota, &keys.expression, compiler)?),
+                None => Box::new(QuotaCharger::new(quota, compiler)?),
+            },
             Step::Rate(rate) => Box::new(RateCharger::new(rate, compiler)?),
             Step::Custom(custom) => return Err(FieldError::new(&custom.field, "this program cannot evaluate it")),
             Step::Parts(_) => return Err(FieldError::new("spec.parts", "cannot be used in a part")),
@@ -176,7 +181,7 @@ fn keep_first<T>(result: Result<T, FieldError>, first: &mut Option<FieldError>) 
 fn selection(policy: &Policy) -> String {
     let Spec { constraints, conditions, admission_condition, param_kind, expansions, .. } = &*policy.spec;
     match policy.is_a_tenants() {
-        true => format!("{:?}", (&constraints.resource_rules, &constraints.namespace_selector)),
+        true => format!("{:?}", MatchResources { object_selector: Default::default(), ..constraints.clone() }),
         false => format!("{:?}", (constraints, conditions, admission_condition, param_kind, expansions.len())),
     }
 }

@@ -208,7 +208,7 @@ pub struct Bucket {
 }
 
 /// A reservation is what an object will use of a quota once the request is stored.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reservation {
     /// This is a position in the policy's members, unless the policy is itself the quota.
     pub member: Option<usize>,
@@ -217,10 +217,20 @@ pub struct Reservation {
     pub uid: String,
     /// The resource version that the request replaces; 0 for a create.
     pub base_version: u64,
+    /// With keys, this is their owner.
     pub partition: String,
     pub amounts: Vec<Wanted>,
-    /// A status update reports what has already happened, so it is counted and never refused.
+    pub keys: Vec<WantedKey>,
+    /// A status update that reports what has already happened is counted and never refused.
     pub refusable: bool,
+}
+
+/// This is a key that a [`Reservation`] claims.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WantedKey {
+    pub key: String,
+    /// The old object does not claim it for this owner.
+    pub is_new: bool,
 }
 
 /// This is the amount that a [`Reservation`] wants under one of the quota's limits.

@@ -30,7 +30,7 @@ pub use evaluator::{Call, Compiled, Compiler, Conventions, Evaluator, Lookup, Pr
 pub use failure::{Cause, Failure};
 pub use findings::{
     Bucket, Finding, MAX_FINDINGS, MessageOrigin, Outcome, Report, Reservation, Source, StatusCause, Verdict,
-    Violation, Wanted,
+    Violation, Wanted, WantedKey,
 };
 pub use review::{AdmissionReview, InvalidReview, LIGHT_REVIEW_BYTES, Note, Review, Sending, with_room_for_trees};
 pub use schedule::{

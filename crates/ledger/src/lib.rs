@@ -4,18 +4,21 @@
 //! admitted and has not been seen yet. An entry is charged the largest of these, counter by counter, since only one
 //! object of a name can exist. [`Ledger::charge`] only ever raises a charge, and only [`Ledger::confirm`], by the one
 //! leader, lowers it.
+//!
+//! A claim can also be *exclusive*. Its amounts are then keys, which only the objects of one owner may have at a time.
 
 mod memory;
 mod names;
 mod redis;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub use async_trait::async_trait;
 pub use memory::Memory;
 
+use crate::names::{Counters, digest, stored_uid};
 pub use crate::names::{SHORTENED_BYTES, stored_name};
-use crate::names::{digest, stored_uid, suffix};
 pub use crate::redis::{InvalidSettings, Redis, Settings};
 
 /// The largest amount or limit. Redis scripts count in doubles, which are exact up to here.
@@ -66,8 +69,9 @@ pub struct Bucket {
 #[derive(Clone, Debug, Default)]
 pub struct Claim {
     pub quota: String,
-    /// The quota must be open under this definition.
+    /// The quota must be open under this definition, or else under this basis and for each amount that has a limit.
     pub definition: String,
+    pub basis: String,
     /// Of any length. The entry has its [`stored_name`].
     pub object: String,
     /// Of any length. A long one is stored as a digest.
@@ -75,6 +79,8 @@ pub struct Claim {
     /// The version that the write replaces; 0 if it creates the object.
     pub base_version: u64,
     pub partition: String,
+    /// The amounts name different keys, and the partition is their owner. A key with any limit must have no other owner.
+    pub is_exclusive: bool,
     pub amounts: Vec<Amount>,
     /// If the quota is not open, the other claims go ahead without this one.
     pub optional: bool,
@@ -100,6 +106,18 @@ pub struct Receipt {
     pub standings: Vec<Standing>,
 }
 
+impl Receipt {
+    /// Tells whether the claims that fit were held.
+    fn holds(&self, charge: &Charge) -> bool {
+        let passes = |(standing, claim): (&Standing, &Claim)| {
+            *standing == Standing::Fits || (*standing == Standing::Closed && claim.optional)
+        };
+        !charge.dry_run
+            && self.waits.iter().all(Duration::is_zero)
+            && self.standings.iter().zip(&charge.claims).all(passes)
+    }
+}
+
 /// A standing says whether a [`Claim`] fits within its quota.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Standing {
@@ -119,6 +137,39 @@ pub struct Excess {
     pub used: u128,
 }
 
+/// An opening says which claims a quota takes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Opening {
+    /// It names all that the quota counts. It is empty while only some of that has been counted.
+    pub definition: String,
+    /// It names how objects are chosen and partitioned, whatever the limits are. An empty one matches no claim.
+    pub basis: String,
+    /// These are the names of the limits that have been counted.
+    pub limits: BTreeSet<String>,
+}
+
+impl Opening {
+    /// Makes one that takes only claims of the same definition.
+    pub fn under(definition: &str) -> Self {
+        Self { definition: definition.to_owned(), ..Self::default() }
+    }
+
+    fn takes(&self, claim: &Claim) -> bool {
+        let is_counted = |amount: &Amount| amount.limit.is_none() || self.limits.contains(&amount.name);
+        self.definition == claim.definition
+            || (!self.basis.is_empty() && self.basis == claim.basis && claim.amounts.iter().all(is_counted))
+    }
+}
+
+/// A muster tells whether the leader can stop waiting after a reset.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Muster {
+    /// This many gateways have not put their holds back. If none is missing, nobody is left who knows which there were.
+    Waiting { missing: u64 },
+    /// These are the ledger's quotas, which the gateways have begun.
+    Over { quotas: Vec<String> },
+}
+
 /// This is what a new leader finds in the ledger.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Found {
@@ -129,8 +180,8 @@ pub enum Found {
         epoch: String,
         /// What is left of the wait that the last reset asked for.
         wait: Duration,
-        /// Each quota, with the definition under which it is open.
-        quotas: Vec<(String, Option<String>)>,
+        /// Each quota, with its opening unless it is closed.
+        quotas: Vec<(String, Option<Opening>)>,
     },
 }
 
@@ -140,6 +191,8 @@ pub struct Observation {
     /// The entry's name exactly as the ledger has it, which for a new entry is the object's [`stored_name`].
     pub object: String,
     pub partition: String,
+    /// As in a [`Claim`].
+    pub is_exclusive: bool,
     /// Replaces the confirmed usage.
     pub amounts: Vec<(String, u64)>,
     /// Uids with their versions. A hold on one of them with an earlier base version is released.
@@ -183,8 +236,11 @@ pub trait Ledger: Send + Sync {
     /// Forgets every quota, and begins an epoch.
     async fn reset(&self, leader: &str, epoch: &str, wait: Duration) -> Result<(), Error>;
 
-    /// Opens a quota under a definition, or closes it. A quota that is new starts empty.
-    async fn define(&self, leader: &str, quota: &str, definition: Option<&str>) -> Result<(), Error>;
+    /// Ends the wait of the last reset, if every gateway has put its holds back or the leader says that it `is_late`.
+    async fn muster(&self, leader: &str, is_late: bool) -> Result<Muster, Error>;
+
+    /// Opens a quota, or closes it. A quota that is new starts empty.
+    async fn define(&self, leader: &str, quota: &str, opening: Option<&Opening>) -> Result<(), Error>;
 
     async fn remove(&self, leader: &str, quota: &str) -> Result<(), Error>;
 

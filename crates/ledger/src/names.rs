@@ -31,9 +31,36 @@ pub(crate) fn digest(bytes: &[u8]) -> String {
     format!("{first:032x}")
 }
 
-/// What follows an amount's name to make the name of its counter.
-pub(crate) fn suffix(partition: &str) -> String {
-    if partition.is_empty() { String::new() } else { format!("@{}", digest(partition.as_bytes())) }
+/// This names the counters of one partition, or of one owner of keys.
+pub(crate) struct Counters {
+    suffix: String,
+    is_exclusive: bool,
+}
+
+impl Counters {
+    pub fn new(partition: &str, is_exclusive: bool) -> Self {
+        let is_named = is_exclusive || !partition.is_empty();
+        Self {
+            suffix: if is_named { format!("@{}", digest(partition.as_bytes())) } else { String::new() },
+            is_exclusive,
+        }
+    }
+
+    pub fn field(&self, name: &str) -> String {
+        match self.is_exclusive {
+            true => ["k:", &digest(name.as_bytes()), &self.suffix].concat(),
+            false => ["u:", name, &self.suffix].concat(),
+        }
+    }
+
+    pub fn suffix_length(&self) -> usize {
+        self.suffix.len()
+    }
+
+    /// For the counter of a key under one owner, gives its counter under all owners.
+    pub fn of_all_owners(field: &str) -> Option<&str> {
+        field.split_once('@').map(|(key, _)| key).filter(|key| key.starts_with("k:"))
+    }
 }
 
 #[cfg(test)]

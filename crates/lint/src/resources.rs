@@ -84,7 +84,7 @@ impl Catalogue {
 pub fn unknown(policy: &Policy, catalogue: &Catalogue) -> Vec<Flaw> {
     let mut flaws = Vec::new();
     let rules = policy.spec.constraints.resource_rules.iter().enumerate();
-    for (i, rule) in rules.filter(|_| policy.kind != tollgate_policy::Kind::ClusterQuota) {
+    for (i, rule) in rules.filter(|_| !policy.kind.is_tallied()) {
         for (j, name) in rule.resources.iter().enumerate() {
             let (resource, subresource) = name.split_once('/').unwrap_or((name, ""));
             let is_closed = rule.api_groups.iter().all(|group| catalogue.knows(group));

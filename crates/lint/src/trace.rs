@@ -37,7 +37,11 @@ pub fn trace(policy: &Policy) -> Vec<Traced> {
                 let form = if mutation.json_patch.is_some() { "jsonPatch" } else { "applyConfiguration" };
                 add(format!("mutations[{i}].{form}.expression"), mutation.expression(), None);
             }
-            Step::Quota(quota) => add("partitionBy".into(), quota.partition_by.as_deref().unwrap_or_default(), None),
+            Step::Quota(quota) => {
+                let field = if quota.keys.is_some() { "owner" } else { "partitionBy" };
+                add(field.into(), quota.partition_by.as_deref().unwrap_or_default(), None);
+                quota.keys.iter().for_each(|keys| add("keys".into(), &keys.expression, None));
+            }
             Step::Rate(rate) => add("key".into(), rate.key.as_deref().unwrap_or_default(), None),
             Step::Custom(_) | Step::Parts(_) | Step::Invalid(_) => {}
         }

@@ -96,7 +96,7 @@ fn lower(document: &Document) -> Result<Policy, Error> {
         };
         limits.push(Limit { name: name.clone(), resource: resource.to_owned(), measure, amount });
     }
-    let quota = Quota { limits, scopes, partition_by: None };
+    let quota = Quota { limits, scopes, ..Quota::default() };
     let namespace_selector = Selector {
         match_labels: [(NAMESPACE_NAME_LABEL.into(), document.namespace().into())].into(),
         ..Selector::default()

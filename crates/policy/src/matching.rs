@@ -144,7 +144,7 @@ pub struct Rule {
 }
 
 /// A scope limits a rule to namespaced or to cluster-scoped resources.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, JsonSchema)]
 pub enum Scope {
     Cluster,
     Namespaced,

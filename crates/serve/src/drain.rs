@@ -13,6 +13,8 @@ pub struct Drain {
     draining: CancellationToken,
     closing: CancellationToken,
     tasks: TaskTracker,
+    closed: CancellationToken,
+    farewells: TaskTracker,
 }
 
 impl Drain {
@@ -31,6 +33,15 @@ impl Drain {
     /// Starts a task that stopping waits for.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(task);
+    }
+
+    /// Has a task run last of all, when no request is being answered any more. It must bound its own time.
+    pub fn finally(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let closed = self.closed.clone();
+        self.farewells.spawn(async move {
+            closed.cancelled().await;
+            task.await;
+        });
     }
 
     /// Takes over SIGTERM and SIGINT now, and gives a future that ends when the process should.
@@ -57,6 +68,9 @@ impl Drain {
             if tokio::time::timeout(grace, drain.tasks.wait()).await.is_err() {
                 tracing::warn!(open = drain.tasks.len(), "stopping with connections still open");
             }
+            drain.closed.cancel();
+            drain.farewells.close();
+            drain.farewells.wait().await;
         })
     }
 }

@@ -196,7 +196,12 @@ impl Judge {
         if judgement.grade == Grade::Pass && refusals.is_empty() {
             refusals = self.tally.reserve(&self.engine, &outcome, share);
         }
-        refusals.into_iter().for_each(|remark| judgement.refuse(Note::of(remark, &self.engine)));
+        for remark in refusals {
+            match remark.verdict {
+                Verdict::Deny => judgement.refuse(Note::of(remark, &self.engine)),
+                _ => judgement.notes.push(Note::of(remark, &self.engine)),
+            }
+        }
         Ok(judgement)
     }
 

@@ -46,8 +46,20 @@ pub(crate) fn show(audit: &Audit, reports: &[Json]) -> Result<Grade, Error> {
     notice(
         "you may not read the cluster's policies, so this is from the namespace's reports, which list no object that passes",
     );
+    let results = || reports.iter().flat_map(|report| items(&report["results"]));
+    // A NamespacePolicy is reported with its namespace.
+    let is_of = |result: &Json, name: &str| {
+        let policy = text(&result["policy"]);
+        policy == name || policy.split_once('/').is_some_and(|(_, own)| own == name)
+    };
+    if let Some(name) = audit.policies.iter().find(|name| !results().any(|result| is_of(result, name))) {
+        return Err(Error::Usage(format!(
+            "the reports have no result of {name:?}, and cannot tell whether all objects pass it or there is no such policy; \
+             leave out --policy to see all results"
+        )));
+    }
     let (mut report, mut objects) = (Report::new(audit.format, "audit", "object", false), BTreeMap::<_, Vec<_>>::new());
-    for result in reports.iter().flat_map(|report| items(&report["results"])) {
+    for result in results() {
         let Some(verdict) = Verdict::ALL.into_iter().find(|it| result["properties"]["verdict"] == it.as_str()) else {
             let notes = vec![Note::new("error", "cluster", text(&result["message"]).to_owned())];
             report.add(&Row {
@@ -59,7 +71,7 @@ pub(crate) fn show(audit: &Audit, reports: &[Json]) -> Result<Grade, Error> {
             })?;
             continue;
         };
-        if audit.policies.is_empty() || audit.policies.iter().any(|name| result["policy"] == *name) {
+        if audit.policies.is_empty() || audit.policies.iter().any(|name| is_of(result, name)) {
             let object = ["kind", "name", "apiVersion", "namespace"].map(|field| text(&result["resources"][0][field]));
             objects.entry(object).or_default().push((verdict, note(result, verdict)));
         }

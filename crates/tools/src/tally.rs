@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use tollgate_engine::{Engine, Finding, Outcome, Remark, Reservation, Verdict};
+use tollgate_policy::Action;
 use tollgate_policy::quota::{self, Excess, Quota};
 
 /// A quota's id, a partition, and the position of a limit.
@@ -13,6 +14,10 @@ pub(crate) struct Tally {
     used: HashMap<Place, u128>,
     /// What each owner has of each quota. An object that comes again replaces itself.
     entries: HashMap<(u64, u128), Vec<(Place, u128)>>,
+    /// For each UniquenessPolicy's id and key, the objects that claim it, each with its owner.
+    claimants: HashMap<(u64, String), HashMap<u128, String>>,
+    /// The keys that each object claims of each UniquenessPolicy.
+    claims: HashMap<(u64, u128), Vec<String>>,
     /// The tokens that were taken, by policy and key.
     tokens: HashMap<(usize, Vec<u8>), u32>,
 }
@@ -52,14 +57,28 @@ impl Tally {
         refusals
     }
 
-    /// Takes from every quota, or from none and tells which have no room.
+    /// Takes from every quota, or from none and tells which have no room. Keys that are taken may also only warn or audit.
     pub fn reserve(&mut self, engine: &Engine, outcome: &Outcome, share: Share) -> Vec<Remark> {
-        let (mut entries, mut refusals) = (Vec::new(), Vec::new());
+        let (mut entries, mut claims, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
         for (policy, finding) in findings(outcome) {
             let Finding::Reservation(reservation) = finding else { continue };
             let compiled = &engine.policies()[policy];
             let counted = reservation.member.map_or(compiled, |position| &compiled.members[position]);
             let Some(quota) = counted.policy.spec.quota() else { continue };
+            if let Some(keys) = &quota.keys {
+                let taken = self.taken(compiled.id, reservation, share);
+                let actions = compiled.policy.bindings.iter().flat_map(|binding| &binding.actions);
+                refusals.extend(actions.filter(|_| !taken.is_empty() && !share.exists).map(|action| {
+                    let verdict = match action {
+                        Action::Deny => Verdict::Deny,
+                        Action::Warn => Verdict::Warn,
+                        Action::Audit => Verdict::Audit,
+                    };
+                    Remark { verdict, ..refusal(policy, quota::taken(&keys.message, taken.iter().copied())) }
+                }));
+                claims.extend((share.copies > 0).then_some((compiled.id, reservation)));
+                continue;
+            }
             let place = |limit| (counted.id, reservation.partition.clone(), limit);
             let amounts = reservation
                 .amounts
@@ -74,7 +93,11 @@ impl Tally {
             }
             entries.push((key, amounts));
         }
-        for (key, amounts) in entries.into_iter().filter(|_| refusals.is_empty()) {
+        if refusals.iter().any(|remark| remark.verdict == Verdict::Deny) {
+            return refusals;
+        }
+        claims.into_iter().for_each(|(id, reservation)| self.claim(id, reservation, share.owner));
+        for (key, amounts) in entries {
             for (place, amount) in &amounts {
                 let used = self.used.entry(place.clone()).or_default();
                 *used = used.saturating_add(*amount);
@@ -84,6 +107,25 @@ impl Tally {
             }
         }
         refusals
+    }
+
+    fn taken<'a>(&self, id: u64, reservation: &'a Reservation, share: Share) -> Vec<&'a str> {
+        let is_taken = |key: &&String| {
+            let mut others = self.claimants.get(&(id, (*key).clone())).into_iter().flatten();
+            others.any(|(object, owner)| *object != share.owner && *owner != reservation.partition)
+        };
+        let new = reservation.keys.iter().filter(|it| it.is_new && reservation.refusable);
+        new.map(|it| &it.key).filter(is_taken).map(String::as_str).collect()
+    }
+
+    fn claim(&mut self, id: u64, reservation: &Reservation, object: u128) {
+        let keys = Vec::from_iter(reservation.keys.iter().map(|it| it.key.clone()));
+        for key in self.claims.insert((id, object), keys.clone()).unwrap_or_default() {
+            self.claimants.entry((id, key)).or_default().remove(&object);
+        }
+        for key in keys {
+            self.claimants.entry((id, key)).or_default().insert(object, reservation.partition.clone());
+        }
     }
 
     fn excesses<'a>(
@@ -97,7 +139,12 @@ impl Tally {
         let all = growing.map(|((place, amount), _)| {
             let had = had.iter().find(|(own, _)| own == place).map_or(0, |(_, amount)| *amount);
             let (limit, used) = (&quota.limits[place.2], self.used.get(place).copied().unwrap_or(0));
-            Excess { name: &limit.name, requested: amount.saturating_sub(had), used, limit: limit.amount.into() }
+            Excess {
+                name: &limit.name,
+                requested: amount.saturating_sub(had),
+                used,
+                limit: quota.hard(&place.1, place.2).into(),
+            }
         });
         all.filter(|it| it.requested > 0 && it.used.saturating_add(it.requested) > it.limit).collect()
     }

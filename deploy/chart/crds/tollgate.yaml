@@ -1082,6 +1082,29 @@ spec:
                     description: Labels that must have these values.
                     type: object
                 type: object
+              overrides:
+                description: Other amounts for some of the limits, in named partitions.
+                items:
+                  properties:
+                    hard:
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: >-
+                        The amounts for each of those partitions. Each name must be in `spec.hard`,
+                        which has the amounts for the rest.
+                      maxProperties: 256
+                      minProperties: 1
+                      type: object
+                    partitions:
+                      description: Values of `partitionBy`, as strings.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - partitions
+                  - hard
+                  type: object
+                type: array
               partitionBy:
                 description: CEL over `namespaceObject` and `object`. Each value gets the whole of `hard`.
                 type: string
@@ -1181,7 +1204,9 @@ spec:
               hard:
                 additionalProperties:
                   type: string
-                description: The limits in force.
+                description: >-
+                  The limits in force; with overrides, each is that of the partition which is
+                  nearest to it.
                 type: object
               observedGeneration:
                 description: The metadata.generation that this is about.
@@ -1195,6 +1220,11 @@ spec:
                 items:
                   description: This is what the stored objects of one partition use.
                   properties:
+                    hard:
+                      additionalProperties:
+                        type: string
+                      description: The limits of this partition, if the quota has overrides.
+                      type: object
                     key:
                       description: A value of partitionBy.
                       type: string
@@ -1214,7 +1244,9 @@ spec:
               used:
                 additionalProperties:
                   type: string
-                description: Usage; with partitions, the highest of any. Absent while it is unknown.
+                description: >-
+                  Usage; with partitions, that of the one which is nearest to each limit. Absent
+                  while it is unknown.
                 type: object
             type: object
         required:
@@ -2593,6 +2625,192 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: uniquenesspolicies.tollgate.dev
+spec:
+  group: tollgate.dev
+  names:
+    categories:
+    - tollgate
+    kind: UniquenessPolicy
+    plural: uniquenesspolicies
+    singular: uniquenesspolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.keys
+      name: Keys
+      type: integer
+    - jsonPath: .status.conflictCount
+      name: Conflicts
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Gives each key that objects claim to one owner at a time.
+        properties:
+          spec:
+            description: Gives each key that objects claim to one owner at a time.
+            properties:
+              failurePolicy:
+                description: What happens when the owner of a key cannot be found out. Fail by default.
+                enum:
+                - Fail
+                - Ignore
+                type: string
+              keys:
+                description: >-
+                  CEL over `object` and `namespaceObject`. It gives the list of strings that the
+                  object claims.
+                type: string
+              message:
+                description: What is said of a key that is taken. The key follows it.
+                type: string
+              namespaceSelector:
+                description: The namespaces whose objects claim keys. All by default.
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      description: A requirement is a test of one label.
+                      properties:
+                        key:
+                          description: The label's name.
+                          type: string
+                        operator:
+                          description: How the label relates to `values`.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: For In and NotIn only.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have these values.
+                    type: object
+                type: object
+              owner:
+                description: >-
+                  CEL over the same. Objects with the same value may share a key. By default no
+                  two objects may.
+                type: string
+              pool:
+                description: The workers that work out the keys. `default` by default.
+                type: string
+              resources:
+                description: >-
+                  The namespaced resources whose objects claim keys, each as `resource` or
+                  `resource.group`.
+                items:
+                  type: string
+                type: array
+              validationActions:
+                description: What a key that is taken leads to. Deny by default.
+                items:
+                  description: An action is what follows when a request breaks a rule.
+                  enum:
+                  - Deny
+                  - Warn
+                  - Audit
+                  type: string
+                type: array
+            required:
+            - resources
+            - keys
+            type: object
+          status:
+            description: This is what the stored objects claim, as the controller last saw it.
+            properties:
+              conditions:
+                description: "`Ready` is true while the keys are known and the policy is enforced as written."
+                items:
+                  description: A condition is one aspect of the object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      type: string
+                    message:
+                      description: The state in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The metadata.generation that this is about.
+                      type: integer
+                    reason:
+                      description: One word for the state.
+                      type: string
+                    status:
+                      description: "`True` or `False`."
+                      type: string
+                    type:
+                      description: "`Ready` or `Warning`."
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+              conflictCount:
+                description: How many keys have several owners. Absent while it is unknown.
+                minimum: 0
+                type: integer
+              conflicts:
+                description: The first 20 of those keys.
+                items:
+                  description: This is a key that stored objects of several owners claim.
+                  properties:
+                    key:
+                      description: The key.
+                      type: string
+                    owners:
+                      description: Up to five of its owners.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - key
+                  - owners
+                  type: object
+                type: array
+              keys:
+                description: How many keys have an owner. Absent while it is unknown.
+                minimum: 0
+                type: integer
+              observedGeneration:
+                description: The metadata.generation that this is about.
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: quotausages.tollgate.dev
 spec:
   group: tollgate.dev
@@ -2629,6 +2847,11 @@ spec:
                 items:
                   description: This is what the stored objects of one partition use.
                   properties:
+                    hard:
+                      additionalProperties:
+                        type: string
+                      description: The limits of this partition, if the quota has overrides.
+                      type: object
                     key:
                       description: A value of partitionBy.
                       type: string
@@ -2650,7 +2873,7 @@ spec:
                   type: string
                 description: >-
                   What counts against those limits, in all namespaces that share them. With
-                  several partitions, the highest of any.
+                  several partitions, that of the fullest.
                 type: object
               usedHere:
                 additionalProperties:

@@ -1,4 +1,4 @@
-{{/* The resources that a ClusterQuota counts, in the words that _needs.tpl describes. It follows `classify` in
+{{/* The resources that a ClusterQuota or a UniquenessPolicy counts, in the words that _needs.tpl describes. It follows `classify` in
 crates/policy/src/quota/mod.rs. */}}
 {{- define "tollgate.counts" -}}
 {{- if and (eq .kind "ClusterQuota") (hasPrefix "tollgate.dev/" .apiVersion) }}
@@ -19,6 +19,12 @@ resource.k8s.io/resourceclaims
 /pods
 {{- end }}
 {{- end }}
+{{- end }}
+{{- end }}
+{{- if and (eq .kind "UniquenessPolicy") (hasPrefix "tollgate.dev/" .apiVersion) (kindIs "map" .spec) }}
+{{- range (kindIs "slice" .spec.resources | ternary .spec.resources list) }}
+{{- $parts := toString . | splitList "." }}
+{{ rest $parts | join "." }}/{{ first $parts }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -48,5 +48,6 @@ rules:
   - {apiGroups: [openreports.io], resources: [reports, clusterreports], verbs: [get, list, watch]}
   - {apiGroups: [wgpolicyk8s.io], resources: [policyreports, clusterpolicyreports], verbs: [get, list, watch]}
   - apiGroups: [tollgate.dev]
-    resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, quotausages, ratelimits]
+    resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, quotausages, ratelimits,
+      uniquenesspolicies]
     verbs: [get, list, watch]

@@ -17,7 +17,8 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - apiGroups: [tollgate.dev]
-    resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, ratelimits]
+    resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, ratelimits,
+      uniquenesspolicies]
     verbs: [get, list, watch]
   {{- range $readable }}
   - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get, list, watch]}
@@ -60,7 +61,7 @@ rules:
   {{- else }}
   - apiGroups: [tollgate.dev]
     resources: [admissionpolicies/status, clusterquotas/status, exceptionapprovals/status, exceptionrequests/status,
-      namespacepolicies/status, policyexceptions/status, ratelimits/status]
+      namespacepolicies/status, policyexceptions/status, ratelimits/status, uniquenesspolicies/status]
     verbs: [update]
   - {apiGroups: [tollgate.dev], resources: [quotausages], verbs: [get, list, watch, create, update, delete]}
   {{- if ne (toString $.Values.events) "false" }}

@@ -51,7 +51,8 @@ async fn a_new_quota_counts_what_exists_and_relabelling_moves_the_charge() {
     stack.wait_for_denial("a", "used: pods=6").await;
     cluster.send("DELETE", &Cluster::location(&teams), &Value::Null).await;
     stack.wait_for_denial("a", "").await;
-    eventually("only the root is left", async || redis.call::<u64>(&["DBSIZE"]).await == 1).await;
+    eventually("the quota's keys are gone", async || redis.call::<Vec<String>>(&["KEYS", "*:teams"]).await.is_empty())
+        .await;
 }
 
 #[tokio::test]

@@ -2,11 +2,14 @@
 
 mod changes;
 mod exactness;
+mod failovers;
+mod limits;
 mod names;
 mod rates;
 mod recovery;
 mod redis;
 mod restores;
+mod uniqueness;
 mod usage;
 
 use serde_json::{Value, json};

@@ -73,7 +73,7 @@ async fn a_namespace_has_a_bounded_number_of_policies_and_none_has_series_or_con
     assert_contains(refusal.text(), "NamespacePolicy 'shop/p19' denied request");
     assert!(!refusal.text().contains("p20"), "{}", refusal.text());
     assert_eq!(cluster.dry_run(&within("bank", pod("marked"))).await.status, 201);
-    assert_contains(cluster.try_create(&numbered(60)).await.text(), "at most 20 objects");
+    assert_contains(cluster.try_create(&numbered(60)).await.text(), "has 20 objects of this kind");
     assert_eq!(apply(&cluster, &within("bank", numbered(0))).await["reason"], "Enforced");
 
     let webhooks = cluster.get("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/tollgate").await;
@@ -98,7 +98,13 @@ async fn an_approval_is_for_one_version_of_one_request_and_excepts_nothing_outsi
             "Required value",
         );
     }
-    assert_contains(&cluster.try_create(&asked).await.warnings().concat(), "until it is approved");
+    let mistaken = with(asked.clone(), json!({"spec": {"policies": ["ownres"], "expiresAt": "2020-01-01T00:00:00Z"}}));
+    let warnings = cluster.dry_run(&mistaken).await.warnings().concat();
+    assert_contains(&warnings, "ownres");
+    assert_contains(&warnings, "this time has passed");
+    let warnings = cluster.try_create(&asked).await.warnings();
+    assert_eq!(warnings.len(), 1, "{warnings:?}");
+    assert_contains(&warnings[0], "until it is approved");
     let approved = approval(&state(&cluster, &asked, "NotApproved").await);
     assert_eq!(status("shop").await, 422);
 

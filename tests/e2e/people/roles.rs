@@ -161,6 +161,8 @@ async fn each_role_can_do_its_part_and_no_more() {
         .gives(1, &["Pod shop/old", "NamespacePolicy/shop/cost: cost says no", "shop/owner"])
         .lacks("vault");
     viewer.audit("--namespace shop --output html").gives(1, &["<td>cost says no</td>"]);
+    viewer.audit("--namespace shop --policy cots").gives(2, &["the reports have no result of \"cots\""]);
+    viewer.audit("--namespace shop --policy cost").gives(1, &["cost says no"]);
     viewer.audit("--namespace bank").gives(2, &[]).lacks("vault");
 
     let params = |namespace| json!({"paramKind": {"apiVersion": "v1", "kind": "ConfigMap"}, "paramRef": {"name": "names", "namespace": namespace}});

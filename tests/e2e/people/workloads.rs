@@ -108,5 +108,7 @@ async fn a_policy_can_deny_a_new_template_and_none_speaks_twice_or_of_its_own_ti
     assert!(
         !change(json!({"metadata": {"labels": {"x": "y"}}})).await.warnings().concat().contains("would be refused")
     );
+    let again = cluster.send("PATCH", &format!("{}?dryRun=All", Cluster::location(&old)), &json!({})).await;
+    assert_contains(&again.warnings().concat(), "it lacks a");
     assert_eq!(change(json!({"spec": {"template": {"metadata": {"labels": {"b": "x"}}}}})).await.status, 403);
 }

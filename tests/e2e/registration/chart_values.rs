@@ -246,7 +246,8 @@ fn workers_may_watch_what_the_policies_read_but_no_secret_subresource_or_wildcar
         assert_eq!(gained(with_file(text), "worker", "watch"), expected, "{text}");
     }
     let library = json!({"library": {"unique-ingress-hosts": {"enabled": true}}});
-    assert_eq!(gained(library, "worker", "watch"), "networking.k8s.io/ingresses");
+    assert_eq!(gained(library.clone(), "worker", "watch"), "");
+    assert_eq!(gained(library, "controller", "watch"), "networking.k8s.io/ingresses");
 }
 
 #[test]

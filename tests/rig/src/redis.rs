@@ -12,7 +12,8 @@ pub struct Redis {
     pub process: Process,
     pub address: SocketAddr,
     dir: TempDir,
-    flags: Vec<String>,
+    /// This is the program, and then its flags.
+    words: Vec<String>,
 }
 
 impl Redis {
@@ -20,16 +21,24 @@ impl Redis {
         Self::start_on(free_port(), "", flags).await
     }
 
-    pub async fn start_on(port: u16, config: &str, flags: &[&str]) -> Self {
-        let dir = TempDir::new().unwrap();
-        std::fs::write(dir.path().join("redis.conf"), format!("bind 127.0.0.1\nport {port}\n{config}")).unwrap();
-        let flags: Vec<_> = flags.iter().map(|flag| (*flag).to_owned()).collect();
-        let address = SocketAddr::from(([127, 0, 0, 1], port));
-        Self { process: Self::launch(&dir, &flags, address).await, address, dir, flags }
+    pub async fn start_valkey() -> Self {
+        Self::start_program("valkey-server", free_port(), "", &[]).await
     }
 
-    async fn launch(dir: &TempDir, flags: &[String], address: SocketAddr) -> Process {
-        let mut command = Command::new("redis-server");
+    pub async fn start_on(port: u16, config: &str, flags: &[&str]) -> Self {
+        Self::start_program("redis-server", port, config, flags).await
+    }
+
+    async fn start_program(program: &str, port: u16, config: &str, flags: &[&str]) -> Self {
+        let dir = TempDir::new().unwrap();
+        std::fs::write(dir.path().join("redis.conf"), format!("bind 127.0.0.1\nport {port}\n{config}")).unwrap();
+        let words: Vec<_> = [program].iter().chain(flags).map(|word| (*word).to_owned()).collect();
+        let address = SocketAddr::from(([127, 0, 0, 1], port));
+        Self { process: Self::launch(&dir, &words, address).await, address, dir, words }
+    }
+
+    async fn launch(dir: &TempDir, words: &[String], address: SocketAddr) -> Process {
+        let (mut command, flags) = (Command::new(&words[0]), &words[1..]);
         command.current_dir(dir).arg("redis.conf").args(flags);
         if !flags.iter().any(|flag| flag == "--sentinel") {
             command.args(["--save", "", "--repl-diskless-sync-delay", "0"]);
@@ -46,7 +55,7 @@ impl Redis {
     /// Kills the server and starts it again, on whatever it has saved.
     pub async fn restart(&mut self) {
         self.process.kill();
-        self.process = Self::launch(&self.dir, &self.flags, self.address).await;
+        self.process = Self::launch(&self.dir, &self.words, self.address).await;
     }
 
     pub fn url(&self) -> String {
@@ -65,7 +74,9 @@ impl Redis {
     }
 
     pub async fn wait_for_text(&self, words: &[&str], text: &str) {
-        eventually(&format!("{words:?} has {text}"), async || self.call::<String>(words).await.contains(text)).await;
+        // A server whose role changes drops its clients.
+        let has_text = async || self.try_call::<String>(words).await.is_ok_and(|reply| reply.contains(text));
+        eventually(&format!("{words:?} has {text}"), has_text).await;
     }
 
     /// Makes this server a replica, and waits until it has the data.
@@ -86,7 +97,7 @@ impl Redis {
 pub struct Sentinels {
     pub primary: Redis,
     pub replica: Redis,
-    sentinels: Vec<Redis>,
+    pub sentinels: Vec<Redis>,
 }
 
 impl Sentinels {
@@ -120,13 +131,17 @@ pub struct RedisCluster {
     pub nodes: Vec<Redis>,
 }
 
+async fn start_node(bus: &str) -> Redis {
+    Redis::start(&["--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-node-timeout", "3000"]).await
+}
+
 impl RedisCluster {
     /// Three primaries.
     pub async fn start() -> Self {
         let mut nodes = Vec::new();
         let buses = [(); 3].map(|()| free_port().to_string());
         for (bus, [first, last]) in buses.iter().zip([["0", "5460"], ["5461", "10922"], ["10923", "16383"]]) {
-            let node = Redis::start(&["--cluster-enabled", "yes", "--cluster-port", bus]).await;
+            let node = start_node(bus).await;
             node.call::<()>(&["CLUSTER", "ADDSLOTSRANGE", first, last]).await;
             for (other, bus) in nodes.iter().zip(&buses) {
                 let Redis { address, .. } = other;
@@ -138,6 +153,22 @@ impl RedisCluster {
             node.wait_for_text(&["CLUSTER", "INFO"], "cluster_state:ok").await;
         }
         Self { nodes }
+    }
+
+    /// Gives the position of the node that has `key`, and a new replica of it.
+    pub async fn add_replica_for(&self, key: &str) -> (usize, Redis) {
+        let slot: usize = self.nodes[0].call(&["CLUSTER", "KEYSLOT", key]).await;
+        let (position, bus) = (usize::from(slot > 5460) + usize::from(slot > 10922), free_port().to_string());
+        let (replica, id) = (start_node(&bus).await, self.nodes[position].call::<String>(&["CLUSTER", "MYID"]).await);
+        for node in &self.nodes {
+            node.call::<()>(&["CLUSTER", "MEET", "127.0.0.1", &replica.address.port().to_string(), &bus]).await;
+        }
+        eventually("it follows", async || replica.try_call::<()>(&["CLUSTER", "REPLICATE", &id]).await.is_ok()).await;
+        replica.wait_for_text(&["INFO", "replication"], "master_link_status:up").await;
+        for node in &self.nodes {
+            node.wait_for_text(&["CLUSTER", "NODES"], &format!("slave {id}")).await;
+        }
+        (position, replica)
     }
 
     pub fn url(&self) -> String {

@@ -11,6 +11,8 @@ use tollgate_ledger::stored_name;
 use tollgate_policy::quota::PODS;
 use tollgate_value::{Document, Value};
 
+use super::departures::Departures;
+use super::tallies::{Tallies, home, within};
 use super::tally::{Sighting, Tally};
 
 /// `namespace/resource/name`, shortened as in the ledger if it is long.
@@ -23,7 +25,8 @@ pub(super) fn split(name: &str) -> [&str; 3] {
 
 #[derive(Default)]
 pub(super) struct Census {
-    pub tallies: BTreeMap<String, Tally>,
+    pub tallies: Tallies,
+    pub departures: Departures,
     /// Each with the number of the last list that it was seen in or after.
     namespaces: BTreeMap<String, (Document, u64)>,
     objects: BTreeMap<Name, Seen>,
@@ -56,10 +59,29 @@ pub(super) fn entry_of(resource: &str, object: Value<'_>) -> String {
 impl Census {
     /// Replaces the tally of a quota, and counts into it what is known already.
     pub fn add(&mut self, quota: String, mut tally: Tally) {
-        for (name, (namespace, _)) in &self.namespaces {
-            place_namespace(&mut tally, &self.objects, name, Some(namespace.value()));
+        let bound = home(&quota).map_or(Bound::Unbounded, Bound::Included);
+        for (name, (namespace, _)) in self.namespaces.range::<str, _>((bound, bound)) {
+            // Other limits can count objects that used none before.
+            if tally.select(name, Some(namespace.value())) || !tally.counting.reads_object() {
+                place_objects(&mut tally, &self.objects, name);
+            }
         }
         self.tallies.insert(quota, tally);
+    }
+
+    /// For entries that the ledger has of a quota.
+    pub fn check(&mut self, quota: &str, entries: &[String]) {
+        let Some(tally) = self.tallies.get_mut(quota) else { return };
+        entries.iter().for_each(|name| tally.check(name, self.objects.get(&**name), self.departures.of(name)));
+    }
+
+    /// Releases the holds of objects that an earlier term's watch has seen deleted.
+    pub fn release_departed(&mut self, name: &str) {
+        self.tallies.change_in(split(name)[0], |tally| {
+            if tally.resources.contains(split(name)[1]) {
+                tally.check(name, None, self.departures.of(name))
+            }
+        });
     }
 
     pub fn apply_to_namespaces(&mut self, event: Event) {
@@ -72,9 +94,9 @@ impl Census {
                     .get(&name)
                     .is_none_or(|(known, _)| identity(known.value()) != identity(namespace.value()))
                 {
-                    self.tallies
-                        .values_mut()
-                        .for_each(|tally| place_namespace(tally, &self.objects, &name, Some(namespace.value())));
+                    self.tallies.change_in(&name, |tally| {
+                        place_namespace(tally, &self.objects, &name, Some(namespace.value()))
+                    });
                 }
                 self.namespaces.insert(name, (namespace, self.namespace_list));
             }
@@ -91,7 +113,7 @@ impl Census {
 
     fn remove_namespace(&mut self, name: &str) {
         self.namespaces.remove(name);
-        self.tallies.values_mut().for_each(|tally| place_namespace(tally, &self.objects, name, None));
+        self.tallies.change_in(name, |tally| place_namespace(tally, &self.objects, name, None));
     }
 
     pub fn apply(&mut self, resource: &str, event: Event) {
@@ -100,7 +122,10 @@ impl Census {
             Event::Object(object) => {
                 self.insert(&stored_name(&entry_of(resource, object.value())), resource, object.value())
             }
-            Event::Deleted(object) => self.remove(&stored_name(&entry_of(resource, object.value()))),
+            Event::Deleted(object) => {
+                let name = self.departures.note(resource, object.value());
+                self.remove(&name)
+            }
             Event::Listed => self.remove_unlisted(resource),
             Event::NotServed => {
                 self.lists.remove(resource);
@@ -132,14 +157,14 @@ impl Census {
             Seen { uid: uid.into(), version, usage, released_at, list: self.lists.get(resource).copied().unwrap_or(0) };
         if let Some((namespace, _)) = self.namespaces.get(split(&name)[0]) {
             let sighting = Sighting { object, namespace: namespace.value() };
-            self.tallies.values_mut().for_each(|tally| tally.place(&name, &seen, Some(sighting)));
+            self.tallies.change_in(split(&name)[0], |tally| tally.place(&name, &seen, Some(sighting)));
         }
         self.objects.insert(name, seen);
     }
 
     fn remove(&mut self, name: &str) {
         let Some((name, seen)) = self.objects.remove_entry(name) else { return };
-        self.tallies.values_mut().for_each(|tally| tally.remove(&name, &seen.uid));
+        self.tallies.change_in(split(&name)[0], |tally| tally.remove(&name, &seen.uid));
         seen.released_at.map(|time| self.releases.remove(&(time, name)));
     }
 
@@ -171,7 +196,7 @@ impl Census {
             let Some((_, name)) = self.releases.pop_first() else { return };
             let Some(mut seen) = self.objects.remove(&name) else { continue };
             (seen.usage, seen.released_at) = (self.intern(seen.usage.released()), None);
-            self.tallies.values_mut().for_each(|tally| tally.place(&name, &seen, None));
+            self.tallies.change_in(split(&name)[0], |tally| tally.place(&name, &seen, None));
             self.objects.insert(name, seen);
         }
     }
@@ -185,10 +210,13 @@ impl Census {
 
 fn place_namespace(tally: &mut Tally, objects: &BTreeMap<Name, Seen>, name: &str, namespace: Option<Value<'_>>) {
     if tally.select(name, namespace) {
-        // `0` follows `/`.
-        let (first, after) = (format!("{name}/"), format!("{name}0"));
-        for (name, seen) in objects.range::<str, _>((Bound::Included(&*first), Bound::Excluded(&*after))) {
-            tally.place_again(name, seen);
-        }
+        place_objects(tally, objects, name);
+    }
+}
+
+fn place_objects(tally: &mut Tally, objects: &BTreeMap<Name, Seen>, namespace: &str) {
+    let [first, after] = within(namespace);
+    for (name, seen) in objects.range::<str, _>((Bound::Included(&*first), Bound::Excluded(&*after))) {
+        tally.place_again(name, seen);
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use metrics::{counter, describe_counter};
 use tokio::time::Instant;
-use tollgate_ledger::{Error, Found, Ledger};
+use tollgate_ledger::{Error, Found, Ledger, Opening};
 
 use super::leader::{Leader, random};
 use super::{Cluster, Ended};
@@ -14,10 +14,10 @@ use super::{Cluster, Ended};
 const COMEBACK: Duration = Duration::from_secs(3);
 
 pub(super) struct Takeover {
-    /// No quota may open sooner.
-    pub opens_at: Instant,
-    /// The ledger's quotas, each with the definition under which it is open.
-    pub quotas: BTreeMap<String, Option<String>>,
+    /// No quota may open sooner, unless every gateway has put its holds back.
+    pub opens_at: Option<Instant>,
+    /// The ledger's quotas, each with its opening unless it is closed.
+    pub quotas: BTreeMap<String, Option<Opening>>,
     /// An epoch that the cluster must have before any quota opens. A deployment that never had a quota has nothing to
     /// lose, and so never waits.
     pub unpublished: Option<String>,
@@ -55,10 +55,7 @@ pub(super) async fn begin<'a>(
             let (epoch, wait) = (random(), if is_first_start { Duration::ZERO } else { horizon });
             ledger.reset(&token, &epoch, wait).await?;
             if !is_first_start {
-                tracing::error!(
-                    ?wait,
-                    "the ledger has lost data; quotas fall to their failurePolicy until it is rebuilt"
-                );
+                tracing::error!("the ledger has lost data; quotas fall to their failurePolicy until it is rebuilt");
                 rebuilds.increment(1);
             }
             (epoch, wait, Vec::new())
@@ -70,6 +67,10 @@ pub(super) async fn begin<'a>(
     }
     Ok((
         Leader { ledger, token },
-        Takeover { opens_at: Instant::now() + wait, quotas: quotas.into_iter().collect(), unpublished },
+        Takeover {
+            opens_at: (!wait.is_zero()).then(|| Instant::now() + wait),
+            quotas: quotas.into_iter().collect(),
+            unpublished,
+        },
     ))
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep};
-use tollgate_ledger::{Error, Ledger, Observation, Overdue};
+use tollgate_ledger::{Error, Ledger, Muster, Observation, Opening, Overdue};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
@@ -42,8 +42,12 @@ impl<'a> Leader<'a> {
         }
     }
 
-    pub async fn define(&mut self, quota: &str, definition: Option<&str>) -> Result<(), Error> {
-        self.call(|ledger, token| Box::pin(async move { ledger.define(&token, quota, definition).await })).await
+    pub async fn muster(&mut self, is_late: bool) -> Result<Muster, Error> {
+        self.call(|ledger, token| Box::pin(async move { ledger.muster(&token, is_late).await })).await
+    }
+
+    pub async fn define(&mut self, quota: &str, opening: Option<&Opening>) -> Result<(), Error> {
+        self.call(|ledger, token| Box::pin(async move { ledger.define(&token, quota, opening).await })).await
     }
 
     pub async fn remove(&mut self, quota: &str) -> Result<(), Error> {

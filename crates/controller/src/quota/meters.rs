@@ -67,13 +67,17 @@ impl Meters {
             (self.limits, self.figures) = (names().cloned().collect(), Scope::default());
         }
         self.figures.register(|| {
-            describe_gauge!("tollgate_quota_hard", "A quota's limit, in cores, bytes or objects.");
+            describe_gauge!(
+                "tollgate_quota_hard",
+                "A quota's limit in the fullest partition, in cores, bytes or objects."
+            );
             describe_gauge!("tollgate_quota_used", "What stored objects use of a limit, in the fullest partition.");
             for (i, Limit { name, amount, .. }) in limits.iter().enumerate() {
                 let labels = [("quota", self.quota.clone()), ("resource", name.clone())];
-                gauge!("tollgate_quota_hard", &labels).set(in_base_units(name, (*amount).into()));
-                if let Some(tally) = tally {
-                    gauge!("tollgate_quota_used", &labels).set(in_base_units(name, tally.most_used(i)));
+                let (used, hard) = tally.map(|tally| tally.fullest(i)).unzip();
+                gauge!("tollgate_quota_hard", &labels).set(in_base_units(name, hard.unwrap_or(*amount).into()));
+                if let Some(used) = used {
+                    gauge!("tollgate_quota_used", &labels).set(in_base_units(name, used));
                 }
             }
         });

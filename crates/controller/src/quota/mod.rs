@@ -2,15 +2,19 @@
 //!
 //! A *term* is the work from taking the ledger over until an error ends it. `epoch` begins one by fencing off every earlier leader and deciding whether the ledger can
 //! be trusted. `term` then lists and watches what the quotas count into a `census`, which has a `tally` for each quota,
-//! and tells the ledger of every change. An error that lasts ends the term, and the next starts from nothing but the ledger.
+//! and tells the ledger of every change. An error that lasts ends the term, and the next starts from the ledger and
+//! the latest `departures`.
 
 mod census;
+mod departures;
 mod epoch;
 mod leader;
 mod lookup;
 mod meters;
 mod overdue;
+mod owners;
 mod report;
+mod tallies;
 mod tally;
 mod term;
 mod views;
@@ -27,16 +31,21 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tollgate_cluster::Event;
 use tollgate_engine::{Engine, Engines};
-use tollgate_ledger::Ledger;
-use tollgate_policy::definitions::QuotaStatus;
+use tollgate_ledger::{Ledger, Muster};
+use tollgate_policy::definitions::{Condition, QuotaStatus, UniquenessStatus};
 
+use self::departures::Departures;
 use self::report::{Reporter, State};
 pub use self::views::Views;
 use crate::lease::LeaseError;
 
 /// How often the ledger is checked, overdue holds are looked for, and usage is reported.
 const TICK: Duration = Duration::from_millis(500);
-const MAX_BACKOFF: Duration = Duration::from_secs(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(1);
+/// How often the leader looks whether the gateways have put their holds back.
+const MUSTER_INTERVAL: Duration = Duration::from_millis(100);
+/// Gateways that are alive have done so by then.
+const MUSTER_PATIENCE: Duration = Duration::from_secs(3);
 const CONTESTED_BACKOFF: Duration = Duration::from_secs(300);
 
 /// This is what counting needs of kube-apiserver, which tests replace with a simulation. A resource is named as
@@ -59,10 +68,26 @@ pub trait Cluster: Send + Sync {
     /// Fails unless this process leads.
     async fn publish_epoch(&self, epoch: &str) -> Result<(), LeaseError>;
 
-    fn report(&self, quota: &str, uid: &str, status: QuotaStatus);
+    fn report(&self, quota: &str, uid: &str, status: Status);
 
     /// Replaces what namespaces are shown of a ClusterQuota.
     fn show(&self, _quota: &str, _views: Views) {}
+}
+
+/// This is the status of a ClusterQuota or of a UniquenessPolicy.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[serde(untagged)]
+pub enum Status {
+    Quota(QuotaStatus),
+    Uniqueness(UniquenessStatus),
+}
+
+impl Status {
+    pub(crate) fn ready(&mut self) -> Option<&mut Condition> {
+        let (Self::Quota(QuotaStatus { conditions, .. }) | Self::Uniqueness(UniquenessStatus { conditions, .. })) =
+            self;
+        conditions.first_mut()
+    }
 }
 
 /// A reconciler confirms in the ledger what the cluster has stored, and releases what it has not.
@@ -94,14 +119,14 @@ impl Reconciler {
             "Times that the controller had to count everything again."
         );
         let restarts = counter!("tollgate_controller_restarts_total");
-        let mut reporter = Reporter::new(self.cluster.clone());
+        let (mut reporter, mut departures) = (Reporter::new(self.cluster.clone()), Departures::default());
         let (mut backoff, mut last_error) = (TICK / 4, String::new());
         loop {
             let start = Instant::now();
             let state = match &self.ledger {
                 None => State::NoLedger,
                 Some(ledger) => {
-                    let Err(ended) = self.term(&**ledger, &mut reporter).await;
+                    let Err(ended) = self.term(&**ledger, &mut reporter, &mut departures).await;
                     if start.elapsed() > MAX_BACKOFF {
                         (backoff, last_error) = (TICK / 4, String::new());
                     }
@@ -127,15 +152,41 @@ impl Reconciler {
         }
     }
 
-    async fn term(&self, ledger: &dyn Ledger, reporter: &mut Reporter) -> Result<Infallible, Ended> {
-        let (mut leader, takeover) = epoch::begin(&*self.cluster, ledger, self.horizon).await?;
-        // Lists must be taken after the wait, when every write that the lost ledger admitted has landed.
-        while Instant::now() < takeover.opens_at {
-            self.report_all(reporter, &State::Rebuilding);
-            leader.survey(&[], self.horizon).await?;
-            tokio::time::sleep_until(takeover.opens_at.min(Instant::now() + TICK)).await;
+    async fn term(
+        &self,
+        ledger: &dyn Ledger,
+        reporter: &mut Reporter,
+        departures: &mut Departures,
+    ) -> Result<Infallible, Ended> {
+        let (mut leader, mut takeover) = epoch::begin(&*self.cluster, ledger, self.horizon).await?;
+        let (mut next_report, mut warns_at) = (Instant::now(), Some(Instant::now() + MUSTER_PATIENCE));
+        // Lists must be taken after the wait, when every write that the lost ledger admitted has landed or has a hold again.
+        while let Some(opens_at) = takeover.opens_at {
+            let missing = match leader.muster(Instant::now() >= opens_at).await? {
+                Muster::Waiting { missing } => missing,
+                Muster::Over { quotas } => {
+                    takeover.quotas = quotas.into_iter().map(|quota| (quota, None)).collect();
+                    break;
+                }
+            };
+            if Instant::now() >= next_report {
+                self.report_all(reporter, &State::Rebuilding);
+                next_report = Instant::now() + TICK;
+            }
+            if warns_at.take_if(|time| Instant::now() >= *time).is_some() {
+                let wait = opens_at.saturating_duration_since(Instant::now());
+                tracing::warn!(
+                    missing,
+                    ?wait,
+                    "some holds are lost with their gateways; waiting for those writes to land"
+                );
+            }
+            tokio::time::sleep_until(opens_at.min(Instant::now() + MUSTER_INTERVAL)).await;
         }
-        term::Term::new(self, leader, takeover, reporter).run().await
+        let mut term = term::Term::new(self, leader, takeover, reporter, std::mem::take(departures));
+        let ended = term.run().await;
+        *departures = term.into_departures();
+        ended
     }
 
     fn engine(&self) -> Option<Arc<Engine>> {

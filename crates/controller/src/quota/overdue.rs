@@ -126,6 +126,8 @@ impl Proof {
         };
         let is_proved = found.as_ref().is_ok_and(|found| found.as_ref().is_none_or(is_counted));
         let Some(tally) = census.tallies.get_mut(quota) else { return false };
+        let resource = split(object)[1];
+        let is_proved = is_proved && (tally.counted.contains(resource) || !tally.resources.contains(resource));
         if let Err(error) = found {
             tally
                 .read_failure
@@ -133,6 +135,7 @@ impl Proof {
         }
         if is_proved {
             tally.expire(object, *cutoff);
+            census.tallies.activate(quota.clone());
         }
         is_proved
     }

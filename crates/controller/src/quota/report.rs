@@ -8,13 +8,13 @@ use tokio::time::Instant;
 
 use tollgate_engine::{Compiled, Engine};
 use tollgate_policy::Kind;
-use tollgate_policy::definitions::{Condition, PartitionStatus, QuotaStatus};
+use tollgate_policy::definitions::{Condition, PartitionStatus, QuotaStatus, UniquenessStatus};
 use tollgate_policy::quota::{self, Limit};
 
-use super::Cluster;
 use super::meters::Meters;
-use super::tally::{Progress, Tally};
+use super::tally::{Tally, fullness};
 use super::watches::Sight;
+use super::{Cluster, Status};
 use crate::readiness::invalid;
 
 const MAX_PARTITIONS: usize = 100;
@@ -63,7 +63,7 @@ impl Reporter {
     fn show(&mut self, compiled: &Compiled, tally: &Tally, last: Option<((u64, Vec<Limit>), Instant)>) {
         let (name, basis, start) = (&compiled.policy.name, (tally.changes, limits(compiled).to_vec()), Instant::now());
         let shown = last.filter(|(known, rests_until)| *known == basis || start < *rests_until).unwrap_or_else(|| {
-            self.cluster.show(name, super::views::of(tally, &tally.counting.quota.limits));
+            self.cluster.show(name, super::views::of(tally));
             (basis, Instant::now() + VIEWS_INTERVAL.max(VIEWS_REST * start.elapsed()))
         });
         self.shown.insert(name.clone(), shown);
@@ -72,12 +72,12 @@ impl Reporter {
     pub fn report<'a>(&mut self, engine: &Engine, state: impl Fn(&str) -> State<'a>) {
         let mut shown = std::mem::take(&mut self.shown);
         let (mut earlier, mut meters) = (std::mem::take(&mut self.last), std::mem::take(&mut self.meters));
-        for compiled in engine.policies().iter().filter(|compiled| compiled.policy.kind == Kind::ClusterQuota) {
-            let (name, stored) = (&compiled.policy.name, &compiled.policy.stored);
+        for compiled in engine.policies().iter().filter(|compiled| compiled.policy.kind.is_tallied()) {
+            let (name, stored) = (&compiled.ledger_name().into_owned(), &compiled.policy.stored);
             let (state, last) = (state(name), earlier.remove(name));
             let tally = if let State::Tallied(tally, _) = state { Some(tally) } else { None };
-            let tally = tally.filter(|tally| tally.progress == Progress::Counted);
-            if let Some(tally) = tally {
+            let tally = tally.filter(|tally| tally.is_counted());
+            if let Some(tally) = tally.filter(|_| compiled.policy.kind == Kind::ClusterQuota) {
                 self.show(compiled, tally, shown.remove(name));
             }
             let kept = meters.remove(name).unwrap_or_else(|| Meters::new(name));
@@ -105,7 +105,7 @@ impl Reporter {
             self.last.insert(name.clone(), told);
         }
         // Tenants make native quotas, so they have no series. Their status is kube-controller-manager's.
-        for name in engine.quotas().filter(|it| it.policy.kind != Kind::ClusterQuota).map(|it| &it.policy.name) {
+        for name in engine.quotas().filter(|it| !it.policy.kind.is_tallied()).map(|it| &it.policy.name) {
             let trouble =
                 condition(&state(name)).filter(|(reason, _)| !matches!(*reason, READY | "Counting" | "NotNamespaced"));
             let Some((reason, message)) = trouble else { continue };
@@ -129,63 +129,82 @@ fn condition(state: &State<'_>) -> Option<(&'static str, String)> {
         State::Rebuilding => {
             return Some((
                 "Rebuilding",
-                "the ledger has lost data; waiting for the writes that it admitted to land".into(),
+                "the ledger has lost data; waiting for the gateways to put their holds back, or for those writes to land".into(),
             ));
         }
         State::Unchanged => return None,
         State::Tallied(tally, sight) => (tally, sight),
     };
+    let has_keys = tally.counting.quota.keys.is_some();
+    let enforced = if has_keys { "the policy is enforced" } else { "the quota is enforced" };
+    let in_force = tally.opening.iter().filter(|_| !has_keys && !tally.is_open()).flat_map(|opening| &opening.limits);
+    let meanwhile = match Vec::from_iter(in_force.map(String::as_str)).join(", ") {
+        limits if limits.is_empty() => limits,
+        limits => format!("; these limits are enforced meanwhile: {limits}"),
+    };
     Some(match (failure.as_ref().or(tally.read_failure.as_ref()), tally.totals.get(&None)) {
-        (Some(failure), _) => ("Unreadable", failure.clone()),
-        _ if !tally.is_open => ("Counting", "counting the objects that exist".into()),
-        _ if tally.progress != Progress::Counted => return None,
+        (Some(failure), _) => ("Unreadable", format!("{failure}{meanwhile}")),
+        _ if !tally.is_open() => ("Counting", format!("counting the objects that exist{meanwhile}")),
+        _ if !tally.is_counted() => return None,
         _ if !cluster_scoped.is_empty() => (
             "NotNamespaced",
             format!("only objects in namespaces count, and {} are in none", cluster_scoped.join(", ")),
         ),
+        (_, Some(_)) if has_keys => {
+            ("KeysFailed", "keys or owner fails for some objects that exist, so they claim nothing".into())
+        }
         (_, Some(_)) => {
             ("PartitionFailed", "partitionBy fails for some objects that exist, so they are not counted".into())
         }
         _ if !not_served.is_empty() => {
-            (READY, format!("the quota is enforced; the cluster does not serve {}", not_served.join(", ")))
+            (READY, format!("{enforced}; the cluster does not serve {}", not_served.join(", ")))
         }
-        _ => (READY, "the quota is enforced".into()),
+        _ => (READY, enforced.into()),
     })
 }
 
 fn limits(compiled: &Compiled) -> &[Limit] {
-    compiled.policy.spec.quota().map_or(&[], |quota| &quota.limits)
+    compiled.policy.spec.quota().filter(|quota| quota.keys.is_none()).map_or(&[], |quota| &quota.limits)
 }
 
-fn status(compiled: &Compiled, tally: Option<&Tally>, told: &Told, generation: i64) -> QuotaStatus {
+fn status(compiled: &Compiled, tally: Option<&Tally>, told: &Told, observed_generation: i64) -> Status {
+    let conditions =
+        vec![Condition::ready(told.reason == READY, told.reason, told.message.clone(), observed_generation)];
+    if compiled.policy.kind == Kind::UniquenessPolicy {
+        let (keys, conflict_count) = tally.map(|tally| tally.owners.counts()).unzip();
+        let conflicts = tally.map(|tally| tally.owners.conflicts()).unwrap_or_default();
+        return Status::Uniqueness(UniquenessStatus {
+            observed_generation,
+            keys,
+            conflict_count,
+            conflicts,
+            conditions,
+        });
+    }
     let limits = limits(compiled);
-    let is_partitioned = compiled.policy.spec.quota().is_some_and(|quota| quota.partition_by.is_some());
-    let condition = Condition::ready(told.reason == READY, told.reason, told.message.clone(), generation);
-    let mut status = QuotaStatus {
-        hard: figures(limits, |i| limits[i].amount.into()),
-        conditions: vec![condition],
-        observed_generation: generation,
-        ..QuotaStatus::default()
-    };
+    let hard = figures(limits, |i| tally.map_or(limits[i].amount, |tally| tally.fullest(i).1).into());
+    let mut status = QuotaStatus { hard, conditions, observed_generation, ..QuotaStatus::default() };
     if let Some(tally) = tally {
-        let fullness = |used: &[u128]| {
-            used.iter().zip(limits).map(|(used, limit)| *used as f64 / limit.amount.max(1) as f64).fold(0.0, f64::max)
-        };
-        let partitions =
-            tally.totals.iter().filter_map(|(key, total)| Some((fullness(&total.used), key.as_ref()?, &total.used)));
-        let mut partitions: Vec<_> = partitions.collect();
-        status.used = figures(limits, |i| tally.most_used(i));
-        if is_partitioned {
+        status.used = figures(limits, |i| tally.fullest(i).0);
+        if tally.counting.quota.partition_by.is_some() {
+            let highest = |key| (0..limits.len()).map(|i| fullness(tally.figures(key, i))).fold(0.0, f64::max);
+            let mut partitions = Vec::from_iter(tally.totals.keys().flatten().map(|key| (highest(key), key)));
             partitions.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
-            let shown = partitions
-                .iter()
-                .take(MAX_PARTITIONS)
-                .map(|(_, key, used)| PartitionStatus { key: key.to_string(), used: figures(limits, |i| used[i]) });
+            let shown = partitions.iter().take(MAX_PARTITIONS).map(|(_, key)| partition_status(tally, key));
             (status.partitions, status.partition_count) = (shown.collect(), Some(partitions.len()));
         }
     }
     status.summary = summary(&status.hard, &status.used);
-    status
+    Status::Quota(status)
+}
+
+pub(super) fn partition_status(tally: &Tally, key: &Arc<str>) -> PartitionStatus {
+    let quota = &tally.counting.quota;
+    PartitionStatus {
+        key: key.to_string(),
+        used: figures(&quota.limits, |i| tally.figures(key, i).0),
+        hard: figures(if quota.overrides.is_empty() { &[] } else { &quota.limits }, |i| quota.hard(key, i).into()),
+    }
 }
 
 /// `figure` gives an amount for the position of a limit.

@@ -13,17 +13,20 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tollgate_engine::Engine;
 use tollgate_ledger::BATCH;
 
-use super::census::Census;
+use super::census::{Census, Name};
+use super::departures::Departures;
 use super::epoch::Takeover;
 use super::leader::Leader;
 use super::overdue::{self, Proof, Rounds};
 use super::report::{Reporter, State};
-use super::tally::{Progress, Tally};
+use super::tally::{Progress, Tally, carry_over};
 use super::watches::{Taken, Watches};
 use super::{Ended, Reconciler, TICK};
 
 /// How long events gather before the ledger is told. It makes one call of many under load.
 const GATHER: Duration = Duration::from_millis(10);
+/// The watches of an earlier term have caught up with the first lists of this one by then.
+const OVERLAP: Duration = Duration::from_secs(10);
 
 pub(super) struct Term<'a> {
     reconciler: &'a Reconciler,
@@ -39,20 +42,30 @@ pub(super) struct Term<'a> {
     investigation: Option<BoxFuture<'static, Vec<Proof>>>,
     rounds: Rounds,
     next_tick: Instant,
+    began: Instant,
     expired: Counter,
 }
 
 enum Woken {
     Events(Taken),
     Proofs(Vec<Proof>),
+    Departed(Vec<Name>),
 }
 
 impl<'a> Term<'a> {
-    pub fn new(reconciler: &'a Reconciler, leader: Leader<'a>, takeover: Takeover, reporter: &'a mut Reporter) -> Self {
+    pub fn new(
+        reconciler: &'a Reconciler,
+        leader: Leader<'a>,
+        takeover: Takeover,
+        reporter: &'a mut Reporter,
+        departures: Departures,
+    ) -> Self {
         describe_counter!(
             "tollgate_quota_expired_holds_total",
             "Holds that were released since their write was never seen."
         );
+        let mut census = Census::default();
+        census.departures = departures;
         Self {
             reconciler,
             leader,
@@ -61,16 +74,25 @@ impl<'a> Term<'a> {
             ticks: 0,
             reporter,
             engine: None,
-            census: Census::default(),
+            census,
             watches: Watches::default(),
             investigation: None,
             rounds: Rounds::default(),
             next_tick: Instant::now() + TICK,
+            began: Instant::now(),
             expired: counter!("tollgate_quota_expired_holds_total"),
         }
     }
 
-    pub async fn run(mut self) -> Result<Infallible, Ended> {
+    pub fn into_departures(self) -> Departures {
+        let mut departures = self.census.departures;
+        if departures.watches.is_empty() {
+            departures.watches = self.watches.into_streams();
+        }
+        departures
+    }
+
+    pub async fn run(&mut self) -> Result<Infallible, Ended> {
         let (mut engines, mut has_backlog) = (self.reconciler.engines.clone(), false);
         loop {
             let engine = engines.borrow_and_update().clone();
@@ -91,6 +113,9 @@ impl<'a> Term<'a> {
                 {
                     return Poll::Ready(Some(Woken::Proofs(proofs)));
                 }
+                if let Poll::Ready(names) = self.census.departures.poll(context) {
+                    return Poll::Ready(Some(Woken::Departed(names)));
+                }
                 match self.watches.poll(context, &mut self.census) {
                     Poll::Ready(taken) => Poll::Ready(Some(Woken::Events(taken))),
                     Poll::Pending if is_busy => Poll::Ready(None),
@@ -104,11 +129,18 @@ impl<'a> Term<'a> {
             };
             match woken {
                 Some(Woken::Events(_)) if self.watches.is_rewound() => self.forget_the_cluster(),
-                Some(Woken::Events(Taken { namespaces, more })) => {
+                Some(Woken::Events(Taken { namespaces, listed, more })) => {
                     has_backlog = more;
-                    if namespaces {
+                    if namespaces || listed {
                         self.align()
                     }
+                    if listed {
+                        self.census.tallies.activate_uncounted();
+                    }
+                }
+                Some(Woken::Departed(names)) => {
+                    has_backlog = true;
+                    names.iter().for_each(|name| self.census.release_departed(name));
                 }
                 Some(Woken::Proofs(proofs)) => self.release(proofs),
                 None => {}
@@ -130,11 +162,12 @@ impl<'a> Term<'a> {
         self.watches.align(&self.reconciler.cluster, &mut self.census);
     }
 
-    /// A quota whose definition has changed is closed, and counted again. One whose limits alone have stays open.
+    /// A quota that chooses or partitions objects in a new way is closed, and counted again. Otherwise the limits that it had
+    /// stay open.
     async fn adopt(&mut self, engine: Arc<Engine>) -> Result<(), Ended> {
         let quotas: BTreeMap<_, _> =
-            engine.quotas().map(|compiled| (&compiled.policy.name, compiled.counting())).collect();
-        self.census.tallies.retain(|name, _| quotas.get(name).is_some_and(Option::is_some));
+            engine.quotas().map(|compiled| (compiled.ledger_name().into_owned(), compiled.counting())).collect();
+        self.census.tallies.retain(|name| quotas.get(name).is_some_and(Option::is_some));
         self.departed.retain(|name, _| !quotas.contains_key(name));
         for (name, _) in self.takeover.quotas.extract_if(.., |name, _| !quotas.contains_key(name)).collect::<Vec<_>>() {
             self.leader.define(&name, None).await?;
@@ -143,18 +176,29 @@ impl<'a> Term<'a> {
         for (name, counting) in quotas {
             // Workers may still have a good version of a broken quota, so it is left as it is in the ledger.
             let Some(counting) = counting else { continue };
-            match self.census.tallies.get_mut(name) {
-                Some(tally) if tally.counting.definition() == counting.definition() => tally.counting = counting,
-                _ => {
-                    // From here on the tally knows whether it is open.
-                    let is_open = self.takeover.quotas.insert(name.clone(), None).flatten().as_deref()
-                        == Some(counting.definition());
-                    if !is_open {
-                        self.leader.define(name, None).await?;
-                    }
-                    self.census.add(name.clone(), Tally::new(counting, is_open));
-                }
+            if let Some(tally) =
+                self.census.tallies.get_mut(&name).filter(|it| it.counting.definition() == counting.definition())
+            {
+                tally.changes += u64::from(tally.counting.quota != counting.quota);
+                tally.counting = counting;
+                continue;
             }
+            // From here on the tally knows how the quota is open.
+            let (found, old) =
+                (self.takeover.quotas.insert(name.clone(), None).flatten(), self.census.tallies.remove(&name));
+            let before = old.as_ref().map_or(found.as_ref(), |old| old.opening.as_ref());
+            let opening = carry_over(before, &counting);
+            if opening.is_none() || opening.as_ref() != before {
+                self.leader.define(&name, opening.as_ref()).await?;
+            }
+            let tally = match old.filter(|_| opening.is_some() && !counting.basis().is_empty()) {
+                Some(mut tally) => {
+                    tally.change_limits(counting, opening);
+                    tally
+                }
+                None => Tally::new(counting, opening),
+            };
+            self.census.add(name, tally);
         }
         self.align();
         self.engine = Some(engine);
@@ -162,39 +206,43 @@ impl<'a> Term<'a> {
         Ok(())
     }
 
-    /// Takes each quota a bounded step further, and tells whether there is more to do.
+    /// Takes each quota that has work a bounded step further, and tells whether there is more to do.
     async fn tell_ledger(&mut self) -> Result<bool, Ended> {
         let (mut is_busy, mut has_opened) = (false, false);
-        for (name, tally) in &mut self.census.tallies {
+        for name in self.census.tallies.take_active() {
+            let Some(tally) = self.census.tallies.get_mut(&name) else { continue };
             // Twice what one round of events can add, so that the backlog shrinks.
             let mut told = 0;
             while told < 2 * BATCH && tally.has_untold() {
                 let observations = tally.take_untold();
-                self.leader.confirm(name, &observations).await?;
+                self.leader.confirm(&name, &observations).await?;
                 told += observations.len();
             }
-            is_busy |= tally.has_untold();
-            if tally.progress == Progress::Counted || !self.watches.sight(tally).complete {
-                continue;
-            }
-            is_busy = true;
-            tally.progress = match &tally.progress {
-                Progress::Listing => Progress::Scanning(String::new()),
-                Progress::Scanning(cursor) => {
-                    let (entries, cursor) = self.leader.scan(name, cursor).await?;
-                    entries.iter().for_each(|entry| tally.check(entry));
-                    if cursor.is_empty() { Progress::Telling } else { Progress::Scanning(cursor) }
+            let (was_idle, mut entries) = (tally.progress == Progress::Idle, Vec::new());
+            tally.progress = match std::mem::replace(&mut tally.progress, Progress::Idle) {
+                Progress::Idle => match self.watches.uncounted(tally) {
+                    pass if pass.is_empty() => Progress::Idle,
+                    pass => Progress::Scanning(pass, String::new()),
+                },
+                Progress::Scanning(pass, mut cursor) => {
+                    (entries, cursor) = self.leader.scan(&name, &cursor).await?;
+                    if cursor.is_empty() { Progress::Telling(pass) } else { Progress::Scanning(pass, cursor) }
                 }
-                _ if tally.has_untold() => Progress::Telling,
-                _ => {
+                Progress::Telling(pass) if tally.has_untold() => Progress::Telling(pass),
+                Progress::Telling(pass) => {
                     if let Some(epoch) = self.takeover.unpublished.take() {
                         self.reconciler.cluster.publish_epoch(&epoch).await.map_err(Ended::Lease)?;
                     }
-                    self.leader.define(name, Some(tally.counting.definition())).await?;
-                    (tally.is_open, has_opened) = (true, true);
-                    Progress::Counted
+                    self.leader.define(&name, Some(&tally.end_pass(pass))).await?;
+                    has_opened = true;
+                    Progress::Idle
                 }
             };
+            if !was_idle || tally.progress != Progress::Idle || tally.has_untold() {
+                is_busy = true;
+                self.census.check(&name, &entries);
+                self.census.tallies.activate(name);
+            }
         }
         if has_opened {
             self.report();
@@ -206,6 +254,9 @@ impl<'a> Term<'a> {
     async fn tick(&mut self) -> Result<(), Ended> {
         self.next_tick = Instant::now() + TICK;
         self.align();
+        if self.began.elapsed() > OVERLAP {
+            self.census.departures.watches.clear();
+        }
         for (name, _) in self.departed.extract_if(.., |_, time| *time <= Instant::now()).collect::<Vec<_>>() {
             self.leader.remove(&name).await?;
         }
@@ -220,7 +271,7 @@ impl<'a> Term<'a> {
             self.rounds.survey(&mut self.leader, &quotas, self.reconciler.horizon, begins_round).await?;
         for (name, holds) in quotas.iter().zip(held) {
             if let Some((meters, tally)) = self.reporter.meters(name).zip(self.census.tallies.get(*name)) {
-                meters.surveyed(holds, !tally.has_untold() && tally.read_failure.is_none());
+                meters.surveyed(holds, tally.is_counted() && !tally.has_untold() && tally.read_failure.is_none());
             }
         }
         if !suspects.is_empty() {
@@ -233,11 +284,8 @@ impl<'a> Term<'a> {
         Ok(())
     }
 
-    /// Whether the tally has all that the watches have delivered, and they still deliver.
     fn is_current(&self, quota: &str) -> bool {
-        let tally =
-            self.census.tallies.get(quota).filter(|tally| tally.progress == Progress::Counted && !tally.is_stale);
-        tally.map(|tally| self.watches.sight(tally)).is_some_and(|sight| sight.complete && sight.failure.is_none())
+        self.census.tallies.get(quota).is_some_and(|tally| self.watches.is_current(tally))
     }
 
     fn release(&mut self, proofs: Vec<Proof>) {
@@ -259,7 +307,7 @@ impl<'a> Term<'a> {
     }
 
     fn note_if_settled(&self) {
-        if self.census.tallies.values().all(|tally| tally.is_open) {
+        if self.census.tallies.values().all(Tally::is_open) {
             self.reconciler.settled.send_replace(true);
         }
     }

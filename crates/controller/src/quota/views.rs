@@ -2,32 +2,30 @@
 
 use std::collections::HashMap;
 
-use tollgate_policy::definitions::{PartitionStatus, QuotaUsageStatus};
-use tollgate_policy::quota::Limit;
+use tollgate_policy::definitions::QuotaUsageStatus;
 
-use super::report::{figures, summary};
-use super::tally::Tally;
+use super::report::{figures, partition_status, summary};
+use super::tally::{Tally, fullest};
 
 const MAX_PARTITIONS: usize = 20;
 
 /// These are by namespace.
 pub type Views = HashMap<String, QuotaUsageStatus>;
 
-pub(super) fn of(tally: &Tally, limits: &[Limit]) -> Views {
-    let hard = figures(limits, |i| limits[i].amount.into());
+pub(super) fn of(tally: &Tally) -> Views {
+    let limits = &tally.counting.quota.limits;
     let views = tally.shares().into_iter().map(|(namespace, share)| {
-        let total =
-            |key: &_, i: usize| tally.totals.get(&Some(std::sync::Arc::clone(key))).map_or(0, |total| total.used[i]);
-        let used = figures(limits, |i| share.partitions.iter().map(|key| total(key, i)).max().unwrap_or(0));
+        let nearest = |i: usize| {
+            fullest(share.partitions.iter().map(|key| tally.figures(key, i))).unwrap_or((0, limits[i].amount))
+        };
+        let (used, hard) = (figures(limits, |i| nearest(i).0), figures(limits, |i| nearest(i).1.into()));
         let named = share.partitions.iter().filter(|key| !key.is_empty()).take(MAX_PARTITIONS);
-        let partitions =
-            named.map(|key| PartitionStatus { key: key.to_string(), used: figures(limits, |i| total(key, i)) });
         let view = QuotaUsageStatus {
             summary: summary(&hard, &used),
-            hard: hard.clone(),
+            hard,
             used,
             used_here: figures(limits, |i| share.used[i]),
-            partitions: partitions.collect(),
+            partitions: named.map(|key| partition_status(tally, key)).collect(),
         };
         (namespace.to_owned(), view)
     });

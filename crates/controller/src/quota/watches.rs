@@ -15,7 +15,7 @@ use tollgate_ledger::BATCH;
 
 use super::Cluster;
 use super::census::Census;
-use super::tally::{Progress, Tally};
+use super::tally::Tally;
 
 const NAMESPACES: &str = "namespaces";
 /// The least time after a list before `partitionBy` gets another. A long list is followed by as long a rest.
@@ -43,6 +43,8 @@ struct Watch {
 pub(super) struct Taken {
     /// Some events were about Namespaces.
     pub namespaces: bool,
+    /// A watch has finished its first list.
+    pub listed: bool,
     /// A watch gave all that it was asked for, and may have more.
     pub more: bool,
 }
@@ -50,7 +52,6 @@ pub(super) struct Taken {
 /// What stands between a quota and its objects.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Sight {
-    pub complete: bool,
     pub failure: Option<String>,
     pub not_served: Vec<String>,
     pub cluster_scoped: Vec<String>,
@@ -112,19 +113,18 @@ impl Watches {
             }
         }
         let mut relisted = BTreeSet::new();
-        for tally in census
-            .tallies
-            .values()
-            .filter(|tally| tally.wants_objects || (tally.is_stale && tally.progress == Progress::Counted))
+        for tally in
+            census.tallies.values().filter(|tally| tally.wants_objects || (tally.is_stale && !tally.counted.is_empty()))
         {
-            let is_busy = |watch: &Watch| !watch.complete || (!tally.wants_objects && Instant::now() < watch.rested);
+            let is_listing = |watch: &Watch| !watch.complete && watch.failure.is_none();
+            let is_busy = |watch: &Watch| is_listing(watch) || (!tally.wants_objects && Instant::now() < watch.rested);
             if !tally.resources.iter().filter_map(|resource| self.resources.get(resource)).any(is_busy) {
                 relisted.extend(tally.resources.iter().cloned());
             }
         }
         if !relisted.is_empty() {
             self.resources.retain(|resource, _| !relisted.contains(resource));
-            for tally in census.tallies.values_mut().filter(|tally| tally.resources.is_subset(&relisted)) {
+            for (_, tally) in census.tallies.iter_mut().filter(|(_, tally)| tally.resources.is_subset(&relisted)) {
                 (tally.wants_objects, tally.is_stale) = (false, false);
             }
         }
@@ -140,7 +140,7 @@ impl Watches {
 
     /// Applies about a batch of events, from all watches alike.
     pub fn poll(&mut self, context: &mut Context<'_>, census: &mut Census) -> Poll<Taken> {
-        let most = BATCH.div_ceil(self.resources.len().max(1));
+        let (most, complete) = (BATCH.div_ceil(self.resources.len().max(1)), self.complete());
         let namespaces = self
             .namespaces
             .as_mut()
@@ -151,8 +151,39 @@ impl Watches {
             .map(|(resource, watch)| watch.poll(context, most, |event| census.apply(resource, event)));
         match counts.fold(namespaces, usize::max) {
             0 => Poll::Pending,
-            count => Poll::Ready(Taken { namespaces: namespaces > 0, more: count == most }),
+            count => Poll::Ready(Taken {
+                namespaces: namespaces > 0,
+                listed: self.complete() > complete,
+                more: count == most,
+            }),
         }
+    }
+
+    fn complete(&self) -> usize {
+        self.resources.values().chain(&self.namespaces).filter(|watch| watch.complete).count()
+    }
+
+    /// Gives the watches that have only changes left to deliver, each with its resource.
+    pub fn into_streams(self) -> Vec<(String, BoxStream<'static, Event>)> {
+        self.resources
+            .into_iter()
+            .filter(|(_, watch)| watch.complete)
+            .map(|(name, watch)| (name, watch.events))
+            .collect()
+    }
+
+    /// Gives the resources that the tally has seen in full, and has yet to count.
+    pub fn uncounted(&self, tally: &Tally) -> BTreeSet<String> {
+        let is_listed = |resource: &&String| self.resources.get(*resource).is_some_and(|watch| watch.complete);
+        tally.resources.difference(&tally.counted).filter(|it| !tally.wants_objects && is_listed(it)).cloned().collect()
+    }
+
+    /// Tells whether the tally has all that the watches of its counted resources have delivered, and they still deliver.
+    pub fn is_current(&self, tally: &Tally) -> bool {
+        let mut watches =
+            tally.counted.iter().map(|resource| self.resources.get(resource)).chain([self.namespaces.as_ref()]);
+        !(tally.counted.is_empty() || tally.is_stale || tally.wants_objects)
+            && watches.all(|watch| watch.is_some_and(|watch| watch.complete && watch.failure.is_none()))
     }
 
     /// Whether some watch has said that the cluster went back in time.
@@ -166,13 +197,12 @@ impl Watches {
 
     pub fn sight(&self, tally: &Tally) -> Sight {
         let counted = || tally.resources.iter().map(|resource| (resource.as_str(), self.resources.get(resource)));
-        let all = || counted().chain([(NAMESPACES, self.namespaces.as_ref())]);
+        let mut all = counted().chain([(NAMESPACES, self.namespaces.as_ref())]);
         let named = |test: fn(&Watch) -> bool| {
             counted().filter(|(_, watch)| watch.is_some_and(test)).map(|(name, _)| name.to_owned()).collect()
         };
         Sight {
-            complete: !tally.wants_objects && all().all(|(_, watch)| watch.is_some_and(|watch| watch.complete)),
-            failure: all().find_map(|(resource, watch)| match watch?.failure.as_ref()? {
+            failure: all.find_map(|(resource, watch)| match watch?.failure.as_ref()? {
                 cause if is_forbidden(cause) => Some(Need::Count.unmet(resource)),
                 cause => Some(format!("cannot watch {resource}: {cause}")),
             }),

@@ -8,7 +8,7 @@ use serde_json::json;
 use tollgate_engine::{Compiled, Engine};
 use tollgate_policy::definitions::{Condition, Status};
 use tollgate_policy::load::adoption::{Adopted, Flaw};
-use tollgate_policy::{Kind, Phase, Policy, mark_of};
+use tollgate_policy::{Phase, Policy, mark_of};
 use tollgate_value::text::truncate;
 use tollgate_value::with_parser_stack;
 
@@ -165,7 +165,7 @@ impl Round<'_> {
                 self.log_exemptions(compiled);
                 continue;
             };
-            if policy.kind == Kind::ClusterQuota {
+            if policy.kind.is_tallied() {
                 continue;
             }
             let excuse =

@@ -19,6 +19,13 @@ use super::{Webhooks, versions, wants, workloads};
 /// These are a phase's entries as kube-apiserver stores them, but for their `clientConfig`. Each has its path in its place.
 pub(super) type Entries = Vec<(String, Json)>;
 
+/// This is what one derivation leaves for the next.
+#[derive(Default)]
+pub(super) struct Memory {
+    conditions: Conditions,
+    phases: [wants::Memory; 2],
+}
+
 fn entry<'a>(name: &str, patterns: impl IntoIterator<Item = &'a Pattern>, failure_policy: &str) -> Json {
     json!({
         "name": format!("{name}.tollgate.dev"), "rules": rules(patterns), "failurePolicy": failure_policy,
@@ -42,12 +49,13 @@ impl Webhooks {
         engine: &Engine,
         has_token: bool,
         has_objects: bool,
-        conditions: &mut Conditions,
+        Memory { conditions, phases }: &mut Memory,
     ) -> [Entries; 2] {
         conditions.turn_over();
         let [mut mutating, mut validating] = with_parser_stack(|| {
             [Phase::Mutate, Phase::Validate].map(|phase| {
-                let wants = wants::of_policies(engine, phase, &self.exemptions, conditions);
+                let wants =
+                    phases[usize::from(phase == Phase::Validate)].wants(engine, phase, &self.exemptions, conditions);
                 let previews = self.previews_workloads && has_token && phase == Phase::Validate;
                 let preview = previews.then(|| workloads::webhook(engine, &wants)).flatten();
                 let mut entries = self.of_policies(engine, phase, has_token, wants);

@@ -31,7 +31,6 @@ use tollgate_policy::load::adoption::Adoption;
 
 use self::derive::Entries;
 pub use self::exemptions::{Exemption, Exemptions};
-use self::selection::Conditions;
 pub(crate) use self::stored::Configurations;
 pub use self::unreached::HiddenFromPlugin;
 
@@ -134,7 +133,7 @@ pub(crate) struct Seen {
     metadata: [Option<(Json, Option<Instant>)>; 2],
     /// These are the entries of each, with what they were derived from.
     derived: Option<((String, bool, bool), [Entries; 2])>,
-    conditions: Conditions,
+    memory: derive::Memory,
 }
 
 /// Of two, the later counts.
@@ -183,12 +182,12 @@ impl Webhooks {
         if let Some((_, entries)) = seen.derived.as_ref().filter(|(known, _)| *known == basis) {
             return Ok(entries.clone());
         }
-        let (webhooks, engine, mut conditions) = (self.clone(), engine.clone(), std::mem::take(&mut seen.conditions));
+        let (webhooks, engine, mut memory) = (self.clone(), engine.clone(), std::mem::take(&mut seen.memory));
         let derived = tokio::task::spawn_blocking(move || {
-            (webhooks.derive(&engine, has_token, has_objects, &mut conditions), conditions)
+            (webhooks.derive(&engine, has_token, has_objects, &mut memory), memory)
         });
-        let (entries, conditions) = derived.await.map_err(Error::transport)?;
-        (seen.derived, seen.conditions) = (Some((basis, entries.clone())), conditions);
+        let (entries, memory) = derived.await.map_err(Error::transport)?;
+        (seen.derived, seen.memory) = (Some((basis, entries.clone())), memory);
         Ok(entries)
     }
 

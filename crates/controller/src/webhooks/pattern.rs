@@ -11,7 +11,7 @@ const OPERATIONS: [Operation; 4] = [Operation::Create, Operation::Update, Operat
 pub(super) const NAMESPACED: &str = r#"(has(request.namespace) && !(request.requestResource.group == "" && request.requestResource.resource == "namespaces"))"#;
 
 /// Any text may be `*`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Pattern {
     pub group: String,
     pub resource: String,

@@ -38,7 +38,11 @@ pub(super) fn webhook(engine: &Engine, wants: &[Want]) -> Option<Webhook> {
     let namespaces = Formula::any(selecting.map(|want| want.formula.without(|fact| !fact.is_about_namespace_name())));
     let mut conditions = vec![
         ("has-a-reader", Formula::from(Fact::IsByKubernetes).not().cel()),
-        ("changes-the-spec", "oldObject == null || object.spec != oldObject.spec".into()),
+        // A dry run is how people ask about a workload that they have applied already.
+        (
+            "changes-the-spec",
+            "oldObject == null || (has(request.dryRun) && request.dryRun) || object.spec != oldObject.spec".into(),
+        ),
     ];
     let wanted = Some(namespaces).filter(|it| *it != Formula::TRUE).map(|it| it.cel());
     conditions.extend(wanted.filter(|it| it.len() <= MAX_CONDITION_BYTES).map(|it| ("wanted", it)));

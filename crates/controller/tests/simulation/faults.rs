@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tollgate_ledger::{Charge, Error, Found, Ledger, Memory, Observation, Overdue, Receipt};
+use tollgate_ledger::{Charge, Error, Found, Ledger, Memory, Muster, Observation, Opening, Overdue, Receipt};
 
 use crate::world::World;
 
@@ -43,8 +43,12 @@ impl Ledger for Distant {
         self.call(self.ledger.reset(leader, epoch, wait)).await
     }
 
-    async fn define(&self, leader: &str, quota: &str, definition: Option<&str>) -> Result<(), Error> {
-        self.call(self.ledger.define(leader, quota, definition)).await
+    async fn muster(&self, leader: &str, is_late: bool) -> Result<Muster, Error> {
+        self.call(self.ledger.muster(leader, is_late)).await
+    }
+
+    async fn define(&self, leader: &str, quota: &str, opening: Option<&Opening>) -> Result<(), Error> {
+        self.call(self.ledger.define(leader, quota, opening)).await
     }
 
     async fn remove(&self, leader: &str, quota: &str) -> Result<(), Error> {

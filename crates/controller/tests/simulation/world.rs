@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tollgate_cluster::{Error, Event};
 use tollgate_controller::LeaseError;
-use tollgate_controller::quota::Cluster;
+use tollgate_controller::quota::{Cluster, Status};
 use tollgate_policy::definitions::QuotaStatus;
 use tollgate_value::Document;
 
@@ -214,7 +214,8 @@ impl Cluster for View {
         self.with_lease(|epoch| *epoch = Some(new.to_owned())).await
     }
 
-    fn report(&self, quota: &str, _: &str, status: QuotaStatus) {
+    fn report(&self, quota: &str, _: &str, status: Status) {
+        let Status::Quota(status) = status else { panic!("{status:?}") };
         let state = &mut *self.world.state.lock();
         if state.lease_holder == self.controller {
             state.statuses.insert(quota.to_owned(), status);

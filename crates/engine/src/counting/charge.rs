@@ -7,7 +7,7 @@ use tollgate_policy::quota::{Amount, PODS, Quota};
 use tollgate_policy::{FieldError, Rate, Reason};
 use tollgate_value::{Value, json};
 
-use super::{check_name, entry_name, identity, partition_name, visible};
+use super::{ImpossibleName, check_name, entry_name, identity, partition_name, visible};
 use crate::evaluator::{Call, Compiled, Compiler, Evaluator, OBJECT, OLD_OBJECT, REQUEST};
 use crate::failure::Failure;
 use crate::findings::{Finding, Reservation, Source, Violation, Wanted};
@@ -23,7 +23,11 @@ pub enum Charge {
     Reserved(Box<Reservation>),
 }
 
-fn evaluate<'f>(call: &mut Call<'f>, program: &'f Program, source: Option<&str>) -> Result<Value<'f>, Failure> {
+pub(super) fn evaluate<'f>(
+    call: &mut Call<'f>,
+    program: &'f Program,
+    source: Option<&str>,
+) -> Result<Value<'f>, Failure> {
     call.load_namespace_for(program)?;
     call.frame.set_budget(COST_BUDGET);
     call.frame.eval(program).or_else(|error| Err(call.turn.expression_failure(source.unwrap_or_default(), error)?))
@@ -69,20 +73,26 @@ pub(crate) struct QuotaCharger {
 
 impl QuotaCharger {
     pub fn new(quota: &Quota, compiler: &mut Compiler<'_>) -> Result<Self, FieldError> {
-        const FIELD: &str = "spec.partitionBy";
-        let partition_by = quota
-            .partition_by
-            .as_ref()
-            .map(|source| compiler.side_expression(FIELD, source, Expect::Any))
-            .transpose()?;
-        if partition_by.as_ref().is_some_and(|program| program.reads(OLD_OBJECT) || program.reads(REQUEST)) {
-            return Err(FieldError::new(
-                FIELD,
-                "can use only `object` and `namespaceObject`, since a recount has no request",
-            ));
-        }
-        Ok(Self { quota: quota.clone(), partition_by })
+        let compile = |source| object_expression(compiler, "spec.partitionBy", source, Expect::Any);
+        Ok(Self { quota: quota.clone(), partition_by: quota.partition_by.as_deref().map(compile).transpose()? })
     }
+}
+
+/// Compiles an expression that the controller evaluates for stored objects too.
+pub(super) fn object_expression(
+    compiler: &mut Compiler<'_>,
+    field: &str,
+    source: &str,
+    expect: Expect,
+) -> Result<Program, FieldError> {
+    let program = compiler.side_expression(field, source, expect)?;
+    if program.reads(OLD_OBJECT) || program.reads(REQUEST) {
+        return Err(FieldError::new(
+            field,
+            "can use only `object` and `namespaceObject`, since a recount has no request",
+        ));
+    }
+    Ok(program)
 }
 
 impl Evaluator for QuotaCharger {
@@ -91,7 +101,7 @@ impl Evaluator for QuotaCharger {
         let partition = |resource: &str, object| {
             let Some(program) = &self.partition_by else { return Ok(String::new()) };
             call.frame.set_input(OBJECT, visible(call.arena, resource, object));
-            partition_name(evaluate(call, program, self.quota.partition_by.as_deref())?)
+            partition_name("partitionBy", evaluate(call, program, self.quota.partition_by.as_deref())?)
         };
         match reserve(turn.review, &turn.compiled.policy.name, &self.quota, may_move, partition)? {
             Charge::Nothing => {}
@@ -167,23 +177,40 @@ fn reserve<'f>(
             Err(problem) => return refuse(format!("{name} {problem}")),
         }
     }
+    match entry(review)? {
+        Ok(entry) => {
+            let refusable = is_refusable(review, moves);
+            Ok(Charge::Reserved(Box::new(Reservation { partition: placed?, amounts: counted, refusable, ..entry })))
+        }
+        // This is a refusal and not a failure, so that `failurePolicy: Ignore` lets nothing pass uncounted.
+        Err(problem) => refuse(problem.to_string()),
+    }
+}
+
+/// Begins a reservation with what names the object and the write.
+pub(super) fn entry(review: &Review<'_>) -> Result<Result<Reservation, ImpossibleName>, Failure> {
+    let (request, resource) = (&review.attributes, review.attributes.resource.to_string());
     let name =
         review.object.get("metadata").get("name").as_str().filter(|name| !name.is_empty()).unwrap_or(request.name);
     if name.is_empty() {
         return Err(Failure::error("the object has no name to be counted under"));
     }
-    // This is a refusal and not a failure, so that `failurePolicy: Ignore` lets nothing pass uncounted.
-    if let Err(problem) = check_name(request.namespace, &resource, name) {
-        return refuse(problem.to_string());
-    }
+    let is_update = request.operation == Operation::Update;
     let (uid, base_version) = if is_update { identity(review.old_object) } else { (identity(review.object).0, 0) };
-    Ok(Charge::Reserved(Box::new(Reservation {
-        member: None,
+    Ok(check_name(request.namespace, &resource, name).map(|()| Reservation {
         object: entry_name(request.namespace, &resource, name),
         uid: uid.to_owned(),
         base_version,
-        partition: placed?,
-        amounts: counted,
-        refusable: request.subresource != "status",
-    })))
+        ..Reservation::default()
+    }))
+}
+
+/// A write to the status reports what has happened, unless it `moves` the object by changing its labels or annotations.
+pub(super) fn is_refusable(review: &Review<'_>, moves: bool) -> bool {
+    let differs = |field| {
+        let [new, old] = [review.object, review.old_object].map(|object| object.get("metadata").get(field));
+        new.fields().count() != old.fields().count()
+            || new.fields().any(|(key, value)| old.get(key).as_str() != value.as_str())
+    };
+    review.attributes.subresource != "status" || (moves && (differs("labels") || differs("annotations")))
 }

@@ -44,8 +44,9 @@ pub(crate) struct Code {
     pub steps: Result<Steps, FieldError>,
     pub uses: Uses,
     pub parameters: Option<Arc<Document>>,
-    /// This is empty unless the policy is a quota.
+    /// These two are empty unless the policy is a quota.
     pub definition: String,
+    pub basis: String,
     /// This is a hash of the spec.
     pub fingerprint: u64,
     /// This is a hash of the parts of the spec that select requests.
@@ -223,5 +224,10 @@ impl Compiled {
     /// Names what a quota counts, apart from how much it allows.
     pub fn definition(&self) -> &str {
         &self.code.definition
+    }
+
+    /// Names how a quota chooses and partitions objects, whatever it limits.
+    pub fn basis(&self) -> &str {
+        &self.code.basis
     }
 }

@@ -29,12 +29,19 @@ fn ever_fails_closed(Compiled { policy, .. }: &&Compiled) -> bool {
 
 impl Engine {
     /// Two engines agree in this if the same requests must be refused while their policies cannot be asked. Policies that
-/// are kept to one namespace are left out, so that tenants cannot change it.
+    /// are kept to one namespace are left out, so that tenants cannot change it.
     pub fn closed_selection(&self) -> u64 {
         *self.closed_selection.get_or_init(|| {
             let (mut selections, mut hasher) = (BTreeSet::new(), XxHash3_64::new());
             for whole in self.policies() {
-                selections.extend(whole.units().iter().filter(ever_fails_closed).filter(|unit| unit.policy.spec.home.is_none()).map(|unit| whole.selection_of(unit)));
+                selections.extend(
+                    whole
+                        .units()
+                        .iter()
+                        .filter(ever_fails_closed)
+                        .filter(|unit| unit.policy.spec.home.is_none())
+                        .map(|unit| whole.selection_of(unit)),
+                );
             }
             selections.into_iter().for_each(|selection| hasher.write_u64(selection));
             hasher.finish()

@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use tollgate_policy::load::adoption::Adopted;
 use tollgate_policy::load::{Other, Set};
 use tollgate_policy::matching::Index;
-use tollgate_policy::{Kind, ParamKind, Phase, Policy, mark_of};
+use tollgate_policy::{ParamKind, Phase, Policy, mark_of};
 use tollgate_value::{Arena, map_on_parser_stacks, memory};
 use twox_hash::XxHash3_64;
 
@@ -179,13 +179,13 @@ impl Engine {
         self.quotas().next().is_some()
     }
 
-    /// Gives the ClusterQuotas, and then the members of other policies that limit anything.
+    /// Gives the ClusterQuotas and UniquenessPolicies, and then the members of other policies that limit anything.
     pub fn quotas(&self) -> impl Iterator<Item = &Compiled> {
         let members = self.policies.iter().flat_map(|compiled| &compiled.members);
         let limiting = members.filter(|member| !member.policy.spec.constraints.resource_rules.is_empty());
         // Two policies may enforce the same member.
         let by_name: BTreeMap<_, _> = limiting.map(|member| (&member.policy.name, member)).collect();
-        self.policies.iter().filter(|compiled| compiled.policy.kind == Kind::ClusterQuota).chain(by_name.into_values())
+        self.policies.iter().filter(|compiled| compiled.policy.kind.is_tallied()).chain(by_name.into_values())
     }
 
     pub fn others(&self) -> &[Other] {

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 
-use crate::{BATCH, Claim, Excess, MAX_AMOUNT, MAX_HOLDS, Observation, Time, stored_name, stored_uid, suffix};
+use crate::{
+    BATCH, Claim, Counters, Excess, MAX_AMOUNT, MAX_HOLDS, Observation, Opening, Time, stored_name, stored_uid,
+};
 
 type Amounts = BTreeMap<String, u64>;
 
 #[derive(Default)]
 pub(super) struct Book {
-    pub definition: Option<String>,
+    pub opening: Option<Opening>,
     entries: BTreeMap<String, Entry>,
     used: HashMap<String, u128>,
     /// The objects that have holds, by the time of their oldest.
@@ -48,8 +50,15 @@ impl Hold {
 }
 
 impl Entry {
-    fn charge(&self) -> Amounts {
-        largest(self.confirmed.iter().chain(self.holds.iter().flat_map(|hold| &hold.amounts)))
+    /// Gives what the entry adds to the totals of its quota.
+    fn share(&self) -> Amounts {
+        let charge = largest(self.confirmed.iter().chain(self.holds.iter().flat_map(|hold| &hold.amounts)));
+        let mut keys = Amounts::new();
+        for (key, amount) in charge.iter().filter_map(|(field, amount)| Some((Counters::of_all_owners(field)?, amount)))
+        {
+            *keys.entry(key.to_owned()).or_default() += amount;
+        }
+        keys.into_iter().chain(charge).collect()
     }
 }
 
@@ -59,30 +68,27 @@ impl Book {
     }
 
     pub fn excesses(&self, claim: &Claim) -> Vec<Excess> {
-        let (charge, suffix) = (
-            self.entries.get(&*stored_name(&claim.object)).map(Entry::charge).unwrap_or_default(),
-            suffix(&claim.partition),
-        );
+        let share = self.entries.get(&*stored_name(&claim.object)).map(Entry::share).unwrap_or_default();
+        let counters = Counters::new(&claim.partition, claim.is_exclusive);
+        let own = |field: &str| share.get(field).copied().unwrap_or(0);
+        let total = |field: &str| self.used.get(field).copied().unwrap_or(0);
+        let of_others = |field: &str| total(field) - u128::from(own(field));
         let excesses = claim.amounts.iter().enumerate().filter_map(|(position, wanted)| {
-            let counter = format!("{}{suffix}", wanted.name);
-            let requested = wanted.amount.min(MAX_AMOUNT).saturating_sub(charge.get(&counter).copied().unwrap_or(0));
-            let used = self.used.get(&counter).copied().unwrap_or(0);
-            (used + u128::from(requested) > wanted.limit?.min(MAX_AMOUNT).into()).then_some(Excess {
-                position,
-                requested,
-                used,
-            })
+            let (field, limit) = (counters.field(&wanted.name), wanted.limit?.min(MAX_AMOUNT));
+            let requested = wanted.amount.min(MAX_AMOUNT).saturating_sub(own(&field));
+            match Counters::of_all_owners(&field) {
+                Some(key) => Some(of_others(key) - of_others(&field)).filter(|used| *used > 0),
+                None => Some(total(&field)).filter(|used| used + u128::from(requested) > limit.into()),
+            }
+            .map(|used| Excess { position, requested, used })
         });
         excesses.collect()
     }
 
     pub fn hold(&mut self, claim: &Claim, time: Time) {
-        let suffix = suffix(&claim.partition);
-        let amounts = claim
-            .amounts
-            .iter()
-            .map(|wanted| (format!("{}{suffix}", wanted.name), wanted.amount.min(MAX_AMOUNT)))
-            .collect();
+        let counters = Counters::new(&claim.partition, claim.is_exclusive);
+        let amounts =
+            claim.amounts.iter().map(|wanted| (counters.field(&wanted.name), wanted.amount.min(MAX_AMOUNT))).collect();
         let hold = Hold { uid: stored_uid(&claim.uid).into(), base_version: claim.base_version, time, amounts };
         self.change(&stored_name(&claim.object), |Entry { holds, .. }| {
             holds.retain(|other| !hold.repeats(other));
@@ -98,11 +104,14 @@ impl Book {
         });
     }
 
-    pub fn confirm(&mut self, Observation { object, partition, amounts, settles, expires }: &Observation) {
-        let suffix = suffix(partition);
+    pub fn confirm(
+        &mut self,
+        Observation { object, partition, is_exclusive, amounts, settles, expires }: &Observation,
+    ) {
+        let counters = Counters::new(partition, *is_exclusive);
         self.change(object, |entry| {
             entry.confirmed =
-                amounts.iter().map(|(name, amount)| (format!("{name}{suffix}"), MAX_AMOUNT.min(*amount))).collect();
+                amounts.iter().map(|(name, amount)| (counters.field(name), MAX_AMOUNT.min(*amount))).collect();
             entry.holds.retain(|hold| {
                 hold.time >= *expires
                     && !settles.iter().any(|(uid, version)| {
@@ -115,7 +124,7 @@ impl Book {
 
     fn change(&mut self, object: &str, change: impl FnOnce(&mut Entry)) {
         let mut entry = self.entries.remove(object).unwrap_or_default();
-        for (counter, amount) in entry.charge() {
+        for (counter, amount) in entry.share() {
             if let Some(used) = self.used.get_mut(&counter) {
                 *used -= u128::from(amount);
                 if *used == 0 {
@@ -127,7 +136,7 @@ impl Book {
             self.held.remove(&(oldest.time, object.to_owned()));
         }
         change(&mut entry);
-        for (counter, amount) in entry.charge() {
+        for (counter, amount) in entry.share() {
             *self.used.entry(counter).or_default() += u128::from(amount);
         }
         self.held.extend(entry.holds.first().map(|oldest| (oldest.time, object.to_owned())));

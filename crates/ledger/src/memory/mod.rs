@@ -10,8 +10,8 @@ use tokio::time::Instant;
 
 use self::book::Book;
 use crate::{
-    BATCH, Charge, Error, Found, Ledger, MAX_NOTICES, Observation, Overdue, Receipt, Standing, Time, async_trait,
-    digest, micros,
+    BATCH, Charge, Error, Found, Ledger, MAX_NOTICES, Muster, Observation, Opening, Overdue, Receipt, Standing, Time,
+    async_trait, digest, micros,
 };
 
 /// Bounds on what requests can add.
@@ -100,13 +100,13 @@ impl Ledger for Memory {
             receipt.waits.push(Duration::from_micros(full_at.saturating_sub(now + window)));
             refills.push((full_at, key));
         }
-        let mut holds = Vec::new();
-        let mut fits = true;
+
         for claim in &charge.claims {
             if self.unattended && state.books.len() < MAX_QUOTAS {
-                state.books.entry(claim.quota.clone()).or_default().definition = Some(claim.definition.clone());
+                state.books.entry(claim.quota.clone()).or_default().opening = Some(Opening::under(&claim.definition));
             }
-            let book = state.books.get(&claim.quota).filter(|book| book.definition.as_ref() == Some(&claim.definition));
+            let book =
+                state.books.get(&claim.quota).filter(|book| book.opening.as_ref().is_some_and(|it| it.takes(claim)));
             let book = book.filter(|_| state.closes_at.is_none_or(|time| now < time));
             if book.is_some_and(|book| book.len() >= MAX_ENTRIES) {
                 return Err(Error::Full);
@@ -116,8 +116,6 @@ impl Ledger for Memory {
                 Some(excesses) if excesses.is_empty() => Standing::Fits,
                 Some(excesses) => Standing::Exceeds(excesses),
             };
-            holds.extend((standing == Standing::Fits).then_some(claim));
-            fits &= standing == Standing::Fits || (standing == Standing::Closed && claim.optional);
             receipt.standings.push(standing);
         }
         if charge.dry_run || receipt.waits.iter().any(|wait| !wait.is_zero()) {
@@ -129,7 +127,8 @@ impl Ledger for Memory {
             }
             state.refills.insert((full_at, key));
         }
-        for claim in holds.into_iter().filter(|_| fits) {
+        let held = if receipt.holds(charge) { &receipt.standings[..] } else { &[] };
+        for (claim, _) in charge.claims.iter().zip(held).filter(|(_, standing)| **standing == Standing::Fits) {
             state.books.entry(claim.quota.clone()).and_modify(|book| book.hold(claim, now));
         }
         Ok(receipt)
@@ -141,7 +140,7 @@ impl Ledger for Memory {
         Ok(state.epoch.clone().map_or(Found::Empty, |(epoch, opens_at)| Found::Intact {
             epoch,
             wait: Duration::from_micros(opens_at.saturating_sub(self.now())),
-            quotas: state.books.iter().map(|(quota, book)| (quota.clone(), book.definition.clone())).collect(),
+            quotas: state.books.iter().map(|(quota, book)| (quota.clone(), book.opening.clone())).collect(),
         }))
     }
 
@@ -156,8 +155,14 @@ impl Ledger for Memory {
         Ok(())
     }
 
-    async fn define(&self, leader: &str, quota: &str, definition: Option<&str>) -> Result<(), Error> {
-        self.led_by(leader)?.books.entry(quota.to_owned()).or_default().definition = definition.map(str::to_owned);
+    /// The only gateway is this process, whose holds went with its counters.
+    async fn muster(&self, leader: &str, is_late: bool) -> Result<Muster, Error> {
+        let quotas = self.led_by(leader)?.books.keys().cloned().collect();
+        Ok(if is_late { Muster::Over { quotas } } else { Muster::Waiting { missing: 0 } })
+    }
+
+    async fn define(&self, leader: &str, quota: &str, opening: Option<&Opening>) -> Result<(), Error> {
+        self.led_by(leader)?.books.entry(quota.to_owned()).or_default().opening = opening.cloned();
         Ok(())
     }
 

@@ -21,6 +21,8 @@ pub struct Settings {
     pub name: String,
     /// For one call.
     pub timeout: Duration,
+    /// This process charges quotas, so the leader waits for its holds after a loss of data.
+    pub is_gateway: bool,
 }
 
 pub(super) type Host = (String, u16);
@@ -142,6 +144,7 @@ mod tests {
 
     fn parse(url: &str) -> Result<Address, InvalidSettings> {
         Address::new(&Settings {
+            is_gateway: true,
             url: url.into(),
             password_file: None,
             tls_dir: None,

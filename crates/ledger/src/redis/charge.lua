@@ -2,16 +2,20 @@
 --
 -- KEYS: the root; each bucket; each claim's hash and its set of holds.
 -- ARGV[1]: [dry run, [[interval, window]...], [[quota, definition, optional, object, uid, base version,
---           [counter...], [amount...], [limit or -1...]]...]]
+--           [counter...], [amount...], [limit or -1...], basis, bytes that the partition adds to a counter]...],
+--           whether the caller may grant holds, whether this is its final try]
 -- Reply: each bucket's wait in microseconds; then for each claim -1 if it is closed, or the number of its excesses
---        followed by each one's position, growth and total. The reply is nil if the ledger is full.
+--        followed by each one's position, growth and total. The reply is nil if the ledger is full. It is 0, unless
+--        the try is final, if the caller must attend before it can take from an open quota.
 
 -- Requests choose the keys of buckets and the names of objects, so both have a bound. A bucket that will be full within
 -- a minute goes by itself soon enough, and only the others are counted, in the sorted set `lasting`.
 local MAX_HELD_OBJECTS, MAX_LASTING_BUCKETS, LASTING = 100000, 200000, 60e6
-local lasting = string.sub(root, 1, -#'root' - 1) .. 'lasting'
+local lasting = prefix .. 'lasting'
 
-local dry_run, buckets, claims = unpack(cjson.decode(ARGV[1]))
+local dry_run, buckets, claims, may_grant, is_final = unpack(cjson.decode(ARGV[1]))
+local state = claims[1] and redis.call('HMGET', root, 'replication', 'epoch')
+local epoch = state and is_intact(state[1]) and state[2]
 local time, reply, limited, fits = now(), {}, false, true
 
 -- GCRA: a bucket is the time at which it will be full. The upper bound is for a clock that went back.
@@ -27,28 +31,45 @@ for i, bucket in ipairs(buckets) do
   end
 end
 
-local trusted
+-- A quota whose limits have changed stays open for a claim that is checked only against those that are counted.
+local function is_open(claim)
+  local definition = redis.call('HGET', root, 'q:' .. claim[1])
+  if definition == '=' .. claim[2] then return true end
+  local counted = redis.call('HGET', root, 'l:' .. claim[1])
+  counted = counted and counted ~= '' and cjson.decode(counted)
+  if not counted or counted[1] ~= definition or counted[2] ~= claim[10] or claim[10] == '' then return false end
+  for j, counter in ipairs(claim[7]) do
+    if claim[9][j] >= 0 and not counted[3][string.sub(counter, 3, -claim[11] - 1)] then return false end
+  end
+  return true
+end
+
+local is_seated = dry_run or (may_grant and epoch == callers_epoch)
 for i, claim in ipairs(claims) do
-  local quota, definition, optional, object, _, _, counters, amounts, limits = unpack(claim)
-  local state = redis.call('HMGET', root, 'replication', 'q:' .. quota, 'epoch')
-  if trusted == nil then trusted = state[3] and same_primary(state[1]) end
-  local fields = trusted and state[2] == '=' .. definition
-    and redis.call('HMGET', KEYS[#buckets + 2 * i], '', 'o:' .. object, unpack(counters))
+  local _, _, optional, object, _, _, counters, amounts, limits = unpack(claim)
+  local hash, open = KEYS[#buckets + 2 * i], epoch and is_open(claim)
+  if open and not is_seated and not is_final then return 0 end
+  local fields = open and is_seated and redis.call('HMGET', hash, '', 'o:' .. object, unpack(counters))
   local count = #reply + 1
   if fields and fields[1] then
     -- The set also has its empty member.
     if not fields[2] and redis.call('ZCARD', KEYS[#buckets + 2 * i + 1]) > MAX_HELD_OBJECTS then return false end
     reply[count] = 0
     claim.entry, claim.totals = fields[2] and cmsgpack.unpack(fields[2]) or {{}}, {}
-    local charge = charge_of(claim.entry)
+    local share = share_of(claim.entry)
     for j, counter in ipairs(counters) do
-      local growth, total = math.max(amounts[j] - (charge[counter] or 0), 0), fields[2 + j] or '0'
-      if limits[j] >= 0 and total + growth > limits[j] then
+      local growth, total = math.max(amounts[j] - (share[counter] or 0), 0), fields[2 + j] or '0'
+      local key = all_owners(counter)
+      local key_total = key and (redis.call('HGET', hash, key) or '0')
+      -- A key is taken if another object has it under another owner.
+      local used = key and key_total - total - ((share[key] or 0) - (share[counter] or 0)) or total
+      if limits[j] >= 0 and (key and used > 0 or not key and total + growth > limits[j]) then
         reply[count], fits = reply[count] + 1, false
-        for _, value in ipairs({j - 1, growth, total}) do reply[#reply + 1] = value end
+        for _, value in ipairs({j - 1, growth, used}) do reply[#reply + 1] = value end
       elseif growth > 0 then
-        claim.totals[#claim.totals + 1] = counter
-        claim.totals[#claim.totals + 1] = add(total, growth)
+        local totals = claim.totals
+        totals[#totals + 1], totals[#totals + 2] = counter, add(total, growth)
+        if key then totals[#totals + 1], totals[#totals + 2] = key, add(key_total, growth) end
       end
     end
   else
@@ -69,26 +90,12 @@ for i, bucket in ipairs(buckets) do
   end
 end
 
-local function covers(amounts, others)
-  for counter, amount in pairs(others) do
-    if amount > (amounts[counter] or 0) then return false end
-  end
-  return true
-end
-
 for i, claim in ipairs(claims) do
   local entry = fits and claim.entry
   if entry then
-    local object, hold, was_oldest = claim[4], {claim[5], claim[6], time, {}}, oldest_hold(entry)
-    for j, counter in ipairs(claim[7]) do hold[4][counter] = claim[8][j] end
-    for j = #entry, 2, -1 do
-      if entry[j][1] == hold[1] and entry[j][2] == hold[2] and covers(hold[4], entry[j][4]) then table.remove(entry, j) end
-    end
-    if #entry > MAX_HOLDS then
-      local newest, before = table.remove(entry), table.remove(entry)
-      entry[#entry + 1] = {'', MAX_AMOUNT, newest[3], charge_of({newest[4], before})}
-    end
-    entry[#entry + 1] = hold
+    local object, amounts, was_oldest = claim[4], {}, oldest_hold(entry)
+    for j, counter in ipairs(claim[7]) do amounts[counter] = claim[8][j] end
+    add_hold(entry, claim[5], claim[6], time, amounts)
     redis.call('HSET', KEYS[#buckets + 2 * i], 'o:' .. object, cmsgpack.pack(entry), unpack(claim.totals))
     if oldest_hold(entry) ~= was_oldest then
       redis.call('ZADD', KEYS[#buckets + 2 * i + 1], whole(oldest_hold(entry)), object)

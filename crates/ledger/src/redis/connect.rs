@@ -1,22 +1,28 @@
 //! Opening a connection to the primary, however Redis is deployed.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClientBuilder;
 use redis::cluster_async::ClusterConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
     AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo,
-    RedisResult, ScriptInvocation, Value,
+    RedisResult, ScriptInvocation, TlsCertificates, Value,
 };
 
 use super::address::{Address, Host, Topology};
 use super::error::Outage;
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const SENTINEL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// These come from files, which are read again for each connection.
+pub(super) struct Credentials {
+    pub login: RedisConnectionInfo,
+    untrimmed_password: Option<String>,
+    certificates: Option<TlsCertificates>,
+}
 
 #[derive(Clone)]
 pub(super) enum Connection {
@@ -39,42 +45,25 @@ fn tcp() -> TcpSettings {
 }
 
 impl Address {
-    /// The primary, as most of the sentinels that answer see it. `None` where there are no sentinels.
-    pub async fn elected(&self) -> Result<Option<Host>, Outage> {
-        let Topology::Sentinel { master } = &self.topology else { return Ok(None) };
-        let ask = async |sentinel, login| {
-            let mut connection = self.open(sentinel, login).await?;
-            let found = redis::cmd("SENTINEL")
-                .arg("get-master-addr-by-name")
-                .arg(master)
-                .query_async::<Option<Host>>(&mut connection)
-                .await;
-            found?.ok_or_else(|| Outage::UnknownMaster(master.clone()))
+    /// Reads the files on another thread, since this one serves reviews.
+    pub async fn credentials(self: &Arc<Self>) -> Result<Credentials, Outage> {
+        let address = self.clone();
+        let read = move || {
+            let (login, certificates) = (address.login()?, address.certificates()?);
+            Ok(Credentials { login, untrimmed_password: address.untrimmed_password(), certificates })
         };
-        let answers = self.hosts.iter().map(async |sentinel| {
-            // A sentinel has either no password or the servers'.
-            let either = async {
-                match ask(sentinel, RedisConnectionInfo::default()).await {
-                    Err(Outage::NoLogin(_)) => ask(sentinel, self.login()?).await,
-                    answer => answer,
-                }
-            };
-            tokio::time::timeout(SENTINEL_TIMEOUT, either).await.unwrap_or(Err(Outage::SentinelTimeout))
-        });
-        let answers = join_all(answers).await;
-        let votes =
-            |answer: &&Result<Host, Outage>| answers.iter().filter(|other| other.is_ok() && other == answer).count();
-        answers.iter().max_by_key(votes).cloned().transpose().map_err(|error| Outage::NoPrimary(error.into()))
+        tokio::task::spawn_blocking(read).await.map_err(|error| Outage::Redis(error.to_string()))?
     }
 
-    pub async fn connect(&self, elected: Option<&Host>) -> Result<Connection, Outage> {
-        let login = self.login()?.set_db(self.database);
+    pub async fn connect(self: &Arc<Self>, elected: Option<&Host>) -> Result<Connection, Outage> {
+        let credentials = self.credentials().await?;
+        let login = credentials.login.clone().set_db(self.database);
         if self.topology != Topology::Cluster {
             let host = elected.unwrap_or(&self.hosts[0]);
-            let opened = match self.open(host, login.clone()).await {
+            let opened = match self.open(host, login.clone(), &credentials).await {
                 // A server that is given the same Secret in a variable, as the chart's is, keeps the line end.
-                Err(error) if let Some(whole) = self.untrimmed_password() => {
-                    self.open(host, login.set_password(whole)).await.or(Err(error))
+                Err(error) if let Some(whole) = &credentials.untrimmed_password => {
+                    self.open(host, login.set_password(whole), &credentials).await.or(Err(error))
                 }
                 opened => opened,
             };
@@ -84,10 +73,9 @@ impl Address {
         let mut builder = ClusterClientBuilder::new(seeds)
             .tcp_settings(tcp())
             .connection_timeout(CONNECT_TIMEOUT / 2)
-            .retries(2)
-            .min_retry_wait(10)
-            .max_retry_wait(50);
-        if let Some(certificates) = self.certificates()? {
+            // A call that fails or is redirected ends the connection, so that a change of server is never hidden.
+            .retries(0);
+        if let Some(certificates) = credentials.certificates {
             builder = builder.certs(certificates);
         }
         let client = builder.build()?;
@@ -111,9 +99,14 @@ impl Address {
         Ok(info.set_tcp_settings(tcp()).set_redis_settings(login))
     }
 
-    async fn open(&self, host: &Host, login: RedisConnectionInfo) -> Result<MultiplexedConnection, Outage> {
+    pub async fn open(
+        &self,
+        host: &Host,
+        login: RedisConnectionInfo,
+        credentials: &Credentials,
+    ) -> Result<MultiplexedConnection, Outage> {
         let info = self.info(host, login)?;
-        let client = match self.certificates()? {
+        let client = match credentials.certificates.clone() {
             Some(certificates) => Client::build_with_tls(info, certificates),
             None => Client::open(info),
         };

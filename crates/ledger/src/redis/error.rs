@@ -42,6 +42,9 @@ pub(super) enum Outage {
     /// The server wants a login.
     #[error("{0}")]
     NoLogin(String),
+    /// The server has no memory left.
+    #[error("{0}")]
+    Full(String),
     /// This is any other error of the server or of its client library.
     #[error("{0}")]
     Redis(String),
@@ -61,6 +64,10 @@ pub(super) enum Outage {
 
 impl From<RedisError> for Outage {
     fn from(error: RedisError) -> Self {
-        if error.code() == Some("NOAUTH") { Self::NoLogin(error.to_string()) } else { Self::Redis(error.to_string()) }
+        match error.code() {
+            Some("NOAUTH") => Self::NoLogin(error.to_string()),
+            Some("OOM") => Self::Full(error.to_string()),
+            _ => Self::Redis(error.to_string()),
+        }
     }
 }

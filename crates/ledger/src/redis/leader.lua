@@ -1,6 +1,6 @@
 -- All that the leader does. It replies nil to a caller that is deposed.
 --
--- KEYS: the root. The keys of quotas are made from its name, and share its hash slot.
+-- KEYS: the root.
 -- ARGV[1]: [command, leader, argument...], as the functions below take them.
 
 -- Earlier releases write names of any length into this layout, so replies are bounded in bytes as well as in number.
@@ -9,37 +9,22 @@ local arguments = cjson.decode(ARGV[1])
 local command, leader = arguments[1], arguments[2]
 local commands = {}
 
-local function keys(quota)
-  local prefix = string.sub(root, 1, -#'root' - 1)
-  return prefix .. 'quota:' .. quota, prefix .. 'holds:' .. quota
-end
-
--- Ends the epoch, which closes every quota and deposes the leader.
-local function condemn()
-  redis.call('HDEL', root, 'epoch', 'leader', 'replication')
-  redis.call('HSET', root, 'damaged', 1)
-  return false
-end
-
--- Both keys of a quota have an empty member, so that one which was evicted or deleted is told from one with no entries.
-local function is_whole(quota)
-  local hash, holds = keys(quota)
-  return redis.call('HEXISTS', hash, '') == 1 and redis.call('ZSCORE', holds, '')
-end
+local state = redis.call('HMGET', root, 'leader', 'replication')
+local has_lost_nothing = is_intact(state[2])
 
 -- Replies [the time, field, value...] of the root.
 function commands.lead()
-  local replication_id = redis.call('HGET', root, 'replication')
-  if not same_primary(replication_id) and redis.call('EXISTS', root) == 1 then condemn() end
-  redis.call('HSET', root, 'leader', leader, 'run', info('server', 'run_id:'),
-    'replication', info('replication', 'master_replid:'))
+  note_unlisted_leader()
+  if not has_lost_nothing and redis.call('EXISTS', root) == 1 then condemn() end
+  redis.call('HSET', root, 'leader', leader, 'musters', leader, 'run', info('server', 'run_id:') or '',
+    'replication', info('replication', 'master_replid:') or '')
   local reply = redis.call('HGETALL', root)
   table.insert(reply, 1, whole(now()))
   return reply
 end
 
 function commands.renew(token)
-  return redis.call('HSET', root, 'leader', token)
+  return redis.call('HSET', root, 'leader', token, 'musters', token)
 end
 
 -- Drops some quotas and replies 0, or if none is left begins the epoch and replies 1.
@@ -54,25 +39,37 @@ function commands.reset(epoch, wait)
     end
   end
   redis.call('HSET', root, 'epoch', epoch, 'opens_at', whole(now() + wait))
+  if wait > 0 then redis.call('HSET', root, 'horizon', whole(wait)) end
   redis.call('HDEL', root, 'damaged')
   return 1
 end
 
--- `state` is '=' and the definition, or empty to close the quota.
-function commands.define(quota, state)
-  if redis.call('HEXISTS', root, 'q:' .. quota) == 0 then
-    local hash, holds = keys(quota)
-    redis.call('UNLINK', hash, holds)
-    redis.call('HSET', hash, '', 1)
-    redis.call('ZADD', holds, '+inf', '')
-  elseif not is_whole(quota) then
-    return condemn()
+-- Ends the wait if every gateway has put its holds back, or the leader has waited for long enough.
+-- Replies [1 if the wait is over, the gateways that are missing, [quota...]].
+function commands.muster(is_late)
+  local epoch, vouched = unpack(redis.call('HMGET', root, 'epoch', 'vouched'))
+  local missing, quotas = 0, {}
+  for _, packed in ipairs(redis.call('HVALS', members)) do
+    local record = cmsgpack.unpack(packed)
+    if record[3] and record[5] ~= epoch then missing = missing + 1 end
   end
-  return redis.call('HSET', root, 'q:' .. quota, state)
+  if not is_late and (missing > 0 or vouched ~= epoch) then return {0, missing, quotas} end
+  redis.call('HSET', root, 'opens_at', 0)
+  for _, field in ipairs(redis.call('HKEYS', root)) do
+    if string.sub(field, 1, 2) == 'q:' then quotas[#quotas + 1] = string.sub(field, 3) end
+  end
+  return {1, missing, quotas}
+end
+
+-- `definition` starts with '=', or is empty to close the quota. `counted` is the field `l:` as `charge.lua` reads it.
+function commands.define(quota, definition, counted)
+  if not begin_quota(quota) then return condemn() end
+  return redis.call('HSET', root, 'q:' .. quota, definition, 'l:' .. quota, counted)
 end
 
 function commands.remove(quota)
   redis.call('UNLINK', keys(quota))
+  redis.call('HDEL', root, 'l:' .. quota)
   return redis.call('HDEL', root, 'q:' .. quota)
 end
 
@@ -95,12 +92,13 @@ function commands.confirm(quota, observations)
     local old, new = stored and cmsgpack.unpack(stored) or {{}}, {amounts}
     for i = 2, #old do
       local hold = old[i]
+      if not hold[5] then note_unlisted_gateways() end
       local keep = hold[3] >= expires
       for _, seen in ipairs(settles) do keep = keep and not (hold[1] == seen[1] and hold[2] < seen[2]) end
       if keep then new[#new + 1] = hold end
     end
-    for counter, amount in pairs(charge_of(old)) do change(counter, -amount) end
-    for counter, amount in pairs(charge_of(new)) do change(counter, amount) end
+    for counter, amount in pairs(share_of(old)) do change(counter, -amount) end
+    for counter, amount in pairs(share_of(new)) do change(counter, amount) end
     if new[2] or next(amounts) then
       redis.call('HSET', hash, 'o:' .. object, cmsgpack.pack(new))
     elseif stored then
@@ -141,6 +139,7 @@ end
 -- `quotas` is [[quota, objects to skip]...].
 -- Replies [the cutoff, [[position of the quota, object]...], 1 if there are more, [objects with holds, for each quota]].
 function commands.survey(quotas, age)
+  redis.call('HSET', root, 'horizon', whole(age))
   local cutoff, found, bytes, more, held = math.max(now() - age, 0), {}, 0, 0, {}
   for i, wanted in ipairs(quotas) do
     local quota, skip = unpack(wanted)
@@ -159,8 +158,5 @@ function commands.survey(quotas, age)
   return {cutoff, found, more, held}
 end
 
-if command ~= 'lead' then
-  local state = redis.call('HMGET', root, 'leader', 'replication')
-  if state[1] ~= leader or not same_primary(state[2]) then return false end
-end
+if command ~= 'lead' and (state[1] ~= leader or not has_lost_nothing) then return false end
 return commands[command](unpack(arguments, 3))

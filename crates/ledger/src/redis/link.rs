@@ -1,7 +1,7 @@
 //! One connection behind a breaker. Calls never wait for a connection: without one they fail at once, while a task of
 //! its own looks for the primary.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -15,7 +15,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::address::{Address, Host};
 use super::connect::{CONNECT_TIMEOUT, Connection};
 use super::error::Outage;
-use crate::Error;
+use super::sentinels::Sentinels;
+use crate::{Error, MAX_AMOUNT};
 
 /// Timeouts in a row that open the breaker.
 const MAX_TIMEOUTS: u32 = 3;
@@ -23,18 +24,20 @@ const MAX_IN_FLIGHT: usize = 8192;
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 
-/// It may write, so a replica refuses it, as does a Redis before 7.
-static PROBE: LazyLock<Script> = LazyLock::new(|| Script::new("#!lua flags=allow-oom\nreturn 1"));
+static PROBE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("probe.lua")));
 
 pub(super) struct Link {
     shared: Arc<Shared>,
+    id: String,
     supervisor: AbortHandle,
 }
 
 struct Shared {
-    address: Address,
-    /// Any key of the ledger, to route the probe in a Cluster.
+    address: Arc<Address>,
+    /// The probe's scratch key.
     key: String,
+    /// This many numbered calls have been made.
+    calls: AtomicU64,
     timeout: Duration,
     /// The error is why the breaker is open.
     connected: ArcSwap<Result<Connected, Outage>>,
@@ -50,19 +53,25 @@ struct Connected {
     connection: Connection,
     elected: Option<Host>,
     timeouts: AtomicU32,
+    /// This is the number of the latest call that this connection has answered, or 0.
+    answered: AtomicU64,
 }
 
 impl Link {
     /// Returns after the first attempt to connect, whatever came of it.
     pub async fn start(address: Address, key: String, timeout: Duration) -> Self {
-        describe_gauge!("tollgate_redis_up", "1 while Redis answers, 0 while the breaker is open.");
+        describe_gauge!(
+            "tollgate_redis_up",
+            "1 while Redis can take charges, 0 while it is full or the breaker is open."
+        );
         describe_histogram!("tollgate_redis_call_duration_seconds", "Time of each call to Redis, probes included.");
         describe_counter!("tollgate_redis_failures_total", "Calls to Redis that failed, by cause.");
         describe_counter!("tollgate_redis_breaker_trips_total", "Times that a connection to Redis was given up.");
         let connected = ArcSwap::from_pointee(Err(Outage::NotTried));
         let shared = Arc::new(Shared {
-            address,
+            address: Arc::new(address),
             key,
+            calls: AtomicU64::new(0),
             timeout,
             connected,
             broken: Notify::new(),
@@ -72,17 +81,40 @@ impl Link {
             errors: counter!("tollgate_redis_failures_total", "cause" => "error"),
             trips: counter!("tollgate_redis_breaker_trips_total"),
         });
-        shared.reconnect().await;
-        Self { supervisor: tokio::spawn(shared.clone().supervise()).abort_handle(), shared }
+        let mut sentinels = Sentinels::new(shared.address.clone());
+        shared.reconnect(&mut sentinels).await;
+        let supervisor = tokio::spawn(shared.clone().supervise(sentinels)).abort_handle();
+        Self { supervisor, shared, id: format!("{:016x}", fastrand::u64(..)) }
+    }
+
+    /// Gives the name by which the ledger knows this process.
+    pub fn id(&self) -> &str {
+        &self.id
     }
 
     pub async fn run(&self, script: &ScriptInvocation<'_>) -> Result<Value, Error> {
+        self.run_on(&self.shared.connected.load_full(), script).await
+    }
+
+    /// Runs a script that checks for a loss of data, with the arguments that `is_intact` in `entry.lua` needs for that.
+    pub async fn run_numbered(&self, script: &mut ScriptInvocation<'_>, epoch: &str) -> Result<Value, Error> {
+        let current = self.shared.connected.load_full();
+        let connected = current.as_ref().as_ref().map_err(|outage| Error::Unavailable(outage.to_string()))?;
+        let number = self.shared.calls.fetch_add(1, Ordering::Relaxed) + 1;
+        let answered = Some(connected.answered.load(Ordering::Relaxed)).filter(|it| *it > 0).unwrap_or(MAX_AMOUNT);
+        let reply = self.run_on(&current, script.arg(&self.id).arg(epoch).arg(number).arg(answered)).await?;
+        connected.answered.fetch_max(number, Ordering::Relaxed);
+        Ok(reply)
+    }
+
+    async fn run_on(
+        &self,
+        current: &Arc<Result<Connected, Outage>>,
+        script: &ScriptInvocation<'_>,
+    ) -> Result<Value, Error> {
         let _place =
             self.shared.in_flight.try_acquire().map_err(|_| Error::Unavailable("too many calls are waiting".into()))?;
-        self.shared
-            .run(&self.shared.connected.load_full(), script)
-            .await
-            .map_err(|outage| Error::Unavailable(outage.to_string()))
+        self.shared.run(current, script).await.map_err(|outage| Error::Unavailable(outage.to_string()))
     }
 }
 
@@ -142,20 +174,30 @@ impl Shared {
         }
     }
 
-    async fn reconnect(&self) {
+    /// A server that is full keeps its connection, since the leader needs that to free memory.
+    async fn probe(&self, current: &Arc<Result<Connected, Outage>>) -> Result<(), Outage> {
+        let has_room = match self.run(current, &PROBE.key(&self.key)).await {
+            Err(Outage::Full(_)) => false,
+            result => result.map(|_| true)?,
+        };
+        gauge!("tollgate_redis_up").set(u8::from(has_room));
+        Ok(())
+    }
+
+    async fn reconnect(&self, sentinels: &mut Sentinels) {
         let attempt = async {
-            let elected = self.address.elected().await?;
+            let elected = sentinels.elected().await?;
             let connection = timeout(CONNECT_TIMEOUT, self.address.connect(elected.as_ref()))
                 .await
                 .or(Err(Outage::ConnectTimeout))??;
-            let connected = Arc::new(Ok(Connected { connection, elected, timeouts: AtomicU32::new(0) }));
-            self.run(&connected, &PROBE.key(&self.key)).await.map(|_| connected)
+            let (timeouts, answered) = Default::default();
+            let connected = Arc::new(Ok(Connected { connection, elected, timeouts, answered }));
+            self.probe(&connected).await.map(|()| connected)
         };
         let last = self.connected.load_full();
         match attempt.await {
             Ok(connected) => {
                 self.connected.store(connected);
-                gauge!("tollgate_redis_up").set(1);
                 tracing::info!("connected to Redis");
             }
             Err(cause) if last.as_ref().as_ref().err() != Some(&cause) => self.trip(&last, &cause),
@@ -163,11 +205,11 @@ impl Shared {
         }
     }
 
-    async fn supervise(self: Arc<Self>) {
+    async fn supervise(self: Arc<Self>, mut sentinels: Sentinels) {
         loop {
             let current = self.connected.load_full();
             let Ok(connected) = &*current else {
-                self.reconnect().await;
+                self.reconnect(&mut sentinels).await;
                 if self.connected.load().is_err() {
                     sleep(RETRY_INTERVAL).await;
                 }
@@ -175,13 +217,13 @@ impl Shared {
             };
             let check = async {
                 sleep(CHECK_INTERVAL).await;
-                if let Err(cause) = self.run(&current, &PROBE.key(&self.key)).await
+                if let Err(cause) = self.probe(&current).await
                     && connected.timeouts.load(Ordering::Relaxed) == 0
                 {
                     self.trip(&current, &cause);
                 }
                 // A primary that is cut off from the sentinels does not know that it was replaced.
-                if self.address.elected().await.is_ok_and(|elected| elected != connected.elected) {
+                if sentinels.elected().await.is_ok_and(|elected| elected != connected.elected) {
                     self.trip(&current, &Outage::OtherPrimary);
                 }
             };

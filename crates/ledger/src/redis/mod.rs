@@ -1,35 +1,40 @@
 //! The ledger that gateways share. Each call is one script, and all keys are in one hash slot.
 
 mod address;
+mod charge;
 mod connect;
 mod error;
+mod journal;
 mod link;
+mod member;
+mod roster;
+mod sentinels;
 
-use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 pub use address::Settings;
 pub use error::InvalidSettings;
-use redis::{FromRedisValue, Script, Value};
+use redis::{FromRedisValue, Script};
 use serde::Serialize;
+use tokio::task::AbortHandle;
 
 use self::address::Address;
 use self::link::Link;
+use self::member::Member;
 use crate::{
-    Charge, Error, Excess, Found, Ledger, MAX_AMOUNT, MAX_NOTICES, Observation, Overdue, Receipt, Standing, Time,
-    async_trait, digest, micros, stored_name, stored_uid, suffix,
+    Charge, Counters, Error, Found, Ledger, MAX_AMOUNT, MAX_NOTICES, Muster, Observation, Opening, Overdue, Receipt,
+    Time, async_trait, micros, stored_uid,
 };
 
 /// The version of the key layout. Ledgers of different versions do not see each other.
 const LAYOUT: &str = "v1";
 
-/// A script with a `#!` line is refused whole where it could not write, and so never stops half-way.
-static CHARGE: LazyLock<Script> =
-    LazyLock::new(|| Script::new(concat!("#!lua\n", include_str!("entry.lua"), include_str!("charge.lua"))));
 /// The leader must be able to free memory when there is none left.
 static LEADER: LazyLock<Script> = LazyLock::new(|| {
-    Script::new(concat!("#!lua flags=allow-oom\n", include_str!("entry.lua"), include_str!("leader.lua")))
+    let parts = [include_str!("entry.lua"), include_str!("books.lua"), include_str!("leader.lua")];
+    Script::new(&["#!lua flags=allow-oom\n", &parts.concat()].concat())
 });
 
 /// Like a charge, it is refused when Redis is full, so notices never take the last memory.
@@ -39,9 +44,16 @@ const NOTICES_LIFETIME: Duration = Duration::from_secs(60);
 
 /// This is a ledger in Redis, which all gateways share.
 pub struct Redis {
-    link: Link,
+    member: Arc<Member>,
+    rounds: AbortHandle,
     prefix: String,
-    root: String,
+    timeout: Duration,
+}
+
+impl Drop for Redis {
+    fn drop(&mut self) {
+        self.rounds.abort();
+    }
 }
 
 fn unexpected() -> Error {
@@ -58,41 +70,37 @@ impl Redis {
     pub async fn connect(settings: &Settings) -> Result<Self, InvalidSettings> {
         crate::check_name(&settings.name)?;
         let prefix = format!("tollgate:{LAYOUT}:{{{}}}:", settings.name);
-        let root = format!("{prefix}root");
-        Ok(Self { link: Link::start(Address::new(settings)?, root.clone(), settings.timeout).await, prefix, root })
+        let link = Link::start(Address::new(settings)?, format!("{prefix}probe"), settings.timeout).await;
+        let member = Arc::new(Member::new(link, format!("{prefix}root"), settings.is_gateway));
+        let rounds = tokio::spawn(member.clone().run()).abort_handle();
+        let ledger = Self { member, rounds, prefix, timeout: settings.timeout };
+        ledger.member.join().await;
+        Ok(ledger)
+    }
+
+    /// Tells the ledger that this process is stopping, so that nobody waits for its holds after a later loss of data.
+    pub async fn leave(&self) {
+        self.member.leave().await;
     }
 
     async fn exchange_notices(&self, posted: &[(String, u32)]) -> Result<Vec<(String, u32)>, Error> {
         let arguments = encode((MAX_NOTICES, NOTICES_LIFETIME.as_millis(), posted));
-        let reply = self.link.run(NOTICES.key(format!("{}notices", self.prefix)).arg(arguments)).await?;
+        let reply = self.member.link.run(NOTICES.key(format!("{}notices", self.prefix)).arg(arguments)).await?;
         FromRedisValue::from_redis_value(reply).map_err(|_| unexpected())
     }
 
     async fn command<T: FromRedisValue>(&self, arguments: impl Serialize) -> Result<T, Error> {
-        match self.link.run(LEADER.key(&self.root).arg(encode(arguments))).await? {
-            Value::Nil => Err(Error::Deposed),
-            reply => T::from_redis_value(reply).map_err(|_| unexpected()),
-        }
+        self.member.run_script(&LEADER, encode(arguments)).await
     }
 }
 
-fn receipt(charge: &Charge, reply: Value) -> Option<Receipt> {
-    let mut numbers = Vec::<i128>::from_redis_value(reply).ok()?.into_iter();
-    let waits = charge.buckets.iter().map(|_| Some(Duration::from_micros(numbers.next()?.try_into().ok()?)));
-    let waits = waits.collect::<Option<_>>()?;
-    let standings = charge.claims.iter().map(|claim| match numbers.next()? {
-        -1 => Some(Standing::Closed),
-        0 => Some(Standing::Fits),
-        count => {
-            let mut next = || u128::try_from(numbers.next()?).ok();
-            let mut excess = || Some(Excess { position: next()? as usize, requested: next()? as u64, used: next()? });
-            (0..count)
-                .map(|_| excess().filter(|it| it.position < claim.amounts.len()))
-                .collect::<Option<_>>()
-                .map(Standing::Exceeds)
-        }
-    });
-    Some(Receipt { waits, standings: standings.collect::<Option<_>>()? })
+/// This is the field `l:<quota>` of the root: the state that it belongs to, the basis, and the limits that are counted.
+type Counted = (String, String, BTreeMap<String, bool>);
+
+fn opening(state: &str, counted: Option<&String>) -> Option<Opening> {
+    let counted = counted.and_then(|text| serde_json::from_str::<Counted>(text).ok()).filter(|it| it.0 == state);
+    let (_, basis, limits) = counted.unwrap_or_default();
+    Some(Opening { definition: state.strip_prefix('=')?.to_owned(), basis, limits: limits.into_keys().collect() })
 }
 
 #[async_trait]
@@ -102,41 +110,7 @@ impl Ledger for Redis {
     }
 
     async fn charge(&self, charge: &Charge) -> Result<Receipt, Error> {
-        let (prefix, mut script) = (&self.prefix, CHARGE.key(&self.root));
-        let buckets = charge.buckets.iter().map(|bucket| {
-            script.key(format!("{prefix}rate:{}", digest(&bucket.key)));
-            bucket.micros()
-        });
-        let buckets: Vec<_> = buckets.collect();
-        let claims = charge.claims.iter().map(|claim| {
-            script.key(format!("{prefix}quota:{}", claim.quota)).key(format!("{prefix}holds:{}", claim.quota));
-            let suffix = suffix(&claim.partition);
-            let columns = claim.amounts.iter().map(|it| {
-                (
-                    format!("u:{}{suffix}", it.name),
-                    it.amount.min(MAX_AMOUNT),
-                    it.limit.map_or(-1, |limit| limit.min(MAX_AMOUNT) as i64),
-                )
-            });
-            let (counters, amounts, limits): (Vec<_>, Vec<_>, Vec<_>) = columns.collect();
-            let base_version = claim.base_version.min(MAX_AMOUNT);
-            (
-                &claim.quota,
-                &claim.definition,
-                claim.optional,
-                stored_name(&claim.object),
-                stored_uid(&claim.uid),
-                base_version,
-                counters,
-                amounts,
-                limits,
-            )
-        });
-        let arguments = encode((charge.dry_run, buckets, claims.collect::<Vec<_>>()));
-        match self.link.run(script.arg(arguments)).await? {
-            Value::Nil => Err(Error::Full),
-            reply => receipt(charge, reply).ok_or_else(unexpected),
-        }
+        self.take(charge).await
     }
 
     async fn lead(&self, leader: &str) -> Result<Found, Error> {
@@ -145,7 +119,8 @@ impl Ledger for Redis {
         let fields: HashMap<_, _> = fields.as_chunks().0.iter().map(|[field, value]| (field.as_str(), value)).collect();
         let time = |text: Option<&String>| text.and_then(|text| text.parse::<Time>().ok()).ok_or_else(unexpected);
         let quotas = fields.iter().filter_map(|(field, state)| {
-            Some((field.strip_prefix("q:")?.to_owned(), state.strip_prefix('=').map(str::to_owned)))
+            let quota = field.strip_prefix("q:")?;
+            Some((quota.to_owned(), opening(state, fields.get(&*format!("l:{quota}")).copied())))
         });
         Ok(match fields.get("epoch") {
             Some(epoch) => {
@@ -170,9 +145,17 @@ impl Ledger for Redis {
         Ok(())
     }
 
-    async fn define(&self, leader: &str, quota: &str, definition: Option<&str>) -> Result<(), Error> {
-        self.command(("define", leader, quota, definition.map_or(String::new(), |definition| format!("={definition}"))))
-            .await
+    async fn muster(&self, leader: &str, is_late: bool) -> Result<Muster, Error> {
+        let (is_over, missing, quotas) = self.command(("muster", leader, is_late)).await?;
+        Ok(if is_over { Muster::Over { quotas } } else { Muster::Waiting { missing } })
+    }
+
+    async fn define(&self, leader: &str, quota: &str, opening: Option<&Opening>) -> Result<(), Error> {
+        let state = opening.map_or(String::new(), |it| format!("={}", it.definition));
+        let counted = opening.map_or(String::new(), |Opening { basis, limits, .. }| {
+            serde_json::json!([state, basis, BTreeMap::from_iter(limits.iter().map(|name| (name, true)))]).to_string()
+        });
+        self.command(("define", leader, quota, state, counted)).await
     }
 
     async fn remove(&self, leader: &str, quota: &str) -> Result<(), Error> {
@@ -180,14 +163,15 @@ impl Ledger for Redis {
     }
 
     async fn confirm(&self, leader: &str, quota: &str, observations: &[Observation]) -> Result<(), Error> {
-        let observations = observations.iter().map(|Observation { object, partition, amounts, settles, expires }| {
-            let suffix = suffix(partition);
-            let amounts: HashMap<_, _> =
-                amounts.iter().map(|(name, amount)| (format!("u:{name}{suffix}"), MAX_AMOUNT.min(*amount))).collect();
-            let settles: Vec<_> =
-                settles.iter().map(|(uid, version)| (stored_uid(uid), MAX_AMOUNT.min(*version))).collect();
-            (object, amounts, settles, expires)
-        });
+        let observations =
+            observations.iter().map(|Observation { object, partition, is_exclusive, amounts, settles, expires }| {
+                let counters = Counters::new(partition, *is_exclusive);
+                let amounts: HashMap<_, _> =
+                    amounts.iter().map(|(name, amount)| (counters.field(name), MAX_AMOUNT.min(*amount))).collect();
+                let settles: Vec<_> =
+                    settles.iter().map(|(uid, version)| (stored_uid(uid), MAX_AMOUNT.min(*version))).collect();
+                (object, amounts, settles, expires)
+            });
         self.command(("confirm", leader, quota, observations.collect::<Vec<_>>())).await
     }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tollgate_ledger::{
-    BATCH, Bucket, Charge, Claim, Error, Excess, Found, Ledger, MAX_AMOUNT, MAX_NOTICES, Observation, Standing,
-    stored_name,
+    Amount, BATCH, Bucket, Charge, Claim, Error, Excess, Found, Ledger, MAX_AMOUNT, MAX_NOTICES, Observation, Opening,
+    Standing, stored_name,
 };
 use tollgate_rig::eventually;
 
@@ -37,6 +37,8 @@ pub async fn check_all<L: Ledger>(new: impl AsyncFn(&str) -> L) {
         a_dry_run_changes_nothing,
         a_closed_quota_is_unknown_and_not_zero,
         partitions_count_apart_and_an_object_can_move,
+        a_quota_whose_limits_changed_takes_claims_on_those_that_are_counted,
+        a_key_has_one_owner_until_its_last_object_lets_go,
         only_holds_older_than_the_cutoff_expire,
         a_large_hold_expires_although_its_name_is_retried,
         totals_stay_exact_past_the_range_of_a_double,
@@ -124,7 +126,7 @@ async fn a_closed_quota_is_unknown_and_not_zero(ledger: &dyn Ledger) {
     }
     ledger.remove(LEADER, "q").await.unwrap();
     assert_eq!(ask(ledger, claim("a", 1, 9)).await, Standing::Closed);
-    ledger.define(LEADER, "q", Some("d")).await.unwrap();
+    ledger.define(LEADER, "q", Some(&Opening::under("d"))).await.unwrap();
     assert_eq!(used(ledger).await, 0);
 }
 
@@ -188,10 +190,10 @@ async fn an_earlier_leader_is_fenced_off(ledger: &dyn Ledger) {
     ask(ledger, claim("a", 1, 9)).await;
     ledger.define(LEADER, "r", None).await.unwrap();
     let Ok(Found::Intact { epoch, wait, mut quotas }) = ledger.lead("next").await else { panic!("not intact") };
-    quotas.sort();
+    quotas.sort_by(|a, b| a.0.cmp(&b.0));
     assert_eq!(
         (&*epoch, wait, quotas),
-        ("epoch", Duration::ZERO, vec![("q".into(), Some("d".into())), ("r".into(), None)])
+        ("epoch", Duration::ZERO, vec![("q".into(), Some(Opening::under("d"))), ("r".into(), None)])
     );
     assert_eq!(ledger.confirm(LEADER, "q", &[seen("a", 0, 1)]).await, Err(Error::Deposed));
     assert_eq!(ledger.remove(LEADER, "q").await, Err(Error::Deposed));
@@ -279,4 +281,43 @@ async fn notices_add_up_are_bounded_and_are_taken_once(ledger: &dyn Ledger) {
     let taken = ledger.collect().await.unwrap();
     assert!(taken.len() == MAX_NOTICES && taken.contains(&(notices[0].0.clone(), 4)));
     assert_eq!(ledger.collect().await.unwrap(), []);
+}
+
+async fn a_quota_whose_limits_changed_takes_claims_on_those_that_are_counted(ledger: &dyn Ledger) {
+    let opening = Opening { definition: "d".into(), basis: "b".into(), limits: ["cpu".to_owned()].into() };
+    ledger.define(LEADER, "q", Some(&opening)).await.unwrap();
+    let changed = |object, basis: &str, memory: Option<Option<u64>>| {
+        let mut claim =
+            Claim { definition: "e".into(), basis: basis.into(), partition: "p".into(), ..claim(object, 1, 2) };
+        claim.amounts.extend(memory.map(|limit| Amount { name: "memory".into(), amount: 1, limit }));
+        claim
+    };
+    assert_eq!(ask(ledger, changed("a", "b", Some(Some(9)))).await, Standing::Closed);
+    assert_eq!(ask(ledger, changed("a", "other", None)).await, Standing::Closed);
+    assert_eq!(ask(ledger, changed("a", "b", None)).await, Standing::Fits);
+    assert_eq!(ask(ledger, changed("b", "b", Some(None))).await, Standing::Fits);
+    assert!(matches!(ask(ledger, changed("c", "b", None)).await, Standing::Exceeds(_)));
+    let Ok(Found::Intact { quotas, .. }) = ledger.lead(LEADER).await else { panic!("not intact") };
+    assert!(quotas.contains(&("q".into(), Some(opening))));
+    ledger.define(LEADER, "q", None).await.unwrap();
+    assert_eq!(ask(ledger, changed("a", "b", None)).await, Standing::Closed);
+}
+
+async fn a_key_has_one_owner_until_its_last_object_lets_go(ledger: &dyn Ledger) {
+    let fits = async |object, owner: &str| {
+        ask(ledger, Claim { partition: owner.into(), is_exclusive: true, ..claim(object, 1, 0) }).await
+            == Standing::Fits
+    };
+    let release = async |object| ledger.confirm(LEADER, "q", &[seen(object, 0, 1)]).await.unwrap();
+    assert_eq!([fits("a", "red").await, fits("b", "blue").await, fits("c", "red").await], [true, false, true]);
+    assert!(!fits("a", "blue").await, "it cannot take the key away from its neighbour");
+    release("c").await;
+    assert!(fits("a", "blue").await);
+    assert_eq!(
+        [fits("b", "red").await, fits("b", "blue").await],
+        [false; 2],
+        "either write of `a` can still be stored"
+    );
+    release("a").await;
+    assert!(fits("b", "").await);
 }

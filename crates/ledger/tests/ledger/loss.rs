@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tollgate_ledger::{Charge, Claim, Error, Found, Ledger, Observation, Standing};
+use tollgate_ledger::{Charge, Claim, Error, Found, Ledger, Observation, Opening, Standing};
 use tollgate_rig::{Redis, eventually};
 
 use crate::{LEADER, ask, claim, connect, open, seen, used, used_in};
@@ -82,7 +82,11 @@ async fn a_ledger_in_the_first_layout_opens_whole() {
     server.call::<()>(&["EVAL", include_str!("layout_v1.lua"), "0"]).await;
     assert_eq!(
         ledger.lead(LEADER).await,
-        Ok(Found::Intact { epoch: "e".into(), wait: Default::default(), quotas: vec![("q".into(), Some("d".into()))] })
+        Ok(Found::Intact {
+            epoch: "e".into(),
+            wait: Default::default(),
+            quotas: vec![("q".into(), Some(Opening::under("d")))]
+        })
     );
     assert_eq!((used(&ledger).await, used_in(&ledger, "q", "abc").await), (2, 5));
     assert_eq!(ask(&ledger, Claim { partition: "abc".into(), ..claim("ns/pods/b", 5, 5) }).await, Standing::Fits);

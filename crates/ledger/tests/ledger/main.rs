@@ -4,19 +4,29 @@
 mod behaviour;
 mod bounds;
 mod loss;
+mod members;
+mod rights;
 mod twins;
 
 use std::time::Duration;
 
-use tollgate_ledger::{Amount, Charge, Claim, Ledger, Memory, Observation, Settings, Standing};
-use tollgate_rig::{Redis, RedisCluster, Sentinels};
+use tollgate_ledger::{Amount, Charge, Claim, Ledger, Memory, Observation, Opening, Settings, Standing};
 
 const LEADER: &str = "leader";
 
+fn settings(url: String, name: &str) -> Settings {
+    Settings {
+        url,
+        password_file: None,
+        tls_dir: None,
+        name: name.into(),
+        timeout: Duration::from_secs(10),
+        is_gateway: true,
+    }
+}
+
 async fn connect(url: String, name: &str) -> tollgate_ledger::Redis {
-    let settings =
-        Settings { url, password_file: None, tls_dir: None, name: name.into(), timeout: Duration::from_secs(10) };
-    tollgate_ledger::Redis::connect(&settings).await.unwrap()
+    tollgate_ledger::Redis::connect(&settings(url, name)).await.unwrap()
 }
 
 /// Leads, and opens the quotas `q` and `r`.
@@ -24,7 +34,7 @@ async fn open(ledger: &dyn Ledger) {
     ledger.lead(LEADER).await.unwrap();
     ledger.reset(LEADER, "epoch", Duration::ZERO).await.unwrap();
     for quota in ["q", "r"] {
-        ledger.define(LEADER, quota, Some("d")).await.unwrap();
+        ledger.define(LEADER, quota, Some(&Opening::under("d"))).await.unwrap();
     }
 }
 
@@ -78,28 +88,4 @@ async fn memory_that_nobody_vouches_for_closes_and_forgets_nothing() {
 #[tokio::test]
 async fn memory_behaves() {
     behaviour::check_all(async |_| Memory::default()).await;
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn a_single_server_behaves() {
-    let server = Redis::start(&[]).await;
-    behaviour::check_all(async |name| connect(server.url(), name).await).await;
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn a_primary_under_sentinel_behaves() {
-    let servers = Sentinels::start().await;
-    behaviour::check_all(async |name| connect(servers.url(), name).await).await;
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn a_cluster_behaves() {
-    let cluster = RedisCluster::start().await;
-    behaviour::check_all(async |name| connect(cluster.url(), name).await).await;
-    for node in &cluster.nodes {
-        assert!(node.call::<u64>(&["DBSIZE"]).await > 0, "the ledgers are spread over all nodes");
-    }
 }

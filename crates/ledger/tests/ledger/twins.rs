@@ -15,6 +15,8 @@ async fn redis_and_memory_agree_on_random_calls() {
     for seed in 0..short_or_full(20, 400) {
         let mut random = fastrand::Rng::with_seed(seed);
         let scale = random.choice([1, 1, 333_333_333_333_333, MAX_AMOUNT / 8]).unwrap();
+        let is_exclusive = seed % 4 == 3;
+        let scale = if is_exclusive { 1 } else { scale };
         let mut pick = |choices: u64| random.u64(..choices);
         open(&redis).await;
         open(&memory).await;
@@ -29,8 +31,14 @@ async fn redis_and_memory_agree_on_random_calls() {
                     amount,
                     limit: (pick(9) > 0).then(|| pick(24) * scale),
                 });
-                let first =
-                    Claim { amounts: amounts.collect(), uid, partition, base_version: pick(6), ..claim(&object, 0, 0) };
+                let first = Claim {
+                    amounts: amounts.collect(),
+                    uid,
+                    partition,
+                    is_exclusive,
+                    base_version: pick(6),
+                    ..claim(&object, 0, 0)
+                };
                 let second = Claim {
                     quota: if pick(4) == 0 { "absent" } else { "r" }.into(),
                     optional: pick(2) == 0,
@@ -41,7 +49,8 @@ async fn redis_and_memory_agree_on_random_calls() {
             } else {
                 let (quota, expires) = (["q", "r"][pick(2) as usize], if pick(6) == 0 { MAX_AMOUNT } else { 0 });
                 amounts.retain(|(_, amount)| *amount > 0);
-                let seen = [Observation { object, partition, amounts, settles: vec![(uid, pick(7))], expires }];
+                let seen =
+                    [Observation { object, partition, is_exclusive, amounts, settles: vec![(uid, pick(7))], expires }];
                 let mut found = Vec::new();
                 for ledger in [&redis as &dyn Ledger, &memory] {
                     ledger.confirm(LEADER, quota, &seen).await.unwrap();

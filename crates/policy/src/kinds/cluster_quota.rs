@@ -8,12 +8,13 @@ use serde_json::Value;
 
 use super::{Lowered, check, decode};
 use crate::matching::{MatchResources, Operation, Rule};
-use crate::quota::writes::{creation, rules};
+use crate::quota::writes::{conditions, creation, rules};
 use crate::quota::{self, Amount, Limit, Quota, ScopeName, ScopeRequirement, ScopeSelector, Uncountable};
 use crate::selector::{Operator, Selector};
 use crate::{Binding, Document, Error, FailurePolicy, Kind, Policy, Spec, Step};
 
 const MAX_LIMITS: usize = 256;
+const MAX_OVERRIDES: usize = 5000;
 
 /// Limits what the objects in any number of namespaces use together.
 #[derive(Deserialize, JsonSchema)]
@@ -27,6 +28,9 @@ pub(super) struct ClusterQuotaSpec {
     namespace_selector: Selector,
     /// CEL over `namespaceObject` and `object`. Each value gets the whole of `hard`.
     partition_by: Option<String>,
+    /// Other amounts for some of the limits, in named partitions.
+    #[serde(default)]
+    overrides: Vec<Override>,
     /// Only objects that are in all of these scopes count.
     #[serde(default)]
     scopes: Vec<ScopeName>,
@@ -40,6 +44,56 @@ pub(super) struct ClusterQuotaSpec {
     pool: Option<String>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Override {
+    /// Values of `partitionBy`, as strings.
+    partitions: Vec<String>,
+    /// The amounts for each of those partitions. Each name must be in `spec.hard`, which has the amounts for the rest.
+    #[schemars(schema_with = "quantities")]
+    hard: BTreeMap<String, Value>,
+}
+
+/// Decoding drops nulls, and a limit without a value must not vanish.
+fn check_values(document: &Document, field: &str, hard: &Value) -> Result<(), Error> {
+    let empty = hard.as_object().into_iter().flatten().find(|(_, value)| value.is_null());
+    empty.map_or(Ok(()), |(name, _)| Err(document.error(&format!("{field}.{name}"), "has no value")))
+}
+
+fn add_overrides(document: &Document, quota: &mut Quota, overrides: Vec<Override>) -> Result<(), Error> {
+    if !overrides.is_empty() && quota.partition_by.is_none() {
+        return Err(document.error("spec.overrides", "names partitions, so the quota needs spec.partitionBy"));
+    }
+    for (i, Override { partitions, hard }) in overrides.into_iter().enumerate() {
+        let error = |field: &str, problem: &str| document.error(&format!("spec.overrides[{i}].{field}"), problem);
+        check_values(document, &format!("spec.overrides[{i}].hard"), &document.json["spec"]["overrides"][i]["hard"])?;
+        if partitions.is_empty() || hard.is_empty() {
+            return Err(error(if hard.is_empty() { "hard" } else { "partitions" }, "is empty"));
+        }
+        let amounts = hard.iter().map(|(name, value)| {
+            let error = |problem: &str| error(&format!("hard.{name}"), problem);
+            let position = quota.limits.iter().position(|limit| limit.name == *name);
+            let position =
+                position.ok_or_else(|| error("is not in spec.hard, which must limit the other partitions"))?;
+            Ok((position, amount(name, value).map_err(|problem| error(&problem.to_string()))?))
+        });
+        let amounts = amounts.collect::<Result<BTreeMap<_, _>, Error>>()?;
+        for partition in partitions {
+            if quota.overrides.len() == MAX_OVERRIDES {
+                return Err(document.error("spec.overrides", format!("may name at most {MAX_OVERRIDES} partitions")));
+            }
+            if quota.overrides.insert(partition.clone(), amounts.clone()).is_some() {
+                return Err(error("partitions", &format!("names {partition:?} for the second time")));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn amount(name: &str, value: &Value) -> Result<u64, Uncountable> {
+    Amount::parse(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)).counted(name)
+}
+
 fn quantities(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "minProperties": 1, "maxProperties": MAX_LIMITS,
         "additionalProperties": {"x-kubernetes-preserve-unknown-fields": true}})
@@ -47,11 +101,7 @@ fn quantities(_: &mut SchemaGenerator) -> Schema {
 
 pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
     let written = decode::<ClusterQuotaSpec>(document)?.spec;
-    // Decoding drops nulls, and a limit without a value must not vanish.
-    let mut entries = document.json["spec"]["hard"].as_object().into_iter().flatten();
-    if let Some((name, _)) = entries.find(|(_, value)| value.is_null()) {
-        return Err(document.error(&format!("spec.hard.{name}"), "has no value"));
-    }
+    check_values(document, "spec.hard", &document.json["spec"]["hard"])?;
     if !(1..=MAX_LIMITS).contains(&written.hard.len()) {
         return Err(document.error("spec.hard", format!("must have 1 to {MAX_LIMITS} limits")));
     }
@@ -78,13 +128,16 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
     let limits = written.hard.iter().map(|(name, value)| {
         limit(name, value, &scopes).map_err(|problem| document.error(&format!("spec.hard.{name}"), problem))
     });
-    let quota = Quota { limits: limits.collect::<Result<_, _>>()?, scopes, partition_by: written.partition_by };
+    let limits = limits.collect::<Result<_, _>>()?;
+    let mut quota = Quota { limits, scopes, partition_by: written.partition_by, ..Quota::default() };
+    add_overrides(document, &mut quota, written.overrides)?;
     let spec = Spec {
         constraints: MatchResources {
             namespace_selector: written.namespace_selector,
             resource_rules: rules(&quota),
             ..MatchResources::default()
         },
+        conditions: conditions(&quota),
         failure_policy: written.failure_policy,
         pool: check::pool(document, written.pool)?,
         steps: vec![Step::Quota(quota)],
@@ -111,8 +164,7 @@ fn limit(name: &str, value: &Value, scopes: &[ScopeRequirement]) -> Result<Limit
     if let Some(scope) = scopes.iter().find(|scope| scope.scope_name.resource() != resource) {
         return Err(InvalidLimit::OutOfScope(scope.scope_name));
     }
-    let amount = Amount::parse(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)).counted(name)?;
-    Ok(Limit { name: name.to_owned(), resource: resource.to_owned(), measure, amount })
+    Ok(Limit { name: name.to_owned(), resource: resource.to_owned(), measure, amount: amount(name, value)? })
 }
 
 /// The requests that an invalid quota is about, as far as that can be told.

@@ -6,9 +6,13 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::status::PolicyStatus;
-pub use super::status::{AuditSample, AuditStatus, Condition, PartitionStatus, QuotaStatus, QuotaUsageStatus, Status};
+pub use super::status::{
+    AuditSample, AuditStatus, Condition, Conflict, PartitionStatus, QuotaStatus, QuotaUsageStatus, Status,
+    UniquenessStatus,
+};
 use super::{
     OWN_GROUP, admission_policy, cluster_quota, exception_request, namespace_policy, policy_exception, rate_limit,
+    uniqueness_policy,
 };
 
 pub const API_VERSION: &str = "tollgate.dev/v1";
@@ -35,7 +39,7 @@ const STATE: [&str; 3] = ["State", "string", ".status.conditions[?(@.type=='Read
 pub const QUOTA_USAGE: (&str, &str) = ("QuotaUsage", "quotausages");
 
 /// These are the kinds that people write.
-pub const OWN_KINDS: [OwnKind; 7] = [
+pub const OWN_KINDS: [OwnKind; 8] = [
     OwnKind {
         kind: "AdmissionPolicy",
         plural: "admissionpolicies",
@@ -123,6 +127,15 @@ pub const OWN_KINDS: [OwnKind; 7] = [
             ["Key", "string", ".status.shown.key"],
             FAILURE_POLICY,
         ],
+    },
+    OwnKind {
+        kind: "UniquenessPolicy",
+        plural: "uniquenesspolicies",
+        is_namespaced: false,
+        is_optional: true,
+        spec: schema::<uniqueness_policy::UniquenessPolicySpec>,
+        status: schema::<UniquenessStatus>,
+        columns: &[["Keys", "integer", ".status.keys"], ["Conflicts", "integer", ".status.conflictCount"]],
     },
 ];
 

@@ -14,6 +14,7 @@ mod rate_limit;
 mod rules;
 mod status;
 pub mod tenants;
+mod uniqueness_policy;
 
 use std::collections::BTreeMap;
 
@@ -69,6 +70,7 @@ const ACCEPTED: &[Accepted] = &[
     own("NamespacePolicy", namespace_policy::lower),
     own("PolicyException", policy_exception::lower),
     own("RateLimit", rate_limit::lower),
+    own("UniquenessPolicy", uniqueness_policy::lower),
 ];
 
 /// Lowers a policy or a binding. `None` means that the document is cluster state. What only looks like a policy is an
@@ -105,12 +107,13 @@ pub(crate) fn salvage(document: &Document, error: &Error, usual_rules: Vec<Rule>
     fn field<T: DeserializeOwned>(document: &Document, name: &str) -> Option<T> {
         T::deserialize(&document.json["spec"][name]).ok()
     }
-    let kind = [Kind::AdmissionPolicy, Kind::ClusterQuota, Kind::RateLimit]
+    let kind = [Kind::AdmissionPolicy, Kind::ClusterQuota, Kind::RateLimit, Kind::UniquenessPolicy]
         .into_iter()
         .find(|kind| kind.to_string() == document.kind())?;
     let mut spec = Spec {
         constraints: match kind {
             Kind::ClusterQuota => cluster_quota::salvage(&document.json["spec"]),
+            Kind::UniquenessPolicy => uniqueness_policy::salvage(&document.json["spec"]),
             _ => field(document, "matchConstraints").unwrap_or_default(),
         },
         conditions: field(document, "matchConditions").unwrap_or_default(),

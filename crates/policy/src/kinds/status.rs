@@ -77,9 +77,9 @@ pub struct AuditSample {
 pub struct QuotaStatus {
     /// The metadata.generation that this is about.
     pub observed_generation: i64,
-    /// The limits in force.
+    /// The limits in force; with overrides, each is that of the partition which is nearest to it.
     pub hard: BTreeMap<String, String>,
-    /// Usage; with partitions, the highest of any. Absent while it is unknown.
+    /// Usage; with partitions, that of the one which is nearest to each limit. Absent while it is unknown.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub used: BTreeMap<String, String>,
     /// Used against hard, in one line.
@@ -100,7 +100,7 @@ pub struct QuotaStatus {
 pub struct QuotaUsageStatus {
     /// The limits in force.
     pub hard: BTreeMap<String, String>,
-    /// What counts against those limits, in all namespaces that share them. With several partitions, the highest of any.
+    /// What counts against those limits, in all namespaces that share them. With several partitions, that of the fullest.
     pub used: BTreeMap<String, String>,
     /// What the objects in this namespace use.
     pub used_here: BTreeMap<String, String>,
@@ -118,6 +118,37 @@ pub struct PartitionStatus {
     pub key: String,
     /// Usage under this key.
     pub used: BTreeMap<String, String>,
+    /// The limits of this partition, if the quota has overrides.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hard: BTreeMap<String, String>,
+}
+
+/// This is what the stored objects claim, as the controller last saw it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct UniquenessStatus {
+    /// The metadata.generation that this is about.
+    pub observed_generation: i64,
+    /// How many keys have an owner. Absent while it is unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keys: Option<usize>,
+    /// How many keys have several owners. Absent while it is unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conflict_count: Option<usize>,
+    /// The first 20 of those keys.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conflicts: Vec<Conflict>,
+    /// `Ready` is true while the keys are known and the policy is enforced as written.
+    pub conditions: Vec<Condition>,
+}
+
+/// This is a key that stored objects of several owners claim.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Conflict {
+    /// The key.
+    pub key: String,
+    /// Up to five of its owners.
+    pub owners: Vec<String>,
 }
 
 /// A condition is one aspect of the object's state.

@@ -22,7 +22,7 @@ pub fn refuse_namespace(document: &Document) -> Result<(), Error> {
         return Ok(());
     }
     let selector = match document.kind() {
-        "ClusterQuota" => "spec.namespaceSelector",
+        "ClusterQuota" | "UniquenessPolicy" => "spec.namespaceSelector",
         "ExceptionApproval" => "spec.request.namespace",
         _ => "spec.matchConstraints.namespaceSelector",
     };

@@ -9,6 +9,8 @@ use super::adoption::Adopted;
 use super::targets::{self, Unknown};
 use super::tenancy::Tenancy;
 use super::{Loader, Translation, Warning, scope};
+use serde::Deserialize;
+
 use crate::kinds::{self, Lowered, tenants};
 use crate::{Document, Error, Exception, Kind, Policy};
 
@@ -52,6 +54,8 @@ pub struct Other {
     /// Why it does nothing, in a word and in a sentence.
     pub problem: Option<(&'static str, String)>,
     pub expires_at: Option<SystemTime>,
+    /// An exception names these.
+    pub policies: Vec<String>,
 }
 
 pub(super) fn stored(document: &Document) -> (String, i64) {
@@ -255,6 +259,7 @@ impl Set {
             stored: stored(document),
             problem,
             expires_at,
+            policies: Vec::deserialize(&document.json["spec"]["policies"]).unwrap_or_default(),
         });
     }
 
@@ -267,9 +272,10 @@ impl Set {
 fn exceptable_names<'a>(documents: impl Iterator<Item = &'a Document>, built: &'a [Policy]) -> HashSet<String> {
     let units = built.iter().flat_map(|policy| [policy].into_iter().chain(&policy.parts));
     let mut names = HashSet::from_iter(units.flat_map(|it| [it.name.clone(), it.family().to_owned()]));
-    for policy in documents
-        .filter(|it| it.kind().ends_with("AdmissionPolicy") || matches!(it.kind(), "NamespacePolicy" | "RateLimit"))
-    {
+    for policy in documents.filter(|it| {
+        it.kind().ends_with("AdmissionPolicy")
+            || matches!(it.kind(), "NamespacePolicy" | "RateLimit" | "UniquenessPolicy")
+    }) {
         let parts =
             policy.json["spec"]["parts"].as_array().into_iter().flatten().filter_map(|part| part["name"].as_str());
         names.extend(parts.map(|part| format!("{}.{part}", policy.name())));

@@ -48,6 +48,7 @@ pub enum Kind {
     MutatingAdmissionPolicy,
     NamespacePolicy,
     RateLimit,
+    UniquenessPolicy,
     ValidatingAdmissionPolicy,
     /// A dialect's crate defines this kind.
     Named(&'static str),
@@ -55,7 +56,12 @@ pub enum Kind {
 
 impl Kind {
     pub fn counts(self) -> bool {
-        matches!(self, Self::ClusterQuota | Self::RateLimit)
+        self.is_tallied() || self == Self::RateLimit
+    }
+
+    /// Whether the controller counts stored objects for it, and writes its status from the count.
+    pub fn is_tallied(self) -> bool {
+        matches!(self, Self::ClusterQuota | Self::UniquenessPolicy)
     }
 
     /// Whether its bindings are objects of their own.

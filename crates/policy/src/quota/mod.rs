@@ -2,6 +2,8 @@
 
 pub mod writes;
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tollgate_value::quantity::{self, Quantity};
@@ -19,14 +21,42 @@ pub const STORAGE_CLASS: &str = ".storageclass.storage.k8s.io/";
 pub const DEVICE_CLASS: &str = ".deviceclass.resource.k8s.io/devices";
 
 /// A quota says what is limited, for which objects, and how they are partitioned.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Quota {
     /// Sorted by name.
     pub limits: Vec<Limit>,
     /// An object counts only if all of them hold.
     pub scopes: Vec<ScopeRequirement>,
-    /// CEL. Each value gets the whole of the limits.
+    /// CEL. Each value gets the whole of the limits, or is an owner of keys.
     pub partition_by: Option<String>,
+    /// These partitions have amounts of their own, by the position of the limit.
+    pub overrides: BTreeMap<String, BTreeMap<usize, u64>>,
+    /// With keys, the limits only name the resources.
+    pub keys: Option<Keys>,
+}
+
+impl Quota {
+    /// Gives what a partition may use of the limit at `position`.
+    pub fn hard(&self, partition: &str, position: usize) -> u64 {
+        *self.overrides.get(partition).and_then(|own| own.get(&position)).unwrap_or(&self.limits[position].amount)
+    }
+}
+
+/// Keys are what objects claim under a UniquenessPolicy.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Keys {
+    /// CEL that gives a list of strings.
+    pub expression: String,
+    /// A key that is taken follows it.
+    pub message: String,
+}
+
+/// Says which keys are taken, after the policy's `message`.
+pub fn taken<'a>(message: &str, keys: impl ExactSizeIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 5;
+    let more = keys.len().checked_sub(SHOWN).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    let shown = Vec::from_iter(keys.take(SHOWN).map(|key| key.escape_debug().to_string()));
+    format!("{message} {}{}", shown.join(", "), more.unwrap_or_default())
 }
 
 /// A limit is one entry of `hard`.

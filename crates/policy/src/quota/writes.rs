@@ -2,20 +2,45 @@
 
 use std::collections::BTreeSet;
 
+use crate::NamedExpression;
 use crate::matching::{Operation, Rule, Scope};
 use crate::quota::{self, Limit, Quota};
 
+/// kube-apiserver lets a write to the status of a built-in kind change the labels and annotations too.
+pub const CHANGES_METADATA: &str = "!has(request.subResource) || request.subResource != 'status' \
+    || request.resource.resource == 'persistentvolumeclaims' \
+    || ['labels', 'annotations'].exists(f, dyn(object.metadata)[?f].orValue({}) != dyn(oldObject.metadata)[?f].orValue({}))";
+
+/// Gives the expressions that read the object. `namespaceObject` does not have that word in lower case.
+fn readers(quota: &Quota) -> impl Iterator<Item = &String> {
+    quota.partition_by.iter().chain(quota.keys.iter().map(|keys| &keys.expression)).filter(|it| it.contains("object"))
+}
+
+fn reads_metadata(quota: &Quota) -> bool {
+    readers(quota).any(|source| source.contains("labels") || source.contains("annotations"))
+}
+
 /// The writes that can raise usage.
 pub fn rules(quota: &Quota) -> Vec<Rule> {
-    let may_move =
-        !quota.scopes.is_empty() || quota.partition_by.as_ref().is_some_and(|source| source.contains("object"));
+    let may_move = !quota.scopes.is_empty() || readers(quota).next().is_some();
     let resources: BTreeSet<_> = quota.limits.iter().map(|limit| limit.resource.as_str()).collect();
     let rules = resources.into_iter().map(|resource| {
         let grows =
             |limit: &Limit| limit.resource == resource && limit.measure.as_deref().is_some_and(|it| it != quota::PODS);
-        if may_move || quota.limits.iter().any(grows) { growth(resource) } else { creation(resource) }
+        let mut rule = if may_move || quota.limits.iter().any(grows) { growth(resource) } else { creation(resource) };
+        let status = format!("{}/status", rule.resources[0]);
+        if reads_metadata(quota) && !rule.resources.contains(&status) {
+            rule.resources.push(status);
+        }
+        rule
     });
     rules.collect()
+}
+
+/// Gives the conditions that keep the usual writes to a status, such as a kubelet's, away from the quota.
+pub fn conditions(quota: &Quota) -> Vec<NamedExpression> {
+    let condition = || NamedExpression { name: "status-changes-metadata".into(), expression: CHANGES_METADATA.into() };
+    Vec::from_iter(reads_metadata(quota).then(condition))
 }
 
 pub fn creation(resource: &str) -> Rule {

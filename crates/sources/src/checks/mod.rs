@@ -3,7 +3,7 @@
 mod rights;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -13,7 +13,7 @@ use tollgate_cluster::Api;
 use tollgate_engine::{Checker, Engine, Engines};
 use tollgate_policy::load::adoption::{Context, Flaw};
 use tollgate_policy::load::{Additions, NOT_APPROVED};
-use tollgate_policy::{Error, FieldError, Stored, tenants};
+use tollgate_policy::{Error, FieldError, Kind, Stored, tenants};
 use tollgate_value::with_parser_stack;
 
 pub use self::rights::ControllerAccount;
@@ -42,9 +42,10 @@ impl Checks {
         let limit = if is_policy { tenants::MAX_POLICIES } else { tenants::MAX_OBJECTS };
         match names.len() < limit || names.contains(&&*own) {
             true => Ok(()),
-            false => {
-                Err(FieldError::new("metadata.namespace", format!("may have at most {limit} objects of this kind")))
-            }
+            false => Err(FieldError::new(
+                "metadata.namespace",
+                format!("this namespace has {limit} objects of this kind, which is the limit"),
+            )),
         }
     }
     fn load_adopted(&self, object: Stored) -> Result<Engine, FieldError> {
@@ -83,9 +84,11 @@ impl Checker for Checks {
 
     fn advise(&self, engine: Engine, deadline: Instant) -> BoxFuture<'static, Vec<String>> {
         let (cluster, controller) = (self.cluster.clone(), self.controller.clone());
+        let in_force = self.engines.borrow().clone();
         let advise = async move {
             let examine = move || (warnings(&engine), engine);
             let Ok((mut warnings, engine)) = tokio::task::spawn_blocking(examine).await else { return Vec::new() };
+            warnings.extend(in_force.iter().flat_map(|in_force| request_warnings(&engine, in_force)));
             if let Some(api) = cluster {
                 let lacks = rights::lacking(&api, &engine, controller.as_ref());
                 warnings.extend(tokio::time::timeout_at(deadline.into(), lacks).await.unwrap_or_default());
@@ -94,6 +97,27 @@ impl Checker for Checks {
         };
         advise.boxed()
     }
+}
+
+/// Each change to an ExceptionRequest needs another approval, so its mistakes are told before the first.
+fn request_warnings(engine: &Engine, in_force: &Engine) -> Vec<String> {
+    let exists = |name: &&String| {
+        let policies = in_force.policies().iter().map(|it| &it.policy).filter(|it| it.kind != Kind::ClusterQuota);
+        policies
+            .flat_map(|it| [&*it.name, it.family()].into_iter().chain(it.parts.iter().map(|part| &*part.name)))
+            .any(|it| it == *name)
+    };
+    let mut warnings = Vec::new();
+    for request in engine.others().iter().filter(|it| it.kind == "ExceptionRequest") {
+        let unknown = request.policies.iter().filter(|name| !exists(name));
+        warnings.extend(
+            unknown.map(|name| format!("spec.policies: no policy that can have exceptions has the name {name:?}")),
+        );
+        if request.expires_at.is_some_and(|time| time <= SystemTime::now()) {
+            warnings.push("spec.expiresAt: this time has passed".into());
+        }
+    }
+    warnings
 }
 
 fn warnings(engine: &Engine) -> Vec<String> {

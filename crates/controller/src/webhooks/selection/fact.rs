@@ -7,6 +7,7 @@ use serde_json::json;
 use tollgate_policy::built_in;
 use tollgate_policy::finalizers::KUBERNETES_USERS;
 use tollgate_policy::matching::Scope;
+use tollgate_policy::quota::writes::CHANGES_METADATA;
 
 use crate::webhooks::pattern::{NAMESPACED, Pattern, join, list};
 
@@ -30,6 +31,8 @@ pub(crate) enum Fact {
     Rule(Arc<str>),
     IsByKubernetes,
     OnlyRemovesFinalizers,
+    /// It is no write to a status, or one that a quota has to see.
+    MayMoveInQuota,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -133,6 +136,7 @@ impl Fact {
         let only = |operations: &[&str]| pattern.operations.iter().all(|it| operations.contains(it));
         let (path, test) = match self {
             Self::Field(path, test) => (steps(path), test),
+            Self::MayMoveInQuota if !["status", "*"].contains(&&*pattern.subresource) => return Some(true),
             Self::OnlyRemovesFinalizers if !pattern.operations.contains("UPDATE") => return Some(false),
             _ => return None,
         };
@@ -164,6 +168,7 @@ impl Fact {
             Self::Field(path, test) => (steps(path), test),
             Self::Rule(text) => return text.to_string(),
             Self::OnlyRemovesFinalizers => return format!("({})", REMOVES_FINALIZERS.replace('\n', " ")),
+            Self::MayMoveInQuota => return format!("({CHANGES_METADATA})"),
             Self::IsByKubernetes => {
                 let starts = KUBERNETES_USERS.map(|start| format!("request.userInfo.username.startsWith({start:?})"));
                 return join("&&", ["has(request.userInfo.username)".to_owned(), join("||", starts)]);

@@ -12,6 +12,7 @@ use std::collections::HashMap;
 
 use tollgate_engine::Compiled;
 use tollgate_policy::matching::MatchResources;
+use tollgate_policy::quota::writes::CHANGES_METADATA;
 use tollgate_policy::selector::{NAMESPACE_NAME_LABEL, Operator, Selector};
 
 pub(super) use self::fact::{Fact, Test};
@@ -32,6 +33,9 @@ impl Conditions {
     }
 
     fn get(&mut self, source: &str, sees_namespace: bool) -> Formula {
+        if source == CHANGES_METADATA {
+            return Fact::MayMoveInQuota.into();
+        }
         let read = |key: &_| self.earlier.remove(key).unwrap_or_else(|| conditions::may_hold(source, sees_namespace));
         self.current.entry((source.to_owned(), sees_namespace)).or_insert_with_key(read).clone()
     }
