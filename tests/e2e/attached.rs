@@ -123,7 +123,7 @@ async fn every_field_of_the_definitions_is_described() {
         .iter()
         .map(|item| &item["spec"]["versions"][0]["schema"]["openAPIV3Schema"])
         .collect();
-    assert_eq!(pending.len(), 4);
+    assert_eq!(pending.len(), 9);
     while let Some(schema) = pending.pop() {
         for (name, field) in schema["properties"].as_object().into_iter().flatten() {
             assert!(field["description"].is_string(), "{name} in {schema}");

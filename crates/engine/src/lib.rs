@@ -20,7 +20,6 @@ pub mod outside;
 mod review;
 mod rounds;
 mod schedule;
-mod schema;
 mod state;
 pub mod usage;
 
@@ -36,5 +35,5 @@ pub use review::{AdmissionReview, InvalidReview, LIGHT_REVIEW_BYTES, Note, Revie
 pub use schedule::{
     Checker, Engine, Engines, Inspected, Inspection, Paused, Progress, Remark, Request, bare_namespace,
 };
-pub use schema::{Holds, Place, Schemas};
 pub use state::{Decisions, Fact, Facts, Found, Live, Lookups, Reader, State, Table, Unavailable, Want};
+pub use tollgate_policy::shapes::{Holds, Place, Schemas};

@@ -8,6 +8,7 @@ pub mod resources;
 mod trace;
 
 use tollgate_engine::{Compiled, Engine};
+use tollgate_policy::spelling::suggestion;
 use tollgate_value::with_parser_stack;
 
 use self::resources::Catalogue;
@@ -33,16 +34,4 @@ pub fn unknown_fields(engine: &Engine, compiled: &Compiled) -> Vec<String> {
     let mut seen = std::collections::HashSet::new();
     flaws.retain(|flaw| seen.insert(flaw.message.rsplit(" has no field ").next().map(str::to_owned)));
     flaws.into_iter().take(MAX_NAMED).map(|flaw| format!("{}: {}", flaw.field, flaw.message)).collect()
-}
-
-/// The nearest of `known` that `name` may be a misspelling of.
-pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let name = tollgate_value::text::truncate(name, 100).to_lowercase();
-    let distances = known.into_iter().map(|it| (strsim::osa_distance(&name, &it.to_lowercase()), it));
-    distances.filter(|(distance, _)| *distance <= (name.len() / 4).clamp(1, 3)).min().map(|(_, it)| it)
-}
-
-/// Gives the end of a message that suggests the nearest name, or nothing.
-pub fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    nearest(name, known).map(|it| format!("; did you mean {it}?")).unwrap_or_default()
 }

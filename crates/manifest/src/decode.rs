@@ -3,13 +3,13 @@
 
 use base64::Engine;
 use serde_json::Value as Json;
-use tollgate_engine::{Holds, Place};
 use tollgate_policy::FieldError;
+use tollgate_policy::shapes::{Holds, Place};
+use tollgate_policy::spelling::suggestion;
 use tollgate_value::{quantity, secrets};
 
 use super::custom::Pruner;
 use super::{Kind, defaults};
-use tollgate_lint::suggestion;
 
 const MAX_UNKNOWN: usize = 10;
 /// The fields that are left out when they are false or 0. Most others of their types tell that from being absent.

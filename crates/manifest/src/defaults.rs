@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use base64::Engine;
 use foldhash::HashMap;
 use serde_json::{Value as Json, json};
-use tollgate_engine::Place;
 use tollgate_policy::selector::NAMESPACE_NAME_LABEL;
+use tollgate_policy::shapes::Place;
 use tollgate_value::quantity::Quantity;
 
 use super::{Kind, fill, items, items_mut, text};

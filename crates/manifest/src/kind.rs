@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 use tollgate_policy::{built_in, tenants};
 
+/// A kind is the type of an object, with what is known of how the cluster serves it.
 #[derive(Clone)]
 pub struct Kind {
     pub group: String,

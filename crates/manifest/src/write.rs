@@ -29,6 +29,7 @@ pub struct Intent {
     pub namespace: String,
 }
 
+/// A write is one request to kube-apiserver, with its objects as admission sees them.
 #[derive(Clone)]
 pub struct Write {
     /// That of the manifest, whatever the subresource.

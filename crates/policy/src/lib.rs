@@ -17,6 +17,8 @@ mod packed;
 pub mod quota;
 pub mod schema;
 pub mod selector;
+pub mod shapes;
+pub mod spelling;
 mod stored;
 
 pub use document::{Document, Error, FieldError, Origin};

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+/// A notice is a denial or a finding on its way to becoming an Event.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Notice {

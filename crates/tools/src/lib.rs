@@ -20,7 +20,7 @@ mod reported;
 pub mod suite;
 mod tally;
 
-use tollgate_lint::{nearest, suggestion};
+use tollgate_policy::spelling::{nearest, suggestion};
 use tollgate_sources::{Once, Sources};
 
 pub use crate::report::{Format, printable};

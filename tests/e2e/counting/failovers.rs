@@ -95,6 +95,12 @@ async fn after_a_flush_and_after_a_restart_with_and_without_info() {
     let mut redis = Redis::start(&[]).await;
     let stack = stack(&redis.url()).await;
     Churn::during(&stack.cluster, async |churn| {
+        let flags = [format!("--workers={}", stack.worker.address), format!("--redis={}", redis.url())];
+        let mut passing = stack.site.start("gateway", &flags.each_ref().map(String::as_str)).await;
+        passing.signal(Signal::INT);
+        passing.exit().await;
+        // The others must read that it has left.
+        tokio::time::sleep(Duration::from_secs(2)).await;
         redis.call::<()>(&["FLUSHALL"]).await;
         churn.resumes("a flush").await;
         redis.call::<()>(&["SAVE"]).await;

@@ -126,8 +126,10 @@ async fn every_bucket_expires_whatever_happens_to_connections_and_clocks() {
         }
     });
     join_all(callers).await;
-    for key in redis.call::<Vec<String>>(&["KEYS", "*"]).await {
-        let is_known = key.len() == "tollgate:v1:{default}:rate:".len() + 32 || key == "tollgate:v1:{default}:lasting";
+    for key in redis.call::<Vec<String>>(&["KEYS", "*"]).await.into_iter().filter(|key| !key.ends_with(":members")) {
+        let is_known = key.len() == "tollgate:v1:{default}:rate:".len() + 32
+            || key.ends_with("}:lasting")
+            || key.ends_with("}:notices");
         assert!(is_known && redis.call::<i64>(&["PTTL", &key]).await != -1, "{key}");
     }
     eventually("only the slow bucket and its index are left", async || {

@@ -273,7 +273,7 @@ async fn the_table_of_built_in_schemas_is_what_kube_apiserver_publishes() {
         schemas.add_document(&cluster.get(&format!("/openapi/v3/{name}")).await.json());
     }
     let (path, table) =
-        (concat!(env!("CARGO_MANIFEST_DIR"), "/crates/engine/src/schema/built_in.json"), schemas.to_table());
+        (concat!(env!("CARGO_MANIFEST_DIR"), "/crates/policy/src/shapes/built_in.json"), schemas.to_table());
     if std::env::var_os("TOLLGATE_REGENERATE").is_some() {
         std::fs::write(path, &table).unwrap();
     }

@@ -88,7 +88,14 @@ impl Pair {
         let exemptions =
             if is_late { "--disable-exemptions=nodes" } else { "--disable-exemptions=nodes,leases,kube-system" };
         let mut server = site
-            .start("serve", &[&own.each_ref().map(String::as_str)[..], &[&enable, &config, exemptions]].concat())
+            .start(
+                "serve",
+                &[
+                    &own.each_ref().map(String::as_str)[..],
+                    &[&enable, &config, exemptions, "--disable-workload-warnings"],
+                ]
+                .concat(),
+            )
             .await;
         server.token = gated.webhook_token().await;
         Self { native, gated, server, site, uids: RefCell::default(), wrong: RefCell::default() }

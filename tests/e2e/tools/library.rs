@@ -174,6 +174,12 @@ async fn check_and_a_cluster_agree_on_every_fixture() {
     let flags = ["--disable-admission-plugins=ServiceAccount,Priority,DefaultTolerationSeconds", "--allow-privileged"];
     let (site, cluster) = (site(&[]), Cluster::start_with(&["--unsafe-no-fsync"], &flags).await);
     cluster.kubectl(&["create", "clusterrolebinding", "tester", "--clusterrole=cluster-admin", "--user=tollgate-user"]);
+    for kind in ["HTTPRoute", "GRPCRoute"] {
+        let group = "gateway.networking.k8s.io";
+        let open = definition(kind, &["v1"], json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
+        let metadata = json!({"name": format!("{}s.{group}", kind.to_lowercase()), "annotations": {"api-approved.kubernetes.io": "unapproved"}});
+        cluster.define(&with(open, json!({"metadata": metadata, "spec": {"group": group}}))).await;
+    }
     let server = join(&cluster, &site, &["--quota-horizon=1s"]).await;
     // The tests in `outside` run the other two, with a real registry.
     for name in library_names().into_iter().filter(|name| !["pin-digests", "signed-images"].contains(&&**name)) {

@@ -13,8 +13,8 @@ pub(super) const MAX_SHARDS: usize = 16;
 /// A namespace gets more reports when one would be larger than this.
 const SHARD_BYTES: usize = 384 << 10;
 const NAMESPACE_BYTES: usize = MAX_SHARDS * SHARD_BYTES;
-/// A result takes this much as JSON, besides its message, its rule, its policy, and its object's kind and name.
-const RESULT_BYTES: usize = 290;
+/// A result takes at most this much as JSON, besides its message, its rule, its policy, and its object's kind and name.
+const RESULT_BYTES: usize = 390;
 /// Messages that were dropped are made again only if there is this much room for them.
 const LEAST_ROOM: usize = 16 << 10;
 

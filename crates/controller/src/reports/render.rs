@@ -123,7 +123,7 @@ mod tests {
     fn a_large_namespace_is_divided_and_loses_nothing() {
         let mut book = book(64 << 20);
         add(&mut book, "shop", 0..3_000, "a <label> is missing");
-        assert_eq!(book.settle()["shop"], 8);
+        assert_eq!(book.settle()["shop"], 16);
         let reports = reports(&book, "shop");
         assert_eq!((listed(&reports, "low-policy"), listed(&reports, "high-policy")), (3_000, 3_000));
         assert!(reports.iter().all(|report| report.to_string().len() < 400 << 10));

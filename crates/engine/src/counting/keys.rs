@@ -38,7 +38,7 @@ pub(super) fn keys_in(result: Value<'_>) -> Result<BTreeSet<&str>, Failure> {
 impl KeyCharger {
     pub fn new(quota: &Quota, keys: &str, compiler: &mut Compiler<'_>) -> Result<Self, FieldError> {
         let owner = quota.partition_by.as_ref().map(|it| object_expression(compiler, "spec.owner", it, Expect::Any));
-        let keys = object_expression(compiler, "spec.keys", keys, Expect::List)?;
+        let keys = object_expression(compiler, "spec.keys", keys, Expect::Any)?;
         Ok(Self { quota: quota.clone(), keys, owner: owner.transpose()? })
     }
 

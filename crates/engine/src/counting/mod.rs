@@ -48,7 +48,7 @@ pub struct Placement {
 }
 
 impl Compiled {
-    /// Gives the name that a quota has in the ledger. Only that of a ResourceQuota has a slash, after its namespace.
+    /// Gives the name that a quota has in the ledger. Only that of a namespaced quota has a slash, after its namespace.
     pub fn ledger_name(&self) -> Cow<'_, str> {
         match self.policy.kind {
             Kind::UniquenessPolicy => format!("unique:{}", self.policy.name).into(),

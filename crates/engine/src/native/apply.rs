@@ -7,7 +7,7 @@ use tollgate_value::json::{self, Unwritable};
 use tollgate_value::{Arena, Map, Quoted, Value, patch};
 
 use super::conformity::{self, Misfit, identity};
-use crate::schema::{Form, List, Schemas, Shape};
+use tollgate_policy::shapes::{Form, List, Schemas, Shape};
 
 /// This error says, in kube-apiserver's words, why the result of a mutation's expression cannot be applied.
 #[derive(Debug, thiserror::Error)]

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value as Json;
 use tollgate_value::{Quoted, Value, json};
 
-use crate::schema::{Form, List, Scalar, Schemas, Shape};
+use tollgate_policy::shapes::{Form, List, Scalar, Schemas, Shape};
 
 /// A misfit is the path from the value that was checked, and what is wrong there.
 #[derive(Debug)]

@@ -14,7 +14,7 @@ use crate::draft::{Draft, Edit};
 use crate::evaluator::{Call, Compiler, Evaluator, REQUEST, Turn};
 use crate::failure::Failure;
 use crate::findings::{Source, Verdict, Violation};
-use crate::schema::{BUILT_IN, Schemas, Shape};
+use tollgate_policy::shapes::{BUILT_IN, Schemas, Shape};
 
 /// This is one entry of `mutations` in CEL, compiled.
 pub struct CelMutation {

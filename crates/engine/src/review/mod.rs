@@ -15,9 +15,9 @@ use tollgate_value::{Arena, Document, Map, Value};
 use crate::failure::Failure;
 use crate::findings::Verdict;
 use crate::outside::{Lack, NoAnswer, Question};
-use crate::schema::{BUILT_IN, Schemas, Shape};
 use crate::state::{Facts, State, Want};
 use crate::usage::Usage;
+use tollgate_policy::shapes::{BUILT_IN, Schemas, Shape};
 
 pub(crate) use self::text::KEPT_ARENA_BYTES;
 pub use self::text::{AdmissionReview, InvalidReview, LIGHT_REVIEW_BYTES, with_room_for_trees};

@@ -23,8 +23,8 @@ use crate::findings::Outcome;
 use crate::label_index::LabelIndex;
 use crate::outside::Outside;
 use crate::review::{AdmissionReview, InvalidReview, KEPT_ARENA_BYTES, Notes, Review, Sending};
-use crate::schema::Place;
 use crate::state::{Fact, Facts, Live, Read, Reader, State, Want};
+use tollgate_policy::shapes::Place;
 
 /// This gives the engine in force, and each that follows it. There is none until the policies are known.
 pub type Engines = tokio::sync::watch::Receiver<Option<Arc<Engine>>>;

@@ -16,7 +16,7 @@ use tollgate_value::{Document, Value};
 
 use crate::failure::Failure;
 use crate::outside::Outside;
-use crate::schema::Schemas;
+use tollgate_policy::shapes::Schemas;
 
 pub use self::facts::{Decisions, Fact, Facts, Found, Reader, Want};
 pub use self::lookups::{Lookups, Read};

@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use super::{Lowered, check, decode};
 use crate::matching::{MatchResources, Operation, Rule};
-use crate::quota::writes::{conditions, creation, rules};
+use crate::quota::writes::{CHANGES_METADATA, creation, reads_metadata, rules};
 use crate::quota::{self, Amount, Limit, Quota, ScopeName, ScopeRequirement, ScopeSelector, Uncountable};
 use crate::selector::{Operator, Selector};
-use crate::{Binding, Document, Error, FailurePolicy, Kind, Policy, Spec, Step};
+use crate::{Binding, Document, Error, FailurePolicy, Kind, NamedExpression, Policy, Spec, Step};
 
 const MAX_LIMITS: usize = 256;
 const MAX_OVERRIDES: usize = 5000;
@@ -144,6 +144,12 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
         ..Spec::default()
     };
     Ok(Lowered::Policy(Box::new(Policy::new(Kind::ClusterQuota, document, spec, vec![Binding::built_in()]))))
+}
+
+/// Gives the conditions that keep the usual writes to a status, such as a kubelet's, away from the quota.
+pub(super) fn conditions(quota: &Quota) -> Vec<NamedExpression> {
+    let condition = || NamedExpression { name: "status-changes-metadata".into(), expression: CHANGES_METADATA.into() };
+    Vec::from_iter(reads_metadata(quota).then(condition))
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -6,9 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::cluster_quota::conditions;
 use super::{Lowered, check, decode};
 use crate::matching::{MatchResources, Operation, Rule};
-use crate::quota::writes::{conditions, creation, rules};
+use crate::quota::writes::{creation, rules};
 use crate::quota::{self, Keys, Limit, MAX_AMOUNT, Quota};
 use crate::selector::Selector;
 use crate::{Action, Binding, Document, Error, FailurePolicy, Kind, Policy, Spec, Step};

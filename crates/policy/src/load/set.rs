@@ -150,7 +150,9 @@ impl Loader {
             salvaged.map(|policy| Lowered::Policy(policy.into()))
         })?;
         if let Some(obstacle) = tenancy.obstacle(document) {
-            set.note(document, Some(obstacle), None);
+            let expires_at =
+                if let Lowered::Exception { exception, .. } = &found { exception.expires_at } else { None };
+            set.note(document, Some(obstacle), expires_at);
             return None;
         }
         match &mut found {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use crate::NamedExpression;
 use crate::matching::{Operation, Rule, Scope};
 use crate::quota::{self, Limit, Quota};
 
@@ -16,7 +15,8 @@ fn readers(quota: &Quota) -> impl Iterator<Item = &String> {
     quota.partition_by.iter().chain(quota.keys.iter().map(|keys| &keys.expression)).filter(|it| it.contains("object"))
 }
 
-fn reads_metadata(quota: &Quota) -> bool {
+/// Such a quota needs [`CHANGES_METADATA`] as a condition.
+pub fn reads_metadata(quota: &Quota) -> bool {
     readers(quota).any(|source| source.contains("labels") || source.contains("annotations"))
 }
 
@@ -35,12 +35,6 @@ pub fn rules(quota: &Quota) -> Vec<Rule> {
         rule
     });
     rules.collect()
-}
-
-/// Gives the conditions that keep the usual writes to a status, such as a kubelet's, away from the quota.
-pub fn conditions(quota: &Quota) -> Vec<NamedExpression> {
-    let condition = || NamedExpression { name: "status-changes-metadata".into(), expression: CHANGES_METADATA.into() };
-    Vec::from_iter(reads_metadata(quota).then(condition))
 }
 
 pub fn creation(resource: &str) -> Rule {

@@ -17,7 +17,8 @@ cases:
     object: {}
     expect: {verdict: deny, message: another namespace has the host name shop.example.com}
   - name: another kind of route cannot take it either
-    object: {kind: GRPCRoute}
+    object:
+      {apiVersion: gateway.networking.k8s.io/v1, kind: GRPCRoute, metadata: {name: api}, spec: {hostnames: [shop.example.com]}}
     expect: {verdict: deny}
   - name: the namespace that has it can use it again
     object: {metadata: {namespace: shop}}

@@ -52,7 +52,7 @@ impl Schemas {
         }
     }
 
-    pub(crate) fn add_definition(&mut self, spec: &Json) {
+    pub fn add_definition(&mut self, spec: &Json) {
         for version in items(&spec["versions"]) {
             let key = [&spec["group"], &version["name"], &spec["names"]["kind"]].map(text).join("/");
             self.shapes

@@ -27,7 +27,7 @@ pub enum Holds<'a> {
 }
 
 impl Schemas {
-    pub(crate) fn place(&self, api_version: &str, kind: &str) -> Option<Place<'_>> {
+    pub fn place(&self, api_version: &str, kind: &str) -> Option<Place<'_>> {
         let name = self.kinds.get(&format!("{api_version}/{kind}"))?;
         Some(Place { schemas: self, name, shape: self.shapes.get(name) })
     }

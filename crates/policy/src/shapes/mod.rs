@@ -23,9 +23,10 @@ pub struct Schemas {
     shapes: foldhash::HashMap<String, Shape>,
 }
 
+/// A shape says what a value may be.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(untagged)]
-pub(crate) enum Shape {
+pub enum Shape {
     Scalar(Scalar),
     Named(String),
     /// A named map that one field makes atomic, or not.
@@ -37,9 +38,10 @@ pub(crate) enum Shape {
     Map(Box<Map>),
 }
 
+/// This is the type of a value without parts.
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Scalar {
+pub enum Scalar {
     String,
     Number,
     Boolean,
@@ -49,17 +51,19 @@ pub(crate) enum Scalar {
     Any,
 }
 
+/// This is the shape of a list.
 #[derive(Clone, Deserialize, Serialize)]
-pub(crate) struct List {
+pub struct List {
     pub items: Shape,
     /// The fields that tell items apart, each with its default or null. A set has none, and an atomic list not even that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keys: Option<BTreeMap<String, Json>>,
 }
 
+/// This is the shape of a struct or a map.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub(crate) struct Map {
+pub struct Map {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub fields: BTreeMap<String, Shape>,
     /// The shape of any other field. Without one, there may be none.
@@ -74,7 +78,7 @@ pub(crate) struct Map {
 
 /// How one value is treated.
 #[derive(Clone, Copy)]
-pub(crate) enum Form<'a> {
+pub enum Form<'a> {
     Scalar(Scalar),
     List(&'a List),
     Map { map: &'a Map, atomic: bool },
@@ -90,16 +94,16 @@ const ANY: Shape = Shape::Scalar(Scalar::Any);
 static ANY_LIST: List = List { items: ANY, keys: None };
 static ANY_MAP: Map = Map { fields: BTreeMap::new(), others: Some(ANY), atomic: false, untyped: true };
 
-pub(crate) static BUILT_IN: LazyLock<Schemas> =
+pub static BUILT_IN: LazyLock<Schemas> =
     LazyLock::new(|| serde_json::from_str(include_str!("built_in.json")).expect("the table is valid"));
 
 impl Schemas {
-    pub(crate) fn of_kind(&self, api_version: &str, kind: &str) -> Option<&Shape> {
+    pub fn of_kind(&self, api_version: &str, kind: &str) -> Option<&Shape> {
         self.shapes.get(self.kinds.get(&format!("{api_version}/{kind}"))?)
     }
 
     /// What `shape` is for this value. Names that these schemas lack, such as that of `metadata`, are built in.
-    pub(crate) fn form<'a>(&'a self, shape: &'a Shape, value: Value<'_>) -> Form<'a> {
+    pub fn form<'a>(&'a self, shape: &'a Shape, value: Value<'_>) -> Form<'a> {
         let find = |name: &String| self.shapes.get(name).or_else(|| BUILT_IN.shapes.get(name));
         let (shape, atomic) = match shape {
             Shape::Named(name) => (find(name), None),
