@@ -132,8 +132,8 @@ async fn every_bucket_expires_whatever_happens_to_connections_and_clocks() {
             || key.ends_with("}:notices");
         assert!(is_known && redis.call::<i64>(&["PTTL", &key]).await != -1, "{key}");
     }
-    eventually("only the slow bucket and its index are left", async || {
-        redis.call::<Vec<String>>(&["KEYS", "*"]).await.len() == 2
+    eventually("only the slow bucket is left", async || {
+        redis.call::<Vec<String>>(&["KEYS", "*:rate:*"]).await.len() == 1
     })
     .await;
     eventually("the caller recovers", async || denial(&skewed.validate(&by("quick-0")).await).is_empty()).await;

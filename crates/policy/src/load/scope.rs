@@ -18,7 +18,9 @@ fn has_namespace(document: &Document) -> bool {
 
 /// Refuses an object of one of tollgate's cluster-scoped kinds that has a namespace.
 pub fn refuse_namespace(document: &Document) -> Result<(), Error> {
-    if document.group() != OWN_GROUP || !has_namespace(document) || tenants::is_kind(document.kind()) {
+    // A kind that is misspelt gets a message of its own.
+    let is_cluster_scoped = crate::OWN_KINDS.iter().any(|own| own.kind == document.kind() && !own.is_namespaced);
+    if document.group() != OWN_GROUP || !has_namespace(document) || !is_cluster_scoped {
         return Ok(());
     }
     let selector = match document.kind() {
