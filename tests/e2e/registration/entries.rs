@@ -64,7 +64,8 @@ fn requests() -> Vec<(&'static str, String, Value, Value)> {
 #[ignore = "needs etcd, kube-apiserver and kubectl"]
 async fn random_policies_are_reached_exactly_once_and_fail_as_they_ask() {
     let site = site(&[]);
-    let (cluster, server) = laptop(&site, &[]).await;
+    // Its own Events would be among the calls that are counted.
+    let (cluster, server) = laptop(&site, &["--disable-events"]).await;
     let mut creates: Vec<_> = requests()
         .into_iter()
         .filter(|request| request.0 == "DELETE")
