@@ -2815,8 +2815,6 @@ metadata:
 spec:
   group: tollgate.dev
   names:
-    categories:
-    - tollgate
     kind: QuotaUsage
     plural: quotausages
     singular: quotausage

@@ -202,6 +202,8 @@ pub fn plurals() -> impl Iterator<Item = &'static str> {
 pub fn all() -> impl Iterator<Item = Value> {
     let status = schema::<QuotaUsageStatus>();
     let of_usage = json!({"type": "object", "description": status["description"], "properties": {"status": status}});
-    let usage = definition(QUOTA_USAGE, true, &[["Used", "string", ".status.summary"]], of_usage);
+    let mut usage = definition(QUOTA_USAGE, true, &[["Used", "string", ".status.summary"]], of_usage);
+    // `kubectl get tollgate` lists what people write, and `kubectl wait` would find no condition on these.
+    usage["spec"]["names"].as_object_mut().map(|names| names.remove("categories"));
     OWN_KINDS.iter().map(OwnKind::definition).chain([usage])
 }
