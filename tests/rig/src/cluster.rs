@@ -231,7 +231,10 @@ impl Cluster {
         std::fs::write(&path, site.command("crds", &[]).output().unwrap().stdout).unwrap();
         let count = self.kubectl(&["apply", "--validate=strict", "-f", path.to_str().unwrap()]).lines().count();
         eventually("the kinds are served", async || {
-            self.get("/apis/tollgate.dev/v1").await.text().matches("\"categories\"").count() == count
+            let served = self.get("/apis/tollgate.dev/v1").await;
+            // A subresource has no singular name.
+            served.text().matches("\"singularName\"").count() - served.text().matches("\"singularName\":\"\"").count()
+                == count
         })
         .await;
     }
