@@ -234,6 +234,7 @@ rules:
     resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, ratelimits,
       uniquenesspolicies]
     verbs: [get, list, watch]
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: ["pods","services","persistentvolumeclaims"], verbs: [get, list, watch]}
   - {apiGroups: ["apps"], resources: ["deployments","statefulsets"], verbs: [get, list, watch]}
   - {apiGroups: ["batch"], resources: ["jobs","cronjobs"], verbs: [get, list, watch]}
@@ -265,6 +266,7 @@ rules:
     resources: [admissionpolicies, clusterquotas, exceptionapprovals, exceptionrequests, namespacepolicies, policyexceptions, ratelimits,
       uniquenesspolicies]
     verbs: [get, list, watch]
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [get, list, watch]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 ---
 # Source: tollgate/templates/rbac.yaml

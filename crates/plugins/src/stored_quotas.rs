@@ -56,7 +56,8 @@ pub(crate) fn add_to(set: &mut Set, additions: &Additions<'_>) -> Result<(), Err
     for document in set.objects.iter().filter(|document| is_one(document)) {
         lower(document).map(|quota| quotas.insert(quota.name.clone(), quota))?;
     }
-    let quotas: Vec<_> = quotas.into_values().collect();
+    let (mut quotas, classes) = (Vec::from_iter(quotas.into_values()), set.device_classes(additions));
+    quotas.iter_mut().for_each(|quota| classes.extend(quota));
     for policy in set.policies.iter_mut().filter(|policy| enforces(policy)) {
         widen(policy, &quotas, additions.lacks_quotas);
         policy.members = quotas.clone();
@@ -94,7 +95,7 @@ fn lower(document: &Document) -> Result<Policy, Error> {
             }
             amount => amount.counted(name).unwrap_or(MAX_AMOUNT),
         };
-        limits.push(Limit { name: name.clone(), resource: resource.to_owned(), measure, amount });
+        limits.push(Limit::new(name, (resource, measure), amount));
     }
     let quota = Quota { limits, scopes, ..Quota::default() };
     let namespace_selector = Selector {

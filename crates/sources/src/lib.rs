@@ -20,11 +20,12 @@ use std::time::Duration;
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tollgate_cluster::Api;
+use tollgate_cluster::{Api, Wanted};
 use tollgate_engine::{Checker, Engine, Engines, Reader};
 use tollgate_lookups::{ImageBackend, Service, with_backends};
-use tollgate_policy::load::adoption::{Adoption, Context, Flaw, Translator};
+use tollgate_policy::load::adoption::{Adopted, Adoption, Context, Flaw, Translator};
 use tollgate_policy::load::{Additions, Set};
+use tollgate_policy::quota::devices;
 use tollgate_policy::{Document, Policy};
 use tollgate_serve::metrics::Scoped;
 use tollgate_serve::ops::NotReady;
@@ -166,17 +167,17 @@ impl Sources {
                 Ok(problem) = waiting_for.wait_for(|text| !text.is_empty()) => return Err(Error::Broken(problem.clone())),
             }
         }
-        let (mut cluster, lacks_quotas) = stored(mirror.as_mut(), &self.plugins, &loaded).await;
+        let mut cluster = InCluster::read(mirror.as_mut(), &self.plugins, &loaded).await;
 
         if let Some(home) = &home {
             match home.policies().await {
-                Ok(policies) => cluster = policies,
+                Ok(policies) => cluster.documents = policies,
                 Err(error) => loaded.warnings.push(format!("the NamespacePolicies are left out: {error}")),
             }
         }
         let (adopted, definitions) = mirror.as_mut().map(Mirror::adopted).unwrap_or_default();
         let adopted = self.adoption.translator(DIALECTS.loader()).translate(adopted, definitions);
-        let additions = Additions { built: &self.plugins, cluster: &cluster, adopted: &adopted, lacks_quotas };
+        let additions = cluster.additions(&self.plugins, &adopted);
         let set = DIALECTS.loader().merge(loaded.documents, &additions)?;
         self.check_targets(&set)?;
         let (objects, mut warnings) = (set.objects.clone(), loaded.warnings);
@@ -271,7 +272,7 @@ impl Merger {
     async fn compile(&mut self) {
         let loaded = self.loaded.borrow_and_update().clone();
         let reloads = loaded.reloads;
-        let (stored, lacks_quotas) = stored(self.mirror.as_mut(), &self.plugins, &loaded).await;
+        let cluster = InCluster::read(self.mirror.as_mut(), &self.plugins, &loaded).await;
         let previous = self.engines.borrow().clone();
         let (earlier, plugins) = (previous.clone(), self.plugins.clone());
         let (objects, definitions) = self.mirror.as_mut().map(Mirror::adopted).unwrap_or_default();
@@ -280,11 +281,7 @@ impl Merger {
             let translator = &mut *translator.lock();
             let adopted = translator.translate(objects, definitions);
             context.send_replace(translator.context());
-            build(
-                loaded,
-                &Additions { built: &plugins, cluster: &stored, adopted: &adopted, lacks_quotas },
-                earlier.as_deref(),
-            )
+            build(loaded, &cluster.additions(&plugins, &adopted), earlier.as_deref())
         };
         let built = tokio::task::spawn_blocking(build).await;
         let (mut engine, warnings) = match built.map_err(|error| Error::Broken(error.to_string())).flatten() {
@@ -315,13 +312,39 @@ impl Merger {
     }
 }
 
-/// The cluster's policies and, if their plugin is on, its ResourceQuotas; and whether those are lacking.
-async fn stored(mirror: Option<&mut Mirror>, plugins: &[Policy], loaded: &Loaded) -> (Vec<Document>, bool) {
-    let Some(mirror) = mirror else { return (Vec::new(), false) };
-    let stored = mirror.documents();
-    let is_on = tollgate_plugins::enforces_quotas(plugins, loaded.documents.iter().chain(&stored));
-    let lacks_quotas = !mirror.follow_quotas(is_on).await;
-    (if is_on && !lacks_quotas { mirror.documents() } else { stored }, lacks_quotas)
+/// This is what the cluster adds to the files, apart from adopted objects.
+#[derive(Default)]
+struct InCluster {
+    documents: Vec<Document>,
+    lacks_quotas: bool,
+    lacks_device_classes: bool,
+}
+
+impl InCluster {
+    /// ResourceQuotas are read if their plugin is on, and DeviceClasses if a quota limits devices.
+    async fn read(mirror: Option<&mut Mirror>, plugins: &[Policy], loaded: &Loaded) -> Self {
+        let Some(mirror) = mirror else { return Self::default() };
+        let mut documents = mirror.documents();
+        let has_plugin = tollgate_plugins::enforces_quotas(plugins, loaded.documents.iter().chain(&documents));
+        let quotas = Wanted::Kind { api_version: "v1".into(), kind: "ResourceQuota".into() };
+        let lacks_quotas = !mirror.follow_if(has_plugin, "ResourceQuota", quotas).await;
+        if has_plugin {
+            documents = mirror.documents();
+        }
+        let limits_devices = loaded.documents.iter().chain(&documents).any(devices::needs_classes);
+        let classes = Wanted::Resource("deviceclasses.resource.k8s.io".into());
+        let lacks_device_classes = !mirror.follow_if(limits_devices, devices::DEVICE_CLASS_KIND, classes).await;
+        Self {
+            documents: if limits_devices { mirror.documents() } else { documents },
+            lacks_quotas,
+            lacks_device_classes,
+        }
+    }
+
+    fn additions<'a>(&'a self, built: &'a [Policy], adopted: &'a [Arc<Adopted>]) -> Additions<'a> {
+        let Self { ref documents, lacks_quotas, lacks_device_classes } = *self;
+        Additions { built, cluster: documents, adopted, lacks_quotas, lacks_device_classes }
+    }
 }
 
 fn build(

@@ -160,6 +160,38 @@ fn a_mistake_in_a_policy_names_its_line_and_field() {
 }
 
 #[test]
+fn a_mistake_in_overrides_or_in_a_uniqueness_policy_names_its_field() {
+    let quota = |overrides: Value| {
+        (
+            "ClusterQuota",
+            json!({"hard": {"pods": 1}, "partitionBy": "namespaceObject.metadata.name", "overrides": overrides}),
+        )
+    };
+    let unique = |field: &str, value: Value| {
+        let mut spec = json!({"resources": ["services"], "keys": "['a']"});
+        spec[field] = value;
+        ("UniquenessPolicy", spec)
+    };
+    let one = json!({"partitions": ["a"], "hard": {"pods": 2}});
+    for ((kind, spec), expected) in [
+        (("ClusterQuota", json!({"hard": {"pods": 1}, "overrides": [one]})), "spec.overrides: names partitions"),
+        (quota(json!([one, one])), "spec.overrides[1].partitions: names \"a\" for the second time"),
+        (quota(json!([{"partitions": [], "hard": {"pods": 2}}])), "spec.overrides[0].partitions: is empty"),
+        (quota(json!([{"partitions": ["a"], "hard": {"cpu": 2}}])), "spec.overrides[0].hard.cpu: is not in spec.hard"),
+        (quota(json!([{"partitions": ["a"], "hard": {"pods": null}}])), "spec.overrides[0].hard.pods: has no value"),
+        (quota(json!([{"partitions": ["a"], "hard": {"pods": -1}}])), "spec.overrides[0].hard.pods: is negative"),
+        (unique("resources", json!([])), "spec.resources: must have 1 to 32"),
+        (unique("resources", json!(["Service"])), "spec.resources[0]: must be a plural in lower case"),
+        (unique("message", json!(" ")), "spec.message: must have 1 to 1024 bytes"),
+        (unique("key", json!("[]")), "unknown field `key`"),
+    ] {
+        let document = json!({"apiVersion": "tollgate.dev/v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
+        let error = load(&document.to_string()).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
 fn a_repeated_document_must_be_the_same() {
     assert_eq!(load(&format!("{POLICY}---\n{POLICY}")).unwrap().policies.len(), 1);
     let error = load(&format!("{POLICY}---\n{}", POLICY.replace("1 <", "3 <"))).unwrap_err();

@@ -11,6 +11,9 @@ crates/policy/src/quota/mod.rs. */}}
 /persistentvolumeclaims
 {{- else if hasSuffix ".deviceclass.resource.k8s.io/devices" $name }}
 resource.k8s.io/resourceclaims
+{{- else if contains "/" $name }}
+/pods
+resource.k8s.io/resourceclaims
 {{- else if hasPrefix "services." $name }}
 /services
 {{- else if has $name (list "configmaps" "persistentvolumeclaims" "replicationcontrollers" "resourcequotas" "secrets" "services") }}

@@ -1,6 +1,7 @@
 //! Quotas and rate limits.
 
 mod changes;
+mod devices;
 mod exactness;
 mod failovers;
 mod limits;

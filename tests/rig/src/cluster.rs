@@ -58,7 +58,7 @@ impl Cluster {
         let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
         let version = Command::new("kube-apiserver").arg("--version").output().unwrap().stdout;
         let newer = [
-            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--feature-gates=MutatingAdmissionPolicy=true,DRAExtendedResource=true",
             "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         ];
         let newer = newer.into_iter().filter(|_| version[..] >= b"Kubernetes v1.34"[..]);

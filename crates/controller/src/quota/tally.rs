@@ -99,7 +99,7 @@ pub(super) fn fullest(figures: impl Iterator<Item = (u128, u64)>) -> Option<(u12
 }
 
 fn resources(counting: &Counting) -> BTreeSet<String> {
-    counting.quota.limits.iter().map(|limit| limit.resource.clone()).collect()
+    counting.quota.limits.iter().flat_map(Limit::resources).map(str::to_owned).collect()
 }
 
 /// Gives the opening of a quota whose limits are counted as far as `is_counted` says.
@@ -140,9 +140,11 @@ impl Tally {
 
     /// Takes on other limits under the same basis. Objects stay where they are, so the limits that were counted stay true.
     pub fn change_limits(&mut self, counting: Counting, opening: Option<Opening>) {
-        let is_old = |limit: &&Limit| self.counting.quota.limits.iter().any(|old| old.name == limit.name);
-        let added =
-            BTreeSet::from_iter(counting.quota.limits.iter().filter(|it| !is_old(it)).map(|it| it.resource.clone()));
+        let is_old = |limit: &&Limit| {
+            self.counting.quota.limits.iter().any(|old| (&old.name, &old.also) == (&limit.name, &limit.also))
+        };
+        let added = counting.quota.limits.iter().filter(|it| !is_old(it)).flat_map(Limit::resources);
+        let added = BTreeSet::from_iter(added.map(str::to_owned));
         (self.resources, self.opening, self.progress) = (resources(&counting), opening, Progress::Idle);
         self.counted.retain(|resource| self.resources.contains(resource) && !added.contains(resource));
         self.wants_objects |= counting.reads_object() && !added.is_empty();
@@ -168,7 +170,8 @@ impl Tally {
         self.counted.extend(resources);
         let was_open =
             |limit: &Limit| self.opening.as_ref().is_some_and(|opening| opening.limits.contains(&limit.name));
-        let opening = opening(&self.counting, |limit| self.counted.contains(&limit.resource) || was_open(limit));
+        let opening =
+            opening(&self.counting, |limit| limit.resources().all(|it| self.counted.contains(it)) || was_open(limit));
         self.opening.insert(opening).clone()
     }
 

@@ -1,14 +1,14 @@
 //! What a request would take from a quota or a rate limit. The gateway asks the ledger whether there is room.
 
 use sha2::{Digest, Sha256};
-use tollgate_cel::{Expect, Program};
+use tollgate_cel::{Access, Expect, Program, Target};
 use tollgate_policy::matching::Operation;
-use tollgate_policy::quota::{Amount, PODS, Quota};
+use tollgate_policy::quota::{Amount, PODS, Quota, RESOURCE_CLAIMS};
 use tollgate_policy::{FieldError, Rate, Reason};
 use tollgate_value::{Value, json};
 
 use super::{ImpossibleName, check_name, entry_name, identity, partition_name, visible};
-use crate::evaluator::{Call, Compiled, Compiler, Evaluator, OBJECT, OLD_OBJECT, REQUEST};
+use crate::evaluator::{Call, Compiler, Evaluator, OBJECT, OLD_OBJECT, REQUEST, Turn};
 use crate::failure::Failure;
 use crate::findings::{Finding, Reservation, Source, Violation, Wanted};
 use crate::native::COST_BUDGET;
@@ -103,7 +103,7 @@ impl Evaluator for QuotaCharger {
             call.frame.set_input(OBJECT, visible(call.arena, resource, object));
             partition_name("partitionBy", evaluate(call, program, self.quota.partition_by.as_deref())?)
         };
-        match reserve(turn.review, &turn.compiled.policy.name, &self.quota, may_move, partition)? {
+        match reserve(turn, &turn.compiled.policy.name, &self.quota, may_move, partition)? {
             Charge::Nothing => {}
             Charge::Refused(message) => {
                 call.refuse(Violation { source: Source::Quota, ..Violation::new(Reason::Forbidden, message) })
@@ -118,11 +118,11 @@ impl Evaluator for QuotaCharger {
     }
 }
 
-/// Works out what a request takes from the member of `policy` at this position.
-pub fn charge_member(review: &Review<'_>, policy: &Compiled, position: usize) -> Result<Charge, Failure> {
-    let member = &policy.members[position].policy;
+/// Works out what a request takes from the policy's member at this position.
+pub fn charge_member(turn: &Turn<'_>, position: usize) -> Result<Charge, Failure> {
+    let member = &turn.compiled.members[position].policy;
     let Some(quota) = member.spec.quota() else { return Ok(Charge::Nothing) };
-    let mut charge = reserve(review, &member.name, quota, false, |_, _| Ok(String::new()))?;
+    let mut charge = reserve(turn, &member.name, quota, false, |_, _| Ok(String::new()))?;
     if let Charge::Reserved(reservation) = &mut charge {
         reservation.member = Some(position);
     }
@@ -131,14 +131,21 @@ pub fn charge_member(review: &Review<'_>, policy: &Compiled, position: usize) ->
 
 /// `partition` places an object of a resource. If that depends on the object, an update `may_move` it.
 fn reserve<'f>(
-    review: &'f Review<'f>,
+    turn: &'f Turn<'f>,
     quota_name: &str,
     quota: &Quota,
     may_move: bool,
     mut partition: impl FnMut(&str, Value<'f>) -> Result<String, Failure>,
 ) -> Result<Charge, Failure> {
-    let request = &review.attributes;
+    let (review, request) = (turn.review, &turn.review.attributes);
     let resource = request.resource.to_string();
+    let refuse = |problem: String| {
+        let message = format!("failed quota: {}: {problem}", quota_name.rsplit('/').next().unwrap_or_default());
+        Ok(Charge::Refused(message))
+    };
+    if let Some(problem) = (resource == RESOURCE_CLAIMS).then(|| uncountable_claim(turn, quota)).flatten() {
+        return refuse(problem.into());
+    }
     let [new, old] = review.usage(&resource);
     let amounts: Vec<_> = new.under(quota, &resource).collect();
     let is_update = request.operation == Operation::Update;
@@ -149,10 +156,6 @@ fn reserve<'f>(
     if !grows && (amounts.is_empty() || !may_move) {
         return Ok(Charge::Nothing);
     }
-    let refuse = |problem: String| {
-        let message = format!("failed quota: {}: {problem}", quota_name.rsplit('/').next().unwrap_or_default());
-        Ok(Charge::Refused(message))
-    };
     let must_specify = grows && resource == PODS && new.is_in(&quota.scopes);
     if let Some(problem) = must_specify.then(|| usage::unspecified(review.object, quota)).flatten() {
         return refuse(problem);
@@ -185,6 +188,25 @@ fn reserve<'f>(
         // This is a refusal and not a failure, so that `failurePolicy: Ignore` lets nothing pass uncounted.
         Err(problem) => refuse(problem.to_string()),
     }
+}
+
+/// Says why a ResourceClaim could take devices that the quota does not see.
+fn uncountable_claim(turn: &Turn<'_>, quota: &Quota) -> Option<&'static str> {
+    let review = turn.review;
+    if quota.refuses_claims && review.attributes.operation == Operation::Create {
+        return Some("workers cannot read deviceclasses.resource.k8s.io, so the claim's devices cannot be counted");
+    }
+    if !usage::spares_devices(review.object, quota) || usage::is_for_a_pod(review.old_object) {
+        return None;
+    }
+    // The controller believes the annotation of a stored claim, so only a scheduler may set it.
+    let (group, resource, subresource, namespace) = ("", PODS, "binding", review.attributes.namespace);
+    let target =
+        Target::Resource { group, resource, subresource, namespace, name: "", field_selector: "", label_selector: "" };
+    let decision = turn.decide(&Access { service_account: None, verb: "create", target }, |_| true);
+    (!decision.is_ok_and(|it| it.allowed)).then_some(
+        "only a user who may create pods/binding can set the annotation resource.kubernetes.io/extended-resource-claim",
+    )
 }
 
 /// Begins a reservation with what names the object and the write.

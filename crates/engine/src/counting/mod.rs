@@ -65,7 +65,8 @@ impl Compiled {
 /// Names what a quota counts, apart from how much it allows. It is stored, so it must not change between releases.
 pub(crate) fn definition(spec: &Spec) -> String {
     let Some(Quota { limits, scopes, partition_by, keys, .. }) = spec.quota() else { return String::new() };
-    let names: Vec<_> = limits.iter().map(|limit| &limit.name).collect();
+    let names = limits.iter().map(|it| if it.also.is_empty() { json!(it.name) } else { json!([it.name, it.also]) });
+    let names = Vec::from_iter(names);
     let keys = keys.iter().map(|keys| json!(keys.expression));
     let parts = [json!(names), json!(scopes), json!(partition_by), json!(spec.constraints.namespace_selector)];
     hash(parts.into_iter().chain(keys).collect())

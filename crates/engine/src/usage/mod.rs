@@ -5,9 +5,10 @@ mod pod;
 
 use std::collections::BTreeMap;
 
-use tollgate_policy::quota::{self, Amount, Limit, Quota, ScopeName, ScopeRequirement};
+use tollgate_policy::quota::{self, Amount, Quota, ScopeName, ScopeRequirement};
 use tollgate_value::Value;
 
+pub(crate) use claims::{is_for_a_pod, spares_devices};
 pub(crate) use pod::unspecified;
 pub use pod::{asks_for_nothing, released_at};
 
@@ -76,15 +77,14 @@ impl Usage {
     /// What an object of `resource` takes of each of a quota's limits, by the limit's position. Zeros are left out.
     pub fn under<'a>(&'a self, quota: &'a Quota, resource: &'a str) -> impl Iterator<Item = (usize, Amount)> + 'a {
         let limits = if self.is_in(&quota.scopes) { &quota.limits[..] } else { &[] };
-        let amount = |limit: &Limit| match &limit.measure {
-            Some(wanted) => self.amounts.iter().find(|(measure, _)| **measure == **wanted).map(|(_, amount)| *amount),
+        let measured = |measure: Option<&str>| match measure {
+            Some(wanted) => self.amounts.iter().find(|(measure, _)| **measure == *wanted).map(|(_, amount)| *amount),
             None => Some(Amount::whole(1)),
         };
-        limits
-            .iter()
-            .enumerate()
-            .filter(move |(_, limit)| limit.resource == resource)
-            .filter_map(move |(i, limit)| Some((i, amount(limit)?)))
+        limits.iter().enumerate().filter_map(move |(i, limit)| {
+            let own = limit.sources().filter(|(own, _)| *own == resource);
+            Some((i, own.filter_map(|(_, measure)| measured(measure)).reduce(Amount::plus)?))
+        })
     }
 }
 

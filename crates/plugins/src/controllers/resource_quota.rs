@@ -102,7 +102,7 @@ impl Plugin for ResourceQuota {
         // One that limits nothing has no rules, and only covers its scopes.
         let counts = |it: &MatchResources| !it.resource_rules.is_empty() && it.matches_rules(call.request) != Match::No;
         for (position, _) in (first..).zip(own).filter(|(_, it)| counts(&it.policy.spec.constraints)) {
-            match charge_member(call.turn.review, call.turn.compiled, position)? {
+            match charge_member(call.turn, position)? {
                 Charge::Nothing => {}
                 Charge::Refused(message) => return call.forbid(message),
                 Charge::Reserved(reservation) => reservations.push(Finding::Reservation(reservation)),

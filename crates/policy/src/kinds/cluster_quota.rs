@@ -131,25 +131,21 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
     let limits = limits.collect::<Result<_, _>>()?;
     let mut quota = Quota { limits, scopes, partition_by: written.partition_by, ..Quota::default() };
     add_overrides(document, &mut quota, written.overrides)?;
-    let spec = Spec {
-        constraints: MatchResources {
-            namespace_selector: written.namespace_selector,
-            resource_rules: rules(&quota),
-            ..MatchResources::default()
-        },
-        conditions: conditions(&quota),
-        failure_policy: written.failure_policy,
-        pool: check::pool(document, written.pool)?,
-        steps: vec![Step::Quota(quota)],
-        ..Spec::default()
-    };
+    let spec = spec(quota, written.namespace_selector, written.failure_policy, check::pool(document, written.pool)?);
     Ok(Lowered::Policy(Box::new(Policy::new(Kind::ClusterQuota, document, spec, vec![Binding::built_in()]))))
 }
 
-/// Gives the conditions that keep the usual writes to a status, such as a kubelet's, away from the quota.
-pub(super) fn conditions(quota: &Quota) -> Vec<NamedExpression> {
+/// Gives the spec that enforces a quota. Its condition keeps the usual writes to a status, such as a kubelet's, away.
+pub(super) fn spec(quota: Quota, namespace_selector: Selector, failure_policy: FailurePolicy, pool: String) -> Spec {
     let condition = || NamedExpression { name: "status-changes-metadata".into(), expression: CHANGES_METADATA.into() };
-    Vec::from_iter(reads_metadata(quota).then(condition))
+    Spec {
+        constraints: MatchResources { namespace_selector, resource_rules: rules(&quota), ..MatchResources::default() },
+        conditions: Vec::from_iter(reads_metadata(&quota).then(condition)),
+        failure_policy,
+        pool,
+        steps: vec![Step::Quota(quota)],
+        ..Spec::default()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -170,7 +166,7 @@ fn limit(name: &str, value: &Value, scopes: &[ScopeRequirement]) -> Result<Limit
     if let Some(scope) = scopes.iter().find(|scope| scope.scope_name.resource() != resource) {
         return Err(InvalidLimit::OutOfScope(scope.scope_name));
     }
-    Ok(Limit { name: name.to_owned(), resource: resource.to_owned(), measure, amount: amount(name, value)? })
+    Ok(Limit::new(name, (resource, measure), amount(name, value)?))
 }
 
 /// The requests that an invalid quota is about, as far as that can be told.

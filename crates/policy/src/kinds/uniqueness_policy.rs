@@ -6,13 +6,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::cluster_quota::conditions;
+use super::cluster_quota::spec;
 use super::{Lowered, check, decode};
 use crate::matching::{MatchResources, Operation, Rule};
-use crate::quota::writes::{creation, rules};
+use crate::quota::writes::creation;
 use crate::quota::{self, Keys, Limit, MAX_AMOUNT, Quota};
 use crate::selector::Selector;
-use crate::{Action, Binding, Document, Error, FailurePolicy, Kind, Policy, Spec, Step};
+use crate::{Action, Binding, Document, Error, FailurePolicy, Kind, Policy};
 
 const MAX_RESOURCES: usize = 32;
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -62,18 +62,7 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
         keys: Some(Keys { expression: written.keys, message: message.trim().into() }),
         ..Quota::default()
     };
-    let spec = Spec {
-        constraints: MatchResources {
-            namespace_selector: written.namespace_selector,
-            resource_rules: rules(&quota),
-            ..MatchResources::default()
-        },
-        conditions: conditions(&quota),
-        failure_policy: written.failure_policy,
-        pool: check::pool(document, written.pool)?,
-        steps: vec![Step::Quota(quota)],
-        ..Spec::default()
-    };
+    let spec = spec(quota, written.namespace_selector, written.failure_policy, check::pool(document, written.pool)?);
     let binding = Binding { actions: written.validation_actions.unwrap_or(vec![Action::Deny]), ..Binding::built_in() };
     check::binding(document, &binding)?;
     Ok(Lowered::Policy(Box::new(Policy::new(Kind::UniquenessPolicy, document, spec, vec![binding]))))
@@ -83,7 +72,7 @@ pub(super) fn lower(document: &Document) -> Result<Lowered, Error> {
 fn limit(resource: &str) -> Option<Limit> {
     let name = format!("count/{resource}");
     quota::classify(&name).filter(|_| name.len() <= 400)?;
-    Some(Limit { name, resource: resource.to_owned(), measure: None, amount: MAX_AMOUNT })
+    Some(Limit::new(&name, (resource, None), MAX_AMOUNT))
 }
 
 /// The requests that an invalid policy is about, as far as that can be told.

@@ -12,6 +12,7 @@ use super::{Loader, Translation, Warning, scope};
 use serde::Deserialize;
 
 use crate::kinds::{self, Lowered, tenants};
+use crate::quota::devices::DeviceClasses;
 use crate::{Document, Error, Exception, Kind, Policy};
 
 /// A set is all the documents that were loaded, sorted into policies and cluster state.
@@ -37,11 +38,13 @@ pub struct Set {
 pub struct Additions<'a> {
     /// These policies have no document among the files, such as those that flags have switched on.
     pub built: &'a [Policy],
-    /// These are the cluster's objects of tollgate's own kinds, and its ResourceQuotas.
+    /// These are the cluster's objects of tollgate's own kinds, its ResourceQuotas and its DeviceClasses.
     pub cluster: &'a [Document],
     pub adopted: &'a [Arc<Adopted>],
     /// There is a cluster, and its ResourceQuotas have not been read.
     pub lacks_quotas: bool,
+    /// There is a cluster, and its DeviceClasses have not been read.
+    pub lacks_device_classes: bool,
 }
 
 /// This is a loaded object that is no policy: an exception, or an object that does nothing.
@@ -82,8 +85,7 @@ impl Loader {
         let tenancy = Tenancy::of(additions.cluster.iter().chain(&files));
         let exceptable = exceptable_names(files.iter().chain(additions.cluster), &policies);
         let mut lowered = Vec::new();
-        // No kind of the core group is a policy by itself.
-        for document in additions.cluster.iter().filter(|document| !document.group().is_empty()) {
+        for document in additions.cluster.iter().filter(|document| document.group() == kinds::OWN_GROUP) {
             set.warnings.extend(self.unknown_targets(document).into_iter().map(|it| Warning::unused(it.error)));
             if let Some(twin) = in_files.get(&(document.api_version(), document.kind(), tenants::name(document))) {
                 set.warn(
@@ -113,6 +115,8 @@ impl Loader {
             }
         }
         set.link(lowered, policies);
+        let classes = set.device_classes(additions);
+        set.policies.iter_mut().for_each(|policy| classes.extend(policy));
         set.policies.sort_by_key(|policy| policy.spec.chain_position.unwrap_or(u32::MAX));
         self.dialects.iter().try_for_each(|dialect| dialect.finish(&mut set, additions))?;
         Ok(set)
@@ -196,6 +200,9 @@ impl Loader {
 }
 
 impl Set {
+    pub fn device_classes(&self, additions: &Additions<'_>) -> DeviceClasses {
+        DeviceClasses::among(self.objects.iter().chain(additions.cluster), additions.lacks_device_classes)
+    }
     /// Fails if a policy in the files names nothing that exists.
     pub fn check_targets(&self) -> Result<(), Error> {
         let Some(Unknown { error, .. }) = self.unknown_targets.iter().find(|it| it.voids_policy) else { return Ok(()) };

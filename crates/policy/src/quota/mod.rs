@@ -1,8 +1,9 @@
 //! What a quota limits, and the whole numbers in which it is counted.
 
+pub mod devices;
 pub mod writes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,8 @@ pub struct Quota {
     pub overrides: BTreeMap<String, BTreeMap<usize, u64>>,
     /// With keys, the limits only name the resources.
     pub keys: Option<Keys>,
+    /// It limits devices, and cannot tell which of them a ResourceClaim asks for.
+    pub refuses_claims: bool,
 }
 
 impl Quota {
@@ -67,7 +70,29 @@ pub struct Limit {
     pub resource: String,
     /// What is measured on each, under one of its names. `None` counts the objects.
     pub measure: Option<String>,
+    /// These resources and measures count towards it too. See [`devices`].
+    pub also: BTreeSet<(&'static str, String)>,
     pub amount: u64,
+}
+
+impl Limit {
+    pub fn new(name: &str, (resource, measure): (&str, Option<String>), amount: u64) -> Self {
+        Self { name: name.to_owned(), resource: resource.to_owned(), measure, also: BTreeSet::new(), amount }
+    }
+
+    /// Gives each resource that counts towards it, with what is measured on that.
+    pub fn sources(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        let others = self.also.iter().map(|(resource, measure)| (*resource, Some(&**measure)));
+        [(&*self.resource, self.measure.as_deref())].into_iter().chain(others)
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = &str> {
+        self.sources().map(|(resource, _)| resource)
+    }
+}
+
+fn is_extended(name: &str) -> bool {
+    name.contains('/') && !name.contains("kubernetes.io/")
 }
 
 /// A scope requirement selects objects as in a ResourceQuota's scopeSelector.
@@ -106,7 +131,7 @@ pub fn classify(name: &str) -> Option<(&str, Option<String>)> {
     let is_compute = |name| matches!(name, "cpu" | "memory" | "ephemeral-storage");
     let is_huge_pages =
         |name: &str| name.strip_prefix("hugepages-").is_some_and(|size| size.parse::<Quantity>().is_ok());
-    let is_extended = |name: &str| name.contains('/') && !name.contains("kubernetes.io/");
+
     let measured = |resource| Some((resource, Some(name.to_owned())));
     if let Some(resource) = name.strip_prefix("count/") {
         let is_label =
@@ -125,6 +150,7 @@ pub fn classify(name: &str) -> Option<(&str, Option<String>)> {
         "services.loadbalancers" | "services.nodeports" => measured(SERVICES),
         "requests.storage" => measured(VOLUME_CLAIMS),
         _ if name.ends_with(DEVICE_CLASS) => measured(RESOURCE_CLAIMS),
+        _ if name.strip_prefix(devices::BY_CLASS).is_some_and(|class| !class.is_empty()) => measured(PODS),
         _ if is_compute(name) || is_huge_pages(name) => Some((PODS, Some(format!("requests.{name}")))),
         _ => match name.split_once('.')? {
             ("requests", name) if is_compute(name) || is_huge_pages(name) || is_extended(name) => measured(PODS),

@@ -23,11 +23,13 @@ pub fn reads_metadata(quota: &Quota) -> bool {
 /// The writes that can raise usage.
 pub fn rules(quota: &Quota) -> Vec<Rule> {
     let may_move = !quota.scopes.is_empty() || readers(quota).next().is_some();
-    let resources: BTreeSet<_> = quota.limits.iter().map(|limit| limit.resource.as_str()).collect();
+    let sources = || quota.limits.iter().flat_map(Limit::sources);
+    let refused = quota.refuses_claims.then_some(quota::RESOURCE_CLAIMS);
+    let resources: BTreeSet<_> = sources().map(|(resource, _)| resource).chain(refused).collect();
     let rules = resources.into_iter().map(|resource| {
         let grows =
-            |limit: &Limit| limit.resource == resource && limit.measure.as_deref().is_some_and(|it| it != quota::PODS);
-        let mut rule = if may_move || quota.limits.iter().any(grows) { growth(resource) } else { creation(resource) };
+            |(own, measure): (&str, Option<&str>)| own == resource && measure.is_some_and(|it| it != quota::PODS);
+        let mut rule = if may_move || sources().any(grows) { growth(resource) } else { creation(resource) };
         let status = format!("{}/status", rule.resources[0]);
         if reads_metadata(quota) && !rule.resources.contains(&status) {
             rule.resources.push(status);

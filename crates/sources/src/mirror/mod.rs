@@ -31,7 +31,6 @@ const PARAMS_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Tenants' changes lead to a new engine at most this often, since each costs all workers time.
 const TENANTS_INTERVAL: Duration = Duration::from_secs(1);
-const RESOURCE_QUOTA: &str = "ResourceQuota";
 
 /// These are the objects of one kind, by namespace and name.
 type Objects<T> = BTreeMap<String, T>;
@@ -42,8 +41,8 @@ pub(crate) struct Mirror {
     tenants: watch::Receiver<Own>,
     tenants_turn: Instant,
     adopted: watch::Receiver<adopted::Snapshot>,
-    /// The watch on ResourceQuotas.
-    quotas: Option<AbortHandle>,
+    /// These are the watches on the kinds that only some policies need.
+    on_demand: HashMap<&'static str, AbortHandle>,
     state: Option<ClusterState>,
     freshness: Freshness,
 }
@@ -152,7 +151,7 @@ impl Mirror {
             sender,
             tenants,
             tenants_turn: Instant::now(),
-            quotas: None,
+            on_demand: HashMap::new(),
             state,
             freshness,
         }
@@ -162,20 +161,19 @@ impl Mirror {
         self.state.as_ref().map(|state| state.reader.clone())
     }
 
-    /// Starts or ends the watch on ResourceQuotas, and tells whether they are known.
-    pub async fn follow_quotas(&mut self, is_wanted: bool) -> bool {
-        let kind = Wanted::Kind { api_version: "v1".into(), kind: RESOURCE_QUOTA.into() };
-        if is_wanted && self.quotas.is_none() {
-            let follow = own::follow(RESOURCE_QUOTA, self.freshness.watch(&self.api, kind), self.sender.clone());
-            self.quotas = Some(tokio::spawn(follow).abort_handle());
-            let _ =
-                tokio::time::timeout(PARAMS_PATIENCE, self.own.wait_for(|own| own.contains_key(RESOURCE_QUOTA))).await;
-        } else if let Some(task) = self.quotas.take_if(|_| !is_wanted) {
+    /// Starts or ends the watch on a kind whose objects join the [documents](Mirror::documents), and tells whether they are
+    /// known.
+    pub async fn follow_if(&mut self, is_wanted: bool, kind: &'static str, wanted: Wanted) -> bool {
+        if is_wanted && !self.on_demand.contains_key(kind) {
+            let follow = own::follow(kind, self.freshness.watch(&self.api, wanted), self.sender.clone());
+            self.on_demand.insert(kind, tokio::spawn(follow).abort_handle());
+            let _ = tokio::time::timeout(PARAMS_PATIENCE, self.own.wait_for(|own| own.contains_key(kind))).await;
+        } else if !is_wanted && let Some(task) = self.on_demand.remove(kind) {
             task.abort();
-            self.sender.send_modify(|own| drop(own.remove(RESOURCE_QUOTA)));
-            self.freshness.forget(&kind.to_string());
+            self.sender.send_modify(|own| drop(own.remove(kind)));
+            self.freshness.forget(&wanted.to_string());
         }
-        self.own.borrow().contains_key(RESOURCE_QUOTA)
+        self.own.borrow().contains_key(kind)
     }
 
     pub async fn synced(&mut self) {

@@ -26,10 +26,10 @@ pub(super) fn events(
 ) -> BoxStream<'static, Event> {
     let wanted = Wanted::Kind { api_version: API_VERSION.into(), kind: kind.kind.into() };
     if kind.is_optional {
-        // Roles that were written without this kind go on working. Objects that were once read stay, as for any kind.
-        let mut was_read = false;
+        // Without exceptions nothing more is allowed, so a role may lack the right to list those. Without policies it would be.
+        let (mut was_read, may_be_unread) = (false, kind.kind.starts_with("Exception"));
         let excuse = move |event| match event {
-            Event::Failed(cause) if !was_read && is_forbidden(&cause) => Event::NotServed,
+            Event::Failed(cause) if may_be_unread && !was_read && is_forbidden(&cause) => Event::NotServed,
             event => {
                 was_read |= matches!(event, Event::Listed);
                 event

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use tollgate_engine::Engine;
 use tollgate_policy::load::Set;
+use tollgate_policy::quota::devices;
 use tollgate_policy::{Document, files};
 use tollgate_sources::DIALECTS;
 
@@ -73,8 +74,10 @@ impl Test {
     async fn run_suite(&self, suite: &Suite) -> Result<Vec<Row>, Broken> {
         let usual = if self.policies.is_empty() { std::slice::from_ref(&suite.folder) } else { &self.policies };
         let mut warnings = Vec::new();
-        let set =
-            DIALECTS.loader().load(files::read_noting(suite.policies.as_deref().unwrap_or(usual), &mut warnings)?)?;
+        let mut documents = files::read_noting(suite.policies.as_deref().unwrap_or(usual), &mut warnings)?;
+        // They decide what a quota counts, so they are needed when it loads.
+        documents.extend(suite.given.iter().filter(|it| devices::is_class(it)).cloned());
+        let set = DIALECTS.loader().load(documents)?;
         set.check_targets()?;
         warnings.extend(set.unknown_targets.iter().map(|it| it.error.to_string()));
         set.warnings.iter().map(ToString::to_string).chain(warnings).for_each(|warning| notice(&warning));

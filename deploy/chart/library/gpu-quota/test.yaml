@@ -5,6 +5,7 @@ given:
   - {apiVersion: v1, kind: Namespace, metadata: {name: vision-dev, labels: {team: vision}}}
   - {apiVersion: v1, kind: Namespace, metadata: {name: vision-prod, labels: {team: vision}}}
   - {apiVersion: v1, kind: Namespace, metadata: {name: speech, labels: {team: speech}}}
+  - {apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu.nvidia.com}, spec: {extendedResourceName: nvidia.com/gpu}}
 base:
   apiVersion: v1
   kind: Pod
@@ -28,3 +29,11 @@ cases:
       spec:
         initContainers: [{name: setup, image: "registry.example.com/train:1", resources: {limits: {nvidia.com/gpu: 5}}}]
     expect: {verdict: deny}
+  - name: a ResourceClaim counts towards the extended resource of its DeviceClass
+    given:
+      - apiVersion: resource.k8s.io/v1
+        kind: ResourceClaim
+        metadata: {name: trainers}
+        spec: {containers: null, devices: {requests: [{name: gpus, exactly: {deviceClassName: gpu.nvidia.com, count: 2}}]}}
+    object: {}
+    expect: {verdict: deny, message: "used: requests.nvidia.com/gpu=2"}
