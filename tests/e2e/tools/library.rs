@@ -36,7 +36,7 @@ fn cases(name: &str) -> Vec<Case> {
             if written.get("kind").is_some() { written.clone() } else { with(suite["base"].clone(), written.clone()) };
         let kind = object["kind"].as_str().unwrap();
         let has_none =
-            ["Namespace", "PriorityClass", "ClusterRole", "ClusterRoleBinding", "PersistentVolume"].contains(&kind);
+            ["Namespace", "PriorityClass", "ClusterRole", "ClusterRoleBinding", "PersistentVolume", "DeviceClass"].contains(&kind);
         if has_none || object["metadata"]["namespace"].is_string() { object } else { within("default", object) }
     };
     let case = |written: &Value| Case {

@@ -33,7 +33,7 @@ cases:
     given:
       - apiVersion: resource.k8s.io/v1
         kind: ResourceClaim
-        metadata: {name: trainers}
-        spec: {containers: null, devices: {requests: [{name: gpus, exactly: {deviceClassName: gpu.nvidia.com, count: 2}}]}}
+        metadata: {name: trainers, namespace: vision-prod}
+        spec: {devices: {requests: [{name: gpus, exactly: {deviceClassName: gpu.nvidia.com, count: 2}}]}}
     object: {}
     expect: {verdict: deny, message: "used: requests.nvidia.com/gpu=2"}
