@@ -12,7 +12,8 @@ use tokio::runtime::Handle;
 use tollgate_cluster::Api;
 use tollgate_controller::webhooks::{Address, Exemptions, Webhooks};
 use tollgate_controller::{
-    Controller, Counters, Handover, Issuing, Publishing, Reporting, Schedule, TokenSettings, TokenStore, Trust,
+    Controller, Counters, Handover, Issuing, Managing, Publishing, Reporting, Schedule, TokenSettings, TokenStore,
+    Trust,
 };
 use tollgate_engine::Engines;
 use tollgate_gateway::{DecisionLog, Fleet, Gateway, Recorder, Settings};
@@ -21,7 +22,7 @@ use tollgate_serve::logging::{Logs, Ring};
 use tollgate_serve::ops::{self, NotReady};
 use tollgate_serve::token::{self, Callers};
 use tollgate_serve::{Drain, tls};
-use tollgate_sources::{ControllerAccount, OtherEngine, Sources, Started};
+use tollgate_sources::{ControllerAccount, LookupService, LookupSettings, OtherEngine, Sources, Started, StateWanted};
 use tollgate_workers::Worker;
 
 use crate::cli::{self, DecisionStream, Process};
@@ -47,7 +48,8 @@ pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &m
         reports: flags.leading.reports,
     };
     let Started { engines, readiness: policies, checker } =
-        load(&flags.sources, api.clone(), Purpose::Admitting, webhooks.as_ref(), Some(account)).await?;
+        load(&flags.sources, api.clone(), (Purpose::Admitting, Some(&flags.leading)), webhooks.as_ref(), Some(account))
+            .await?;
     let redis = on(reactor, redis(&flags.counters, true, drain)).await?;
     let memory = Arc::new(if api.is_some() { Memory::default() } else { Memory::unattended() });
     let worker = Worker::new(None, checker, engines.clone(), flags.process.budget, None, drain.clone());
@@ -59,6 +61,7 @@ pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &m
         "--audit-interval needs --kubeconfig or --in-cluster"
     );
     ensure!(!flags.leading.reports || api.is_some(), "--reports needs --kubeconfig or --in-cluster");
+    ensure!(!flags.leading.manage_resources || api.is_some(), "--manage-resources needs --kubeconfig or --in-cluster");
     let tls_dir = tls_dir(&flags.process, host.as_deref())?;
     host.iter().try_for_each(|host| tls::check_host(&tls_dir, host))?;
     let callers = if host.is_some() { Callers::nobody_yet() } else { callers(&flags.front, &tls_dir)? };
@@ -103,7 +106,7 @@ pub async fn serve(flags: &cli::Serve, reactor: &Handle, drain: &Drain, logs: &m
             counters,
             publishing,
             (&flags.sources, &flags.counters, &flags.leading, &flags.process),
-        )
+        )?
         .start(drain);
         let started = started.clone();
         tokio::spawn(async move {
@@ -164,7 +167,7 @@ pub async fn worker(flags: &cli::Worker, reactor: &Handle, drain: &Drain) -> Res
         reports: flags.controller_reports,
     });
     let Started { engines, readiness: policies, checker } =
-        load(&flags.sources, connect(&flags.sources).await?, Purpose::Admitting, None, account).await?;
+        load(&flags.sources, connect(&flags.sources).await?, (Purpose::Admitting, None), None, account).await?;
     let worker =
         Worker::new(Some(flags.pool.clone()), checker, engines, flags.process.budget, flags.cores, drain.clone());
     let tls_dir = tls_dir(&flags.process, None)?;
@@ -181,7 +184,7 @@ pub async fn controller(flags: &cli::Controller, drain: &Drain) -> Result<()> {
     let api = connect(&flags.sources).await?.context("the controller needs --kubeconfig or --in-cluster")?;
     let webhooks = webhooks(&flags.leading, &flags.sources, Some(&api));
     let Started { engines, readiness: policies, .. } =
-        load(&flags.sources, Some(api.clone()), purpose, webhooks.as_ref(), None).await?;
+        load(&flags.sources, Some(api.clone()), (purpose, Some(&flags.leading)), webhooks.as_ref(), None).await?;
     let counters = redis(&flags.counters, false, drain).await?.map_or(Counters::None, Counters::Shared);
     let publishing = webhooks
         .map(|webhooks| {
@@ -195,7 +198,7 @@ pub async fn controller(flags: &cli::Controller, drain: &Drain) -> Result<()> {
         })
         .transpose()?;
     ops::serve(bind("--ops-listen", flags.ops_listen)?, drain.clone(), move || policies.check());
-    controlling(api, engines, counters, publishing, (&flags.sources, &flags.counters, &flags.leading, &flags.process))
+    controlling(api, engines, counters, publishing, (&flags.sources, &flags.counters, &flags.leading, &flags.process))?
         .start(drain);
     Ok(())
 }
@@ -237,7 +240,7 @@ async fn connect(flags: &cli::Sources) -> Result<Option<Api>> {
 async fn load(
     flags: &cli::Sources,
     cluster: Option<Api>,
-    purpose: Purpose,
+    (purpose, leading): (Purpose, Option<&cli::Leading>),
     webhooks: Option<&Webhooks>,
     controller: Option<ControllerAccount>,
 ) -> Result<Started> {
@@ -255,8 +258,13 @@ async fn load(
         home: None,
         controller,
         lookups: flags.lookups.settings(false),
-        with_state: purpose != Purpose::Publishing,
+        state: match purpose {
+            Purpose::Publishing if leading.is_some_and(|it| it.manage_resources) => StateWanted::Namespaces,
+            Purpose::Publishing => StateWanted::Nothing,
+            Purpose::Auditing | Purpose::Admitting => StateWanted::All,
+        },
         with_backends: purpose == Purpose::Admitting,
+        refuses_tasks: leading.is_some_and(|it| !it.manage_resources),
         strict: flags.strict_policies,
     };
     Ok(sources.start().await?)
@@ -293,10 +301,12 @@ fn controlling(
     counters: Counters,
     publishing: Option<Publishing>,
     (sources, ledger, flags, process): (&cli::Sources, &cli::Counters, &cli::Leading, &Process),
-) -> Controller {
+) -> Result<Controller> {
     let exempt_namespaces =
         publishing.as_ref().map_or_else(|| flags.exempt_namespaces.clone(), |it| it.webhooks.exemptions.namespaces());
-    Controller {
+    let managing = flags.manage_resources.then(|| managing(&api, (sources, ledger, flags, process))).transpose()?;
+    Ok(Controller {
+        managing,
         lease_namespace: lease_namespace(flags, &api),
         api,
         engines,
@@ -314,7 +324,21 @@ fn controlling(
         instance: flags.instance.clone(),
         exempt_namespaces,
         is_shadow: sources.shadow,
-    }
+    })
+}
+
+fn managing(
+    api: &Api,
+    (sources, ledger, flags, process): (&cli::Sources, &cli::Counters, &cli::Leading, &Process),
+) -> Result<Managing> {
+    ensure!(!sources.shadow, "--manage-resources cannot be used with --shadow, which changes nothing in the cluster");
+    let store = (lease_namespace(flags, api), format!("tollgate-{}-resources", ledger.ledger));
+    let api = match &flags.manage_resources_as {
+        Some(user) => api.acting_as(user).context("--manage-resources-as: no user can have that name")?,
+        None => api.clone(),
+    };
+    let outside = Arc::new(LookupService::new(LookupSettings::default(), Some(api.clone()))?);
+    Ok(Managing { api, outside, budget: process.budget, store })
 }
 
 fn webhook_address(flags: &cli::Leading) -> Option<&Address> {
@@ -334,6 +358,7 @@ fn webhooks(flags: &cli::Leading, sources: &cli::Sources, api: Option<&Api>) -> 
         adoption,
         lease_namespace,
         previews_workloads: !flags.disable_workload_warnings,
+        runs_tasks: flags.manage_resources,
     })
 }
 

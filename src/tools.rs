@@ -2,12 +2,13 @@
 
 use anyhow::{Result, ensure};
 use tollgate_cluster::Api;
-use tollgate_sources::Sources;
+use tollgate_sources::{Sources, StateWanted};
 use tollgate_tools::audit::Audit;
 use tollgate_tools::check::Check;
 use tollgate_tools::convert::Convert;
 use tollgate_tools::installed::Installed;
 use tollgate_tools::lint::Lint;
+use tollgate_tools::plan::Plan;
 use tollgate_tools::replay::{self, Replay};
 use tollgate_tools::suite::Test;
 use tollgate_tools::{Grade, User};
@@ -59,6 +60,16 @@ async fn start(tool: Tool) -> Result<Grade> {
             Convert { paths: [paths, policies].concat(), audits: audit }.run()?
         }
         Tool::Audit(flags) => audit(flags.namespace.clone(), flags).await?.run().await?,
+        Tool::Plan(flags) => {
+            let plan = Plan {
+                sources: sources(&flags.policies, true, None).await?,
+                policies: flags.policy,
+                exempt_namespaces: flags.exempt_namespaces,
+                budget: flags.policies.budget.budget,
+                format: flags.output,
+            };
+            plan.run().await?
+        }
         Tool::Compare(flags) => audit(None, flags).await?.compare().await?,
         Tool::Replay(flags) => {
             let replay = Replay {
@@ -116,8 +127,9 @@ async fn sources(flags: &Policies, needs_cluster: bool, mut home: Option<String>
         plugins: roles::plugin_flags(&flags.plugins).load()?.0,
         cluster,
         lookups: flags.lookups.settings(flags.offline.offline),
-        with_state: true,
+        state: StateWanted::All,
         with_backends: false,
+        refuses_tasks: false,
         strict: true,
     })
 }

@@ -41,6 +41,8 @@ audit:
 
 # Keeps Reports and ClusterReports of what the policies make of the stored objects. The role `view` may read a namespace's.
 reports: false
+# Runs Kyverno's policies that generate, change and delete stored objects, with the rights in `rbac.managed`.
+manageResources: false
 # Writes an Event for denials and Audit findings, in the object's namespace.
 events: true
 # Warns whoever applies a workload that its pods would be refused.
@@ -189,6 +191,11 @@ rbac:
     - {apiGroups: [apps], resources: [deployments, statefulsets]}
     - {apiGroups: [batch], resources: [jobs, cronjobs]}
     - {apiGroups: [resource.k8s.io], resources: [resourceclaims]}
+  # With manageResources, what policies generate, change and delete. A rule grants all verbs for that, unless it has `verbs`, such
+  # as [get, list, watch] for a kind that is only a trigger. Namespaces can always be read.
+  managed:
+    - {apiGroups: [""], resources: [configmaps, limitranges, resourcequotas]}
+    - {apiGroups: [networking.k8s.io], resources: [networkpolicies]}
   # What your policies are about. When the controller audits or reports, it may read them, and `params` too.
   audited:
     - {apiGroups: [""], resources: [pods, services, persistentvolumeclaims, replicationcontrollers]}

@@ -98,7 +98,7 @@ impl Admission<'_> {
     }
 
     /// Asks whether a policy object would load. No policy has a say, so none can keep itself from being mended.
-    pub async fn check(&self) -> Answer {
+    pub async fn check(&self, webhook: Webhook) -> Answer {
         let mut answer = Answer::default();
         for pool in self.view.pool_names() {
             let request = ReviewRequest {
@@ -118,12 +118,11 @@ impl Admission<'_> {
                 return answer;
             }
         }
-        answer.fail(
-            "Check/definition",
-            proto::OnFailure::Warn,
-            (Source::Pool, "no_workers"),
-            "no worker could check this object; see its status",
-        );
+        let (on_failure, cause) = match webhook {
+            Webhook::Closed => (proto::OnFailure::Deny, "no worker could check your rights for this policy"),
+            _ => (proto::OnFailure::Warn, "no worker could check this object; see its status"),
+        };
+        answer.fail("Check/definition", on_failure, (Source::Pool, "no_workers"), cause);
         answer
     }
 

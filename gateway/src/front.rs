@@ -147,7 +147,7 @@ impl Gateway {
             "/validate/original" => Endpoint::Judge(Phase::Validate, Sending::Original, webhook),
             "/validate/converted" => Endpoint::Judge(Phase::Validate, Sending::Converted, webhook),
             "/probe" => Endpoint::Probe,
-            "/check" => Endpoint::Check,
+            "/check" => Endpoint::Check(webhook),
             "/workloads" => Endpoint::Workloads,
             _ => return Err(Refusal::new(StatusCode::NOT_FOUND, "the paths are /mutate and /validate")),
         };
@@ -199,7 +199,7 @@ impl Gateway {
             span,
         };
         let mut answer = match endpoint {
-            Endpoint::Check => admission.check().await,
+            Endpoint::Check(webhook) => admission.check(webhook).await,
             Endpoint::Workloads => self.previews.answer(&admission).await,
             _ => admission.run().await?,
         };
@@ -208,7 +208,7 @@ impl Gateway {
         }
         let review = answer.encode(phase, &envelope);
         self.observer.answered(phase, &envelope, &answer, start.elapsed(), span);
-        if endpoint != Endpoint::Check {
+        if !matches!(endpoint, Endpoint::Check(_)) {
             self.observer.announce(&envelope, &answer);
         }
         Ok(review)
@@ -219,7 +219,7 @@ impl Gateway {
 enum Endpoint {
     Judge(Phase, Sending, Webhook),
     Workloads,
-    Check,
+    Check(Webhook),
     Probe,
 }
 

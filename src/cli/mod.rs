@@ -253,6 +253,14 @@ pub struct Leading {
     /// The most that all reports together may list, 1Mi or more. Further results are only counted
     #[arg(long, env = "TOLLGATE_REPORTS_MAX_BYTES", value_name = "QUANTITY", default_value = "64Mi", value_parser = size::<1>)]
     pub reports_max_bytes: u64,
+    /// Run the policies that generate, change and delete stored objects
+    #[arg(long, env = "TOLLGATE_MANAGE_RESOURCES")]
+    pub manage_resources: bool,
+
+    /// Impersonate this user for those policies, so that they have its rights and not the controller's
+    #[arg(long, env = "TOLLGATE_MANAGE_RESOURCES_AS", value_name = "USER", requires = "manage_resources")]
+    pub manage_resources_as: Option<String>,
+
     /// Do not warn whoever applies a workload that its pods would be refused
     #[arg(long, env = "TOLLGATE_DISABLE_WORKLOAD_WARNINGS")]
     pub disable_workload_warnings: bool,

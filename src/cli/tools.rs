@@ -56,6 +56,14 @@ Examples:
   tollgate audit
   tollgate audit --policies new.yaml --policy trusted-registries --namespace shop")]
     Audit(Audit),
+    /// List what policies would create, change and delete in a cluster. Exit 0 if all of it could be done, 1 if something is
+    /// in the way, 2 if something cannot be told
+    #[command(after_help = "\
+Examples:
+  tollgate plan --policies cleanup.yaml
+  tollgate plan --adopt kyverno --policy add-networkpolicy --output json")]
+    Plan(Plan),
+
     /// List the stored objects on which tollgate and the old engine's audit disagree. Exit 0 if there is none, 1 if there is,
     /// 2 if something cannot be compared
     #[command(after_help = "\
@@ -165,6 +173,25 @@ pub struct Audit {
     pub output: Format,
 }
 
+/// These are the flags of `tollgate plan`.
+#[derive(Args)]
+pub struct Plan {
+    #[command(flatten)]
+    pub policies: Policies,
+
+    /// Plan only the policies of these names
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub policy: Vec<String>,
+
+    /// Leave these namespaces out, as the controller does its own
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub exempt_namespaces: Vec<String>,
+
+    /// How to write the report
+    #[arg(long, short, visible_alias = "format", value_name = "FORMAT", default_value = "text", value_parser = formats(2))]
+    pub output: Format,
+}
+
 /// These are the flags of `tollgate replay`.
 #[derive(Args)]
 pub struct Replay {
@@ -187,7 +214,7 @@ pub struct Policies {
     /// A file or folder of policies, and of the Namespaces and params that they read; repeatable
     #[arg(long, short, env = "TOLLGATE_POLICIES", value_name = "PATH", value_delimiter = ';')]
     pub policies: Vec<PathBuf>,
-    /// Take policies, Namespaces and params from this cluster too. Only `audit` and `compare` look for a kubeconfig by themselves
+    /// Take policies, Namespaces and params from this cluster too. Only `audit`, `plan` and `compare` look for a kubeconfig by themselves
     #[arg(long, env = "TOLLGATE_KUBECONFIG", value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context [default: its current one]

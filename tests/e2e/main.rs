@@ -21,6 +21,7 @@ mod pools;
 mod registration;
 mod requests;
 mod resilience;
+mod resources;
 mod status;
 mod structure;
 mod tools;

@@ -140,12 +140,25 @@ impl Worker {
             .enter([0, request.namespace_key], deadline)
             .await
             .ok_or_else(|| Status::resource_exhausted("the worker is overloaded"))?;
-        let checker = self.0.checker.clone();
+        let (checker, review) = (self.0.checker.clone(), request.review.clone());
         let check = move |_: &_| {
             let review = &request.review;
             tollgate_engine::with_room_for_trees(review, deadline, || checker.load(review))
         };
         let problem = match slow::run(ticket, check).await? {
+            Ok(Ok(Some(engine))) if let Err(error) = self.0.checker.authorize(&engine, &review).await => {
+                let denial = proto::Denial {
+                    message: error.to_string(),
+                    code: 403,
+                    reason: "Forbidden".into(),
+                    ..proto::Denial::default()
+                };
+                return Ok(ReviewResponse {
+                    verdict: proto::Verdict::Deny.into(),
+                    denials: vec![denial],
+                    ..ReviewResponse::default()
+                });
+            }
             Ok(Ok(Some(engine))) => {
                 let pools = engine.policies().iter().map(|compiled| compiled.policy.spec.pool.clone()).collect();
                 let patience = deadline.saturating_duration_since(Instant::now()) / 2;

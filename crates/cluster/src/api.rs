@@ -26,6 +26,8 @@ pub const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Api {
     client: Client,
     pub(crate) history: Arc<History>,
+    /// Requests are made as this user.
+    impersonated: Option<HeaderValue>,
 }
 
 /// This error says why a request to kube-apiserver failed.
@@ -138,7 +140,12 @@ impl Api {
         config.connect_timeout = Some(CALL_TIMEOUT);
         config.default_retry = false;
         config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("tollgate/", env!("CARGO_PKG_VERSION")))));
-        Client::try_from(config).map(|client| Self { client, history: Arc::default() })
+        Client::try_from(config).map(|client| Self { client, history: Arc::default(), impersonated: None })
+    }
+
+    /// Gives a client on the same connection that impersonates a user, unless no user can have that name.
+    pub fn acting_as(&self, user: &str) -> Option<Self> {
+        Some(Self { impersonated: Some(user.try_into().ok()?), ..self.clone() })
     }
 
     /// Counts the times that the cluster was found to have gone back in time, as after a restore of etcd.
@@ -177,6 +184,7 @@ impl Api {
         let media_type = if method == Method::PATCH { "application/apply-patch+yaml" } else { JSON };
         let request =
             Request::builder().method(method).uri(path).header(ACCEPT, accept).header(CONTENT_TYPE, media_type);
+        let request = self.impersonated.iter().fold(request, |request, user| request.header("impersonate-user", user));
         let request = request.body(body.into()).map_err(Error::transport)?;
         let (head, body) = self.client.send(request).await.map_err(Error::transport)?.into_parts();
         Ok((head.status, body))

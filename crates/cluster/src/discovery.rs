@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use crate::api::{CALL_TIMEOUT, JSON, escape};
@@ -29,7 +30,8 @@ impl fmt::Display for Wanted {
 }
 
 /// This says in which API version, and under which names, the cluster serves a kind.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Served {
     pub api_version: String,
     pub kind: String,
@@ -64,6 +66,17 @@ impl Served {
         self.api_version
             .split_once('/')
             .map_or_else(|| self.plural.clone(), |(group, _)| format!("{}.{group}", self.plural))
+    }
+
+    /// Gives the API group and the version.
+    pub fn group_version(&self) -> (&str, &str) {
+        self.api_version.split_once('/').unwrap_or(("", &self.api_version))
+    }
+
+    /// Tells whether one of its objects could have this namespace and name. In a path, others would name something else.
+    pub fn can_have(&self, namespace: &str, name: &str) -> bool {
+        let is_segment = |text: &str| !matches!(text, "" | "." | "..") && !text.contains(['/', '%']);
+        is_segment(name) && if self.namespaced { is_segment(namespace) } else { namespace.is_empty() }
     }
 
     /// Over all namespaces.

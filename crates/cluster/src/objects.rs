@@ -1,16 +1,22 @@
 //! Single reads that go past every cache, and the one write that admission makes.
 
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
 use hyper::Method;
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
+use tollgate_policy::ParamKind;
 use tollgate_policy::built_in::BuiltInKind;
-use tollgate_value::Document;
+use tollgate_value::{Document, footprint};
 
 use crate::api::{CALL_TIMEOUT, JSON, escape, found};
 use crate::discovery::Served;
 use crate::watch::{METADATA, decode};
 use crate::{Api, Error, Wanted};
+
+const MAX_LISTED_BYTES: usize = 32 << 20;
 
 #[derive(Deserialize)]
 struct Page<'a> {
@@ -33,14 +39,45 @@ fn served(BuiltInKind { api_version, kind, plural }: &BuiltInKind, namespace: &s
 
 impl Api {
     pub async fn object(&self, kind: &BuiltInKind, namespace: &str, name: &str) -> Result<Option<Document>, Error> {
-        // As a segment of a path, these would name something else.
-        let is_no_segment = |text: &str| matches!(text, "." | "..") || text.contains(['/', '%']);
-        if name.is_empty() || is_no_segment(name) || is_no_segment(namespace) {
+        self.stored(&served(kind, namespace), namespace, name).await
+    }
+
+    /// Reads an object past every cache, in the form in which a watch gives it.
+    pub async fn stored(&self, served: &Served, namespace: &str, name: &str) -> Result<Option<Document>, Error> {
+        if !served.can_have(namespace, name) {
             return Ok(None);
         }
-        let served = served(kind, namespace);
         let body = found(self.read(&served.object(namespace, name), JSON, CALL_TIMEOUT).await)?;
-        body.map(|body| decode(&served, str::from_utf8(&body).or(Err(Error::Malformed))?)).transpose()
+        body.map(|body| decode(served, str::from_utf8(&body).or(Err(Error::Malformed))?)).transpose()
+    }
+
+    /// Reads all objects of a kind, or those of one namespace or name. An empty namespace has the cluster-scoped ones.
+    pub async fn objects(
+        &self,
+        kind: &ParamKind,
+        namespace: Option<&str>,
+        name: Option<&str>,
+    ) -> Result<Vec<Arc<Document>>, Error> {
+        let wanted = Wanted::Kind { api_version: kind.api_version.clone(), kind: kind.kind.clone() };
+        let missing = || Error::Status { code: 404, message: format!("the cluster does not serve {wanted}") };
+        let served = self.discover(&wanted).await?.ok_or_else(missing)?;
+        if let Some((namespace, name)) = namespace.zip(name) {
+            return Ok(Vec::from_iter(self.stored(&served, namespace, name).await?.map(Arc::new)));
+        } else if namespace.is_some_and(|namespace| !served.can_have(namespace, "any")) {
+            return Ok(Vec::new());
+        }
+        let (mut all, mut bytes) = (Vec::new(), 0);
+        let mut list = self.list(served, namespace.filter(|it| !it.is_empty()));
+        while let Some(object) = list.try_next().await? {
+            bytes += footprint(&object.value(), usize::MAX);
+            if bytes > MAX_LISTED_BYTES {
+                let message = format!("the list of {wanted} is larger than {} MiB", MAX_LISTED_BYTES >> 20);
+                return Err(Error::Status { code: 413, message });
+            } else if name.is_none_or(|name| object.value().get("metadata").get("name").as_str() == Some(name)) {
+                all.push(Arc::new(object));
+            }
+        }
+        Ok(all)
     }
 
     /// Reads an object past every cache. The result may have only its metadata.

@@ -73,7 +73,8 @@ impl<'a> Pages<'a> {
         let mut tries = 0;
         loop {
             tries += 1;
-            let path = format!("{}?limit={}&continue={}", self.path, self.limit, escape(&token));
+            let sign = if self.path.contains('?') { '&' } else { '?' };
+            let path = format!("{}{sign}limit={}&continue={}", self.path, self.limit, escape(&token));
             let call = async {
                 let (code, body) = self.api.send(Method::GET, &path, JSON, Vec::new()).await?;
                 Ok((code, body.collect_bytes().await.map_err(Error::transport)?))
@@ -103,7 +104,18 @@ impl<'a> Pages<'a> {
 impl Api {
     /// Lists the objects of one namespace or of all, in the form in which a watch gives them. An error ends the list.
     pub fn list(&self, served: Served, namespace: Option<&str>) -> BoxStream<'static, Result<Document, Error>> {
-        let path = namespace.map_or_else(|| served.collection(), |name| served.collection_in(name));
+        self.list_labelled(served, namespace, "")
+    }
+
+    /// Like [`Api::list`], for the objects that a label selector has.
+    pub fn list_labelled(
+        &self,
+        served: Served,
+        namespace: Option<&str>,
+        selector: &str,
+    ) -> BoxStream<'static, Result<Document, Error>> {
+        let mut path = namespace.map_or_else(|| served.collection(), |name| served.collection_in(name));
+        path.extend((!selector.is_empty()).then(|| format!("?labelSelector={}", escape(selector))));
         let (api, (objects, receiver)) = (self.clone(), tokio::sync::mpsc::channel(32));
         tokio::spawn(async move {
             let mut pages = Pages::new(&api, path);

@@ -51,15 +51,24 @@ impl Api {
     /// Tells whether a user, or without one this process, may do something to `plural[.group]` in all namespaces.
     pub async fn allows(&self, user: Option<&str>, verb: &str, resource: &str) -> Result<bool, Error> {
         let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
-        let mut spec = json!({"resourceAttributes": {"verb": verb, "group": group, "resource": plural}});
-        if let Some(user) = user {
+        let user = user.map(|user| {
             let mut groups = vec!["system:authenticated".to_owned()];
             if let Some((namespace, _)) = user.strip_prefix("system:serviceaccount:").and_then(|it| it.split_once(':'))
             {
                 groups.extend(["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")]);
             }
-            (spec["user"], spec["groups"]) = (user.into(), groups.into());
-        }
+            json!({"username": user, "groups": groups})
+        });
+        self.decides(user.as_ref(), json!({"verb": verb, "group": group, "resource": plural})).await
+    }
+
+    /// Asks about the `resourceAttributes` of an access review, for the `userInfo` of a request or else for this process.
+    pub async fn decides(&self, user: Option<&Json>, attributes: Json) -> Result<bool, Error> {
+        let mut spec = user.map_or(
+            json!({}),
+            |it| json!({"user": it["username"], "uid": it["uid"], "groups": it["groups"], "extra": it["extra"]}),
+        );
+        spec["resourceAttributes"] = attributes;
         let path =
             format!("/apis/authorization.k8s.io/v1/{}subjectaccessreviews", if user.is_some() { "" } else { "self" });
         let answer = self.write_and_read(Method::POST, &path, &json!({"spec": spec})).await?;

@@ -13,6 +13,7 @@ use crate::Controller;
 use crate::lease::Lease;
 use crate::publish::{Published, Publishing};
 use crate::readiness::Delivery;
+use crate::resources::States;
 use crate::status::Statuses;
 
 /// These are messages that one job has for the status of some objects.
@@ -38,7 +39,7 @@ pub(crate) struct Leadership {
     /// No policy applies in these.
     pub exempt_namespaces: Vec<String>,
     /// Jobs put the statuses of objects here, to be written.
-    pub statuses: Statuses,
+    pub statuses: Arc<Statuses>,
     pub published: watch::Sender<Option<Published>>,
     pub delivery: watch::Sender<Option<Arc<Delivery>>>,
     /// This says what the last audit could not list, by the policy's key.
@@ -47,6 +48,9 @@ pub(crate) struct Leadership {
     pub of_reports: watch::Sender<Troubles>,
     /// This says what is wrong with the definition that an adopted object needs, by the object's uid.
     pub of_definitions: watch::Sender<Troubles>,
+    /// This says how each task is doing.
+    pub of_tasks: watch::Sender<States>,
+    pub runs_tasks: bool,
     /// Adopted objects are left alone.
     pub is_shadow: bool,
     /// This turns true once no quota is waiting for a count that is under way.
@@ -55,7 +59,8 @@ pub(crate) struct Leadership {
 
 impl Leadership {
     pub fn new(controller: &Controller, lease: Arc<Lease>) -> Self {
-        let (statuses, published, delivery, of_audits, of_reports, of_definitions, counted) = Default::default();
+        let (statuses, published, delivery, of_audits, of_reports, of_definitions, of_tasks, counted) =
+            Default::default();
         Self {
             api: controller.api.clone(),
             engines: controller.engines.clone(),
@@ -70,6 +75,8 @@ impl Leadership {
             of_audits,
             of_reports,
             of_definitions,
+            of_tasks,
+            runs_tasks: controller.managing.is_some(),
             counted,
         }
     }

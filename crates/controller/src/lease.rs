@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use hyper::Method;
 use serde_json::{Value as Json, json};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep};
-use tollgate_cluster::{Api, Error, escape};
+use tollgate_cluster::{Api, CALL_TIMEOUT, Error, escape};
 use tollgate_serve::logging::Throttle;
 
 pub(crate) const DURATION: Duration = Duration::from_secs(10);
@@ -35,6 +35,8 @@ pub(crate) struct Lease {
     identity: String,
     /// Locked for each read and write, so that this process never conflicts with itself.
     seen: Mutex<Seen>,
+    /// The last write that has named this process as the holder was sent then.
+    renewed: watch::Sender<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -54,7 +56,14 @@ impl Lease {
     pub fn new(api: Api, namespace: &str, name: String) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "tollgate".into());
         let collection = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", escape(namespace));
-        Self { api, collection, name, identity: format!("{host}_{:016x}", fastrand::u64(..)), seen: Mutex::default() }
+        Self {
+            api,
+            collection,
+            name,
+            identity: format!("{host}_{:016x}", fastrand::u64(..)),
+            seen: Mutex::default(),
+            renewed: watch::Sender::default(),
+        }
     }
 
     fn path(&self) -> String {
@@ -94,6 +103,7 @@ impl Lease {
             spec["leaseTransitions"] = (transitions + 1).min(i32::MAX.into()).into();
         } else {
             seen.is_holder = false;
+            self.renewed.send_replace(None);
             return Ok(false);
         }
         lease["spec"] = spec;
@@ -111,7 +121,8 @@ impl Lease {
 
     /// Stores a Lease that names this process as its holder.
     async fn write(&self, seen: &mut Seen, method: Method, path: &str, lease: &Json) -> Result<(), Error> {
-        let stored = self.api.write_and_read(method, path, lease).await?;
+        let (sent, stored) = (Instant::now(), self.api.write_and_read(method, path, lease).await?);
+        self.renewed.send_replace(Some(sent));
         seen.is_holder = true;
         self.take_note(seen, &serde_json::from_slice(&stored).or(Err(Error::Malformed))?);
         Ok(())
@@ -135,6 +146,25 @@ impl Lease {
     async fn held(&self, seen: &mut Seen) -> Result<Json, LeaseError> {
         let lease = self.read(seen).await?;
         lease.filter(|lease| lease["spec"]["holderIdentity"] == *self.identity).ok_or(LeaseError::HeldByAnother)
+    }
+
+    /// Waits until no other process can take the Lease before a write that is sent now has been answered. Nothing fences
+    /// the writes of tasks, as the ledger does those of quotas.
+    pub async fn until_fresh(&self) {
+        let is_fresh = |sent: &Option<Instant>| sent.is_some_and(|sent| sent.elapsed() + CALL_TIMEOUT < DURATION);
+        let _ = self.renewed.subscribe().wait_for(is_fresh).await;
+    }
+
+    /// Renews the Lease, and gives its resource version. Whatever is written later has a higher one.
+    pub async fn revision(&self) -> Result<u64, LeaseError> {
+        let is_held = self.try_hold().await?;
+        self.seen
+            .lock()
+            .await
+            .revision
+            .filter(|_| is_held)
+            .map(|(revision, _)| revision)
+            .ok_or(LeaseError::HeldByAnother)
     }
 
     pub async fn is_held(&self) -> bool {

@@ -4,7 +4,7 @@
 //! The [`Controller`] waits for a Lease. While it holds the Lease it runs each of its jobs: `publish` has the
 //! `certificates` issued and the [`webhooks`] registered with a `token`, `counting` runs [`quota`] to keep the ledger true to
 //! the cluster, `audits` judges stored objects, `reports` keeps doing so for auditors, `events` tells of denials,
-//! `definitions` makes the kinds that adopted objects define, `readiness`
+//! `definitions` makes the kinds that adopted objects define, `resources` generates, changes and deletes objects, `readiness`
 //! finds out which objects are in force, and `status` writes what the others report.
 
 mod allowance;
@@ -22,6 +22,7 @@ mod quota_views;
 mod readiness;
 mod registration;
 mod reports;
+mod resources;
 mod secret;
 mod status;
 mod token;
@@ -51,6 +52,7 @@ use self::publish::Publisher;
 pub use self::publish::{Publishing, Trust};
 use self::readiness::Readiness;
 pub use self::reports::Reporting;
+pub use self::resources::Managing;
 use self::status::StatusWriter;
 pub use self::token::{Handover, TokenSettings, TokenStore};
 
@@ -69,6 +71,8 @@ pub struct Controller {
     pub audits: Option<Schedule>,
     /// So does this.
     pub reports: Option<Reporting>,
+    /// And this.
+    pub managing: Option<Managing>,
     pub writes_events: bool,
     pub instance: String,
     pub exempt_namespaces: Vec<String>,
@@ -165,6 +169,9 @@ impl Controller {
         }
         if let Some(reporting) = &self.reports {
             jobs.push(Box::new(reporting.clone()));
+        }
+        if let Some(managing) = &self.managing {
+            jobs.push(Box::new(managing.clone()));
         }
         if let Some(ledger) = ledger.filter(|_| self.writes_events) {
             jobs.push(Box::new(Announcer(ledger)));

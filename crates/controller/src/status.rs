@@ -48,6 +48,10 @@ impl Subject {
         Some(Self { path: served.object(namespace, name), uid: uid.into(), is_adopted: false })
     }
 
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
     pub fn adopted(Stored { api_version, kind, plural, namespace, name, uid, .. }: &Stored) -> Self {
         let [api_version, kind, plural] = [api_version, kind, plural].map(String::clone);
         let served = Served { api_version, kind, plural, namespaced: !namespace.is_empty() };

@@ -3,7 +3,7 @@
 //!
 //! An [`Engine`] is an immutable snapshot, and a reload builds a new one beside it. [`Engine::evaluate`] picks the policies
 //! that match a review and gives an [`Outcome`], which has one report for each policy that took part. Tools use
-//! [`Engine::inspect`] instead.
+//! [`Engine::inspect`] instead, and [`Engine::act`] tells what a task wants done for a stored object.
 //!
 //! The engine has evaluators for CEL as Kubernetes runs it ([`native`]), and for quotas and rate limits ([`counting`]).
 //! Everything else comes from a [`Dialect`], which another crate implements.
@@ -31,9 +31,12 @@ pub use findings::{
     Bucket, Finding, MAX_FINDINGS, MessageOrigin, Outcome, Report, Reservation, Source, StatusCause, Verdict,
     Violation, Wanted, WantedKey,
 };
-pub use review::{AdmissionReview, InvalidReview, LIGHT_REVIEW_BYTES, Note, Review, Sending, with_room_for_trees};
-pub use schedule::{
-    Checker, Engine, Engines, Inspected, Inspection, Paused, Progress, Remark, Request, bare_namespace,
+pub use review::{
+    AdmissionReview, Effect, InvalidReview, LIGHT_REVIEW_BYTES, Note, Review, Sending, TargetQuery, with_room_for_trees,
 };
-pub use state::{Decisions, Fact, Facts, Found, Live, Lookups, Reader, State, Table, Unavailable, Want};
+pub use schedule::{
+    Acted, Checker, CompiledTask, Engine, Engines, Inspected, Inspection, Occasion, Paused, Progress, Remark, Request,
+    bare_namespace,
+};
+pub use state::{Decisions, Fact, Facts, Found, Live, Lookups, Read, Reader, State, Table, Unavailable, Want};
 pub use tollgate_policy::shapes::{Holds, Place, Schemas};

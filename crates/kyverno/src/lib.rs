@@ -3,7 +3,7 @@
 //! `load` rewrites each of Kyverno's policies as one AdmissionPolicy. One that comes from a ValidatingPolicy or a MutatingPolicy
 //! has the dialect `Kyverno`, and one from a ClusterPolicy has `KyvernoClusterPolicy` and a part for each rule. `evaluate`
 //! runs their CEL as Kyverno does, and `rule` runs the rules that are in patterns and JMESPath. Both put their
-//! questions for other servers together in `outside`.
+//! questions for other servers together in `outside`. What generates, changes or deletes stored objects becomes a task.
 
 mod adoption;
 mod evaluate;
@@ -73,6 +73,9 @@ impl Dialect for Kyverno {
         let Some(family) = Family::of(compiler.policy.spec.dialect) else { return Ok(None) };
         let (evaluator, uses) = (evaluate::compile(family, step, compiler)?, &mut compiler.uses);
         let has = |word: &str| uses.words.contains(word);
+        if has("generator") && (has(".Apply") || has(".apply")) && compiler.policy.spec.task.is_none() {
+            return Err(FieldError::new("spec", "only a GeneratingPolicy can use generator.Apply"));
+        }
         let asks_cluster = has(".globalContext") || (has("resource") && (has(".Get") || has(".List")));
         uses.secrets |= asks_cluster && uses.mentions("secrets");
         Ok(evaluator)

@@ -115,6 +115,11 @@ impl ClusterReader {
                     listed.map(|(pods, more)| Found { objects: pods.into_iter().map(Arc::new).collect(), more }),
                 ))
             }
+            Want::Objects { kind, namespace, name } => {
+                let _place = self.places.acquire().await.ok()?;
+                let objects = self.api.objects(&kind, namespace.as_deref(), name.as_deref()).await;
+                Some(Fact::Objects(objects.map(|objects| Found { objects, more: 0 }).map_err(Failure::error)))
+            }
             Want::Mapping(kind) => self.mapping(kind).await,
             Want::Images { .. } | Want::Outside(_) => None,
             Want::Access(question) => {

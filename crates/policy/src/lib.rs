@@ -29,9 +29,10 @@ pub use kinds::parts::SHARED as SHARED_BY_PARTS;
 pub use kinds::{Object, decode, tenants};
 pub use model::{
     AUDIT_UID, About, Action, ApplyTo, AuditAnnotation, Binding, CustomStep, DEFAULT_POOL, DialectName, Doubt,
-    Exception, Expansion, Expression, FailurePolicy, GENERATED_UID, GroupVersionKind, Kind, Mutation, NamedExpression,
-    NotFoundAction, ParamKind, ParamRef, Parts, PatchType, Phase, Policy, Provider, Rate, Read, Reason, Rego,
-    ReinvocationPolicy, Shared, Spec, Step, Validation, Workloads, mutation_order,
+    Exception, Expansion, Expression, FailurePolicy, GENERATED_UID, Generation, GroupVersionKind, Kind, KindName,
+    Mutation, NamedExpression, NotFoundAction, ParamKind, ParamRef, Parts, PatchType, Phase, Policy, Provider, Rate,
+    Read, Reason, Rego, ReinvocationPolicy, Schedule, Shared, Spec, Step, Targets, Task, Validation, Work, Workloads,
+    mutation_order,
 };
 pub use packed::Packed;
 pub use stored::{Stored, mark_of};

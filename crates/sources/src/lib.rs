@@ -26,7 +26,7 @@ use tollgate_lookups::{ImageBackend, Service, with_backends};
 use tollgate_policy::load::adoption::{Adopted, Adoption, Context, Flaw, Translator};
 use tollgate_policy::load::{Additions, Set};
 use tollgate_policy::quota::devices;
-use tollgate_policy::{Document, Policy};
+use tollgate_policy::{Document, FieldError, Policy};
 use tollgate_serve::metrics::Scoped;
 use tollgate_serve::ops::NotReady;
 
@@ -38,7 +38,7 @@ use self::mirror::Mirror;
 pub use self::adoption::{AdoptionSettings, OtherEngine};
 pub use self::checks::ControllerAccount;
 pub use self::dialects::DIALECTS;
-pub use tollgate_lookups::{Pattern as Destination, Settings as LookupSettings};
+pub use tollgate_lookups::{Pattern as Destination, Service as LookupService, Settings as LookupSettings};
 
 /// Between two compilations, so that a burst of changes makes few.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -71,13 +71,24 @@ pub struct Sources {
     /// With this, a policy that is applied gets a warning if the controller lacks a right that it needs.
     pub controller: Option<ControllerAccount>,
     pub lookups: LookupSettings,
-    /// Reviews will be evaluated, so Namespaces and params are watched too.
-    pub with_state: bool,
+    pub state: StateWanted,
     /// Image backends will be asked, so a kubeconfig of theirs that is unusable is an error at start.
     pub with_backends: bool,
+    /// This process would have to run the tasks in the files and is not told to, so one of those is an error at start.
+    pub refuses_tasks: bool,
     /// A policy in the files that does not compile, or names nothing that exists, is an error at start, and for a server
     /// so is a file without documents. A plugin's bad configuration always is.
     pub strict: bool,
+}
+
+/// This says what a process follows in a cluster besides the policies.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StateWanted {
+    Nothing,
+    /// Only tasks will be evaluated, which read the rest for themselves.
+    Namespaces,
+    /// Reviews will be evaluated, so params are watched too.
+    All,
 }
 
 /// This is what one reading of the sources gave, for a tool that does not follow changes.
@@ -119,7 +130,7 @@ impl Sources {
         files.watch(latest)?;
         let (waiting, waiting_for) = watch::channel("reading the cluster".to_owned());
         let mirror =
-            self.cluster.clone().map(|api| Mirror::start(api, &self.adoption, self.with_state, needs_kinds, waiting));
+            self.cluster.clone().map(|api| Mirror::start(api, &self.adoption, self.state, needs_kinds, waiting));
         let translator = self.adoption.translator(DIALECTS.loader());
         let (context, latest_context) = watch::channel(translator.context());
         let (sender, engines) = watch::channel(None);
@@ -139,6 +150,7 @@ impl Sources {
             reader,
             lookups,
             engines: sender,
+            refuses_tasks: self.refuses_tasks,
             warned: BTreeSet::new(),
             version: None,
         };
@@ -160,7 +172,7 @@ impl Sources {
         let (waiting, mut waiting_for) = watch::channel(String::new());
         let home = self.cluster.as_ref().zip(self.home.as_deref()).map(|(api, namespace)| Home { api, namespace });
         let whole = self.cluster.clone().filter(|_| home.is_none());
-        let mut mirror = whole.map(|api| Mirror::start(api, &self.adoption, self.with_state, false, waiting));
+        let mut mirror = whole.map(|api| Mirror::start(api, &self.adoption, self.state, false, waiting));
         if let Some(mirror) = &mut mirror {
             tokio::select! {
                 () = mirror.synced() => {}
@@ -196,6 +208,7 @@ impl Sources {
             }
             warnings.push(problem.to_string());
         }
+        engine.task_errors().next().map_or(Ok(()), Err)?;
         if let Some(mirror) = &mut mirror {
             engine = mirror.attach(engine, None).await;
         }
@@ -226,6 +239,7 @@ impl Sources {
         set.policies.retain(|policy| self.strict || tollgate_plugins::entry_of(policy).is_some());
         let engine = Engine::new(DIALECTS, set, None);
         engine.problems().first().map_or(Ok(()), |problem| Err(Error::Broken(problem.to_string())))?;
+        engine.task_errors().chain(unmanaged(&engine).filter(|_| self.refuses_tasks)).next().map_or(Ok(()), Err)?;
         for kubeconfig in
             engine.policies().iter().filter(|_| self.with_backends).filter_map(|it| it.uses().backend.as_ref())
         {
@@ -247,6 +261,7 @@ struct Merger {
     reader: Reader,
     lookups: Service,
     engines: watch::Sender<Option<Arc<Engine>>>,
+    refuses_tasks: bool,
     warned: BTreeSet<String>,
     /// The series that names the policies in force.
     version: Option<Scoped<()>>,
@@ -284,12 +299,13 @@ impl Merger {
             build(loaded, &cluster.additions(&plugins, &adopted), earlier.as_deref())
         };
         let built = tokio::task::spawn_blocking(build).await;
-        let (mut engine, warnings) = match built.map_err(|error| Error::Broken(error.to_string())).flatten() {
+        let (mut engine, mut warnings) = match built.map_err(|error| Error::Broken(error.to_string())).flatten() {
             Ok(built) => built,
             Err(error) => {
                 return tracing::error!(%error, "cannot compile the policies; the last good set stays in force");
             }
         };
+        warnings.extend(unmanaged(&engine).filter(|_| self.refuses_tasks).map(|error| error.to_string()));
         warnings.difference(&self.warned).for_each(|warning| tracing::warn!("{warning}"));
         self.warned = warnings;
         if let Some(mirror) = &mut self.mirror {
@@ -368,6 +384,12 @@ fn build(
     Ok((Engine::new(DIALECTS, set, previous), warnings))
 }
 
+/// Gives an error for each task in the files. One in the cluster has it in its status.
+fn unmanaged(engine: &Engine) -> impl Iterator<Item = tollgate_policy::Error> {
+    let in_files = engine.tasks().iter().filter(|it| it.compiled.policy.adopted.is_none());
+    in_files.map(|it| it.error(FieldError::new("spec", "it acts on stored objects, which needs --manage-resources")))
+}
+
 /// A policy that does not load is reported by the engine, so it is not among these.
 fn adoption_warnings(set: &Set) -> impl Iterator<Item = String> {
     set.adopted.iter().flat_map(|adopted| {
@@ -397,7 +419,7 @@ fn announce(engine: &Engine, previous: Option<&Engine>) {
             "a policy does not compile; {in_force}"
         );
     }
-    if engine.policies().is_empty() {
+    if engine.policies().is_empty() && engine.tasks().is_empty() {
         tracing::warn!("there are no policies, so every request is allowed");
     }
     tracing::info!(policies = engine.policies().len(), version = engine.version(), "loaded policies");

@@ -164,7 +164,8 @@ fn place(document: &Document) -> [String; 2] {
 fn rows(judgements: Vec<Judgement>, explains: bool) -> Vec<Row> {
     let mut owner = None;
     let row = |judgement: Judgement| {
-        let Judgement { write, grade, notes, patch, explanations } = judgement;
+        let Judgement { write, grade, notes, patch, explanations, generated } = judgement;
+        let generated = generated.into_iter().filter(|it| !it.is_private).map(|it| it.object).collect();
         let namespace = if write.kind.is("", "Namespace") { "" } else { write.field("namespace") };
         let identity = Identity {
             api_version: write.kind.api_version(),
@@ -185,7 +186,18 @@ fn rows(judgements: Vec<Judgement>, explains: bool) -> Vec<Row> {
         let mut object = Some(write.object).filter(|_| explains && !may_have_copy);
         object.iter_mut().for_each(if is_secret { secrets::blank } else { secrets::blank_within });
         let verdict = ["allowed", "denied", "undecided"][grade as usize];
-        Row { location, subject, identity: Some(identity), verdict, grade, notes, changes, explanations, object }
+        Row {
+            location,
+            subject,
+            identity: Some(identity),
+            verdict,
+            grade,
+            notes,
+            changes,
+            explanations,
+            object,
+            generated,
+        }
     };
     judgements.into_iter().map(row).collect()
 }

@@ -32,8 +32,12 @@ impl Convert {
             .for_each(|unknown| notice(&unknown.error.to_string()));
         let Translation { mut documents, policies: built, warnings, refusals } = loader.translate(documents);
         let mut refusals: Vec<_> = unreadable.iter().chain(&refusals).map(ToString::to_string).collect();
-        refusals
-            .extend(built.iter().map(|it| format!("{}: an AdmissionPolicy cannot express a {}", it.origin, it.kind)));
+        refusals.extend(built.iter().map(|it| match &it.spec.task {
+            Some(task) => {
+                format!("{}: {task} acts on stored objects, so run it as it is, with --manage-resources", it.origin)
+            }
+            None => format!("{}: an AdmissionPolicy cannot express a {}", it.origin, it.kind),
+        }));
         documents.retain(|it| loader.load(vec![it.clone()]).map_err(|error| refusals.push(error.to_string())).is_ok());
         let set = loader.load(documents.iter().filter(|it| is_policy(it)).cloned().collect())?;
         warnings.iter().chain(&set.warnings).for_each(|warning| notice(&warning.to_string()));

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use serde_json::Value as Json;
 use tollgate_engine::{Compiled, Engine, Inspected, Inspection, Outcome, Remark, Verdict, Want, bare_namespace};
-use tollgate_policy::{Document, Error, Phase};
+use tollgate_policy::{Document, Error, Phase, built_in};
 use tollgate_sources::DIALECTS;
 use twox_hash::XxHash3_128;
 
+use crate::effects::{Generated, Trial};
 use crate::kinds::Kinds;
 use crate::report::{Explanation, Note};
 use crate::tally::{Share, Tally};
@@ -53,6 +54,7 @@ pub(crate) struct Judgement {
     /// With the object that it was applied to.
     pub patch: Option<(json_patch::Patch, Json)>,
     pub explanations: Vec<Explanation>,
+    pub generated: Vec<Generated>,
 }
 
 impl Judge {
@@ -149,7 +151,9 @@ impl Judge {
             compiled.policy.spec.kinds().any(|it| kind.is(it.group_version().0, &it.kind))
                 || compiled.units().iter().any(|unit| unit.uses().all_objects && unit.policy.spec.reads.is_empty())
         };
-        if !write.stores() || !(defines(write) || self.engine.policies().iter().any(is_read)) {
+        let mut of_tasks = self.engine.tasks().iter().flat_map(|it| &it.task.reads);
+        let is_a_source = of_tasks.any(|name| name.covers(&kind.group, &kind.kind, &built_in::plural(&kind.kind)));
+        if !write.stores() || !(defines(write) || is_a_source || self.engine.policies().iter().any(is_read)) {
             return;
         }
         match &*kind.kind {
@@ -167,7 +171,14 @@ impl Judge {
             Note::new("warning", "manifest", format!("{}: {error}", write.origin.locate(&error.field)))
         });
         let notes = unknown.collect();
-        let mut judgement = Judgement { write, grade: Grade::Pass, notes, patch: None, explanations: Vec::new() };
+        let mut judgement = Judgement {
+            write,
+            grade: Grade::Pass,
+            notes,
+            patch: None,
+            explanations: Vec::new(),
+            generated: Vec::new(),
+        };
         if !self.mutating.is_empty() {
             let outcome = self.phase(&mut judgement, Phase::Mutate).await?;
             judgement.write.has_copied_secret |= self.engine.may_have_copied_secret(&outcome);
@@ -201,6 +212,11 @@ impl Judge {
                 Verdict::Deny => judgement.refuse(Note::of(remark, &self.engine)),
                 _ => judgement.notes.push(Note::of(remark, &self.engine)),
             }
+        }
+        if judgement.grade == Grade::Pass && judgement.write.stores() {
+            let namespace = self.namespaces.get(judgement.write.field("namespace"));
+            let trial = Trial { engine: &self.engine, namespace, budget: self.settings.budget };
+            judgement.generated = trial.follow_up(&judgement.write, &mut judgement.notes).await;
         }
         Ok(judgement)
     }

@@ -1,5 +1,5 @@
 //! This crate has the tools for policy authors: [`check`], [`suite`] (for `tollgate test`), [`lint`], [`convert`],
-//! [`audit`], [`compare`] and [`replay`].
+//! [`audit`], [`plan`], [`compare`] and [`replay`].
 //!
 //! `tollgate_manifest` does to a file's object what kube-apiserver would, and `judge` takes it through mutation, validation and
 //! quota on the servers' engine. `report` writes the results. No tool writes to a cluster.
@@ -8,12 +8,14 @@ pub mod audit;
 pub mod check;
 pub mod compare;
 pub mod convert;
+mod effects;
 mod input;
 pub mod installed;
 mod judge;
 mod kinds;
 pub mod lint;
 
+pub mod plan;
 pub mod replay;
 mod report;
 mod reported;
@@ -61,7 +63,9 @@ fn notice(text: &str) {
 async fn load(sources: Sources) -> Result<Once, Error> {
     let loaded = sources.once().await?;
     loaded.warnings.iter().for_each(|warning| notice(warning));
-    if loaded.engine.policies().iter().all(|compiled| compiled.policy.bindings.is_empty()) {
+    if loaded.engine.tasks().is_empty()
+        && loaded.engine.policies().iter().all(|compiled| compiled.policy.bindings.is_empty())
+    {
         return Err(Error::Usage("there is no policy in force to judge by; see --policies".into()));
     }
     Ok(loaded)

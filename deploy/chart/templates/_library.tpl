@@ -23,3 +23,16 @@
 {{- end }}
 {{- toJson (dict "items" $items) }}
 {{- end }}
+
+{{/* The policy files by name, as a JSON object. A policy of the library that has one of Kyverno's kinds is among them, since
+the cluster may lack that kind. It takes the root. */}}
+{{- define "tollgate.policies.files" -}}
+{{- $files := deepCopy (.Values.policies | default dict) }}
+{{- range (include "tollgate.library" . | fromJson).items }}
+{{- if not (hasPrefix "tollgate.dev/" .apiVersion) }}
+{{- if not $.Values.manageResources }}{{ fail (printf "library.%s generates objects, which needs manageResources" .metadata.name) }}{{ end }}
+{{- $_ := set $files (printf "library-%s.yaml" .metadata.name) (toYaml .) }}
+{{- end }}
+{{- end }}
+{{- toJson $files }}
+{{- end }}

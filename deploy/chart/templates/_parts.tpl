@@ -166,12 +166,12 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{- end }}
 
 {{- define "tollgate.policies.name" -}}
-{{ .Release.Name }}-policies-{{ toJson .Values.policies | sha256sum | trunc 10 }}
+{{ .Release.Name }}-policies-{{ include "tollgate.policies.files" . | sha256sum | trunc 10 }}
 {{- end }}
 
 {{- define "tollgate.policies.args" -}}
 - --in-cluster
-{{- if .Values.policies }}
+{{- if include "tollgate.policies.files" . | fromJson }}
 - --policies=/etc/tollgate/policies
 - --strict-policies
 {{- end }}
@@ -217,7 +217,7 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{- with and .redis .root.Values.redis.tlsSecret }}
 {{- $_ := set $volumes "redis-tls" (dict "secret" (dict "secretName" .)) }}
 {{- end }}
-{{- if and .policies .root.Values.policies }}
+{{- if and .policies (include "tollgate.policies.files" .root | fromJson) }}
 {{- $_ := set $volumes "policies" (dict "configMap" (dict "name" (include "tollgate.policies.name" .root))) }}
 {{- end }}
 {{- if and .policies .root.Values.plugins.configuration }}

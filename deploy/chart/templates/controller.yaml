@@ -22,6 +22,10 @@ spec:
             {{- if .Values.reports }}
             - --reports
             {{- end }}
+            {{- if .Values.manageResources }}
+            - --manage-resources
+            - --manage-resources-as=system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}-resources
+            {{- end }}
             {{- if eq (toString .Values.workloadWarnings) "false" }}
             - --disable-workload-warnings
             {{- end }}

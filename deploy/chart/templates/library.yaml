@@ -1,4 +1,6 @@
 {{- range (include "tollgate.library" . | fromJson).items }}
+{{- if hasPrefix "tollgate.dev/" .apiVersion }}
 ---
 {{ toYaml . }}
+{{- end }}
 {{- end }}

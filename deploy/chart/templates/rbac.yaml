@@ -106,6 +106,10 @@ rules:
   {{- end }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-webhook-token], verbs: [get, create, patch, update]}
   - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [{{ $name }}-controller], verbs: [get]}
+  {{- if .Values.manageResources }}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [{{ $name }}-resources], verbs: [impersonate]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [tollgate-{{ $name }}-resources], verbs: [get, create, patch]}
+  {{- end }}
   # During an upgrade, it looks for gateways that would refuse a webhook token.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
 ---

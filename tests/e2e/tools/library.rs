@@ -36,7 +36,8 @@ fn cases(name: &str) -> Vec<Case> {
             if written.get("kind").is_some() { written.clone() } else { with(suite["base"].clone(), written.clone()) };
         let kind = object["kind"].as_str().unwrap();
         let has_none =
-            ["Namespace", "PriorityClass", "ClusterRole", "ClusterRoleBinding", "PersistentVolume", "DeviceClass"].contains(&kind);
+            ["Namespace", "PriorityClass", "ClusterRole", "ClusterRoleBinding", "PersistentVolume", "DeviceClass"]
+                .contains(&kind);
         if has_none || object["metadata"]["namespace"].is_string() { object } else { within("default", object) }
     };
     let case = |written: &Value| Case {
@@ -181,8 +182,9 @@ async fn check_and_a_cluster_agree_on_every_fixture() {
         cluster.define(&with(open, json!({"metadata": metadata, "spec": {"group": group}}))).await;
     }
     let server = join(&cluster, &site, &["--quota-horizon=1s"]).await;
-    // The tests in `outside` run the other two, with a real registry.
-    for name in library_names().into_iter().filter(|name| !["pin-digests", "signed-images"].contains(&&**name)) {
+    // The tests in `outside` run the first two with a real registry, and those in `resources` the others.
+    const ELSEWHERE: [&str; 4] = ["pin-digests", "signed-images", "copy-pull-secret", "default-network-policy"];
+    for name in library_names().into_iter().filter(|name| !ELSEWHERE.contains(&&**name)) {
         let policy = library(&name);
         apply(&cluster, &policy).await;
         if policy["kind"] == "RateLimit" {

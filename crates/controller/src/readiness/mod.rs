@@ -6,6 +6,7 @@
 mod delivery;
 mod probe;
 mod report;
+mod tasks;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -66,7 +67,7 @@ impl Job for Readiness {
         let mut published = leadership.published.subscribe();
         let (mut of_audits, mut of_definitions) =
             (leadership.of_audits.subscribe(), leadership.of_definitions.subscribe());
-        let mut of_reports = leadership.of_reports.subscribe();
+        let (mut of_reports, mut of_tasks) = (leadership.of_reports.subscribe(), leadership.of_tasks.subscribe());
         let (mut prober, mut reporter, mut pause) = (Prober::default(), Reporter::default(), INTERVAL);
         loop {
             let current = published.borrow_and_update().clone();
@@ -86,6 +87,7 @@ impl Job for Readiness {
                 _ = published.changed() => pause = SHORTEST_INTERVAL / 2,
                 _ = of_audits.changed() => {}
                 _ = of_reports.changed() => {}
+                _ = of_tasks.changed() => {}
                 _ = of_definitions.changed() => {}
             }
         }

@@ -15,6 +15,7 @@ use tollgate_value::with_parser_stack;
 use super::{Delivery, Standing};
 use crate::job::{Leadership, Troubles};
 use crate::publish::{Obstacle, Publishing};
+use crate::resources::States;
 use crate::status::{Part, Subject};
 
 const MAX_MESSAGE_BYTES: usize = 2048;
@@ -29,8 +30,11 @@ pub(super) struct Reporter {
     /// These are the warnings that were logged about policies in files.
     logged: HashMap<String, String>,
     /// The last report was made from these.
-    basis: Option<(Arc<Delivery>, [Troubles; 2], usize)>,
+    basis: Option<Basis>,
 }
+
+/// The number is that of the exceptions which have expired.
+type Basis = (Arc<Delivery>, [Troubles; 2], (usize, Option<States>));
 
 /// A round is one report on all objects.
 struct Round<'a> {
@@ -38,6 +42,7 @@ struct Round<'a> {
     publishing: Option<&'a Publishing>,
     /// These are from audits and reports by a policy's key, and from making definitions by uid.
     troubles: &'a [Troubles; 2],
+    tasks: Option<&'a States>,
     earlier: Reporter,
     now: Reporter,
     statuses: Vec<(Subject, serde_json::Value)>,
@@ -67,11 +72,12 @@ impl Reporter {
         let mut troubles = [&leadership.of_audits, &leadership.of_definitions].map(|it| it.borrow().clone());
         troubles[0].extend(leadership.of_reports.borrow().clone());
         let expired = delivery.engine.others().iter().filter(|other| has_expired(other.expires_at)).count();
-        if let Some((last, last_troubles, last_expired)) = &self.basis
+        let rest = (expired, leadership.runs_tasks.then(|| leadership.of_tasks.borrow().clone()));
+        if let Some((last, last_troubles, last_rest)) = &self.basis
             && Arc::ptr_eq(&last.engine, &delivery.engine)
             && (&last.obstacle, &last.answer, &last.overdue)
                 == (&delivery.obstacle, &delivery.answer, &delivery.overdue)
-            && (last_troubles, *last_expired) == (&troubles, expired)
+            && (last_troubles, last_rest) == (&troubles, &rest)
         {
             return self;
         }
@@ -82,6 +88,7 @@ impl Reporter {
                 delivery: &delivery,
                 publishing: publishing.as_ref(),
                 troubles: &troubles,
+                tasks: rest.1.as_ref(),
                 earlier: self,
                 now,
                 statuses,
@@ -93,7 +100,7 @@ impl Reporter {
                 }
             });
             let Round { now, statuses, .. } = round;
-            (Self { basis: Some((delivery, troubles, expired)), ..now }, statuses)
+            (Self { basis: Some((delivery, troubles, rest)), ..now }, statuses)
         };
         let (reporter, statuses) = tokio::task::spawn_blocking(report).await.unwrap_or_default();
         statuses.into_iter().for_each(|(subject, status)| leadership.statuses.push(subject, Part::Main, status));
@@ -226,6 +233,10 @@ impl Round<'_> {
         for compiled in engine.policies() {
             compiled.policy.adopted.iter().for_each(|object| made.entry(&object.uid).or_default().push(compiled));
         }
+        let mut tasks = HashMap::<_, Vec<_>>::new();
+        for task in engine.tasks() {
+            task.compiled.policy.adopted.iter().for_each(|object| tasks.entry(&object.uid).or_default().push(task));
+        }
         for adopted in engine.adopted() {
             let (object, mut warnings) = (&adopted.object, adopted.warnings.clone());
             let policies = made.remove(&object.uid).unwrap_or_default();
@@ -235,11 +246,13 @@ impl Round<'_> {
                 warnings.extend(self.troubles[0].get(&compiled.key).cloned());
             }
             warnings.extend(self.troubles[1].get(&object.uid).cloned());
+            let of_tasks =
+                super::tasks::standing(&tasks.remove(&object.uid).unwrap_or_default(), self.tasks, &mut warnings);
             // An engine's own `Ready` has no room for a caveat.
             let standing = match self.standing(adopted, &policies) {
                 Standing::InForce(caveat) => {
                     warnings.extend(caveat);
-                    Standing::InForce(None)
+                    of_tasks.unwrap_or(Standing::InForce(None))
                 }
                 other => other,
             };

@@ -66,7 +66,17 @@ impl Webhooks {
         let adopted = self.adoption.resources().filter(|_| !self.adoption.is_shadow && has_token);
         let checked = OWN_KINDS.iter().map(|kind| ("tollgate.dev", kind.plural)).chain(adopted);
         let checked = Vec::from_iter(checked.flat_map(|(group, resource)| on(&["CREATE", "UPDATE"], group, resource)));
-        validating.push(("check".into(), entry("check", &checked, "Ignore")));
+        let mut check = entry("check", &checked, "Ignore");
+        let of_tasks = self.adoption.adopters.iter().find_map(|it| Some((it.task_condition()?, it.kinds())));
+        if let Some((condition, kinds)) = of_tasks.filter(|_| self.runs_tasks && has_token) {
+            let patterns =
+                Vec::from_iter(kinds.iter().flat_map(|kind| on(&["CREATE", "UPDATE"], kind.group, kind.plural)));
+            let mut closed = entry("check-closed", &patterns, "Fail");
+            closed["matchConditions"] = json!([{"name": "acts-on-stored-objects", "expression": condition}]);
+            check["matchConditions"] = json!([{"name": "not-taken", "expression": format!("!({condition})")}]);
+            validating.push(("check/closed".into(), closed));
+        }
+        validating.push(("check".into(), check));
         mutating.extend((has_token && has_objects).then(|| ("probe".into(), self.of_probe())));
         [mutating, validating]
     }

@@ -116,6 +116,8 @@ pub struct Webhooks {
     pub lease_namespace: String,
     /// Workloads are sent, so that their authors learn if their pods would be refused.
     pub previews_workloads: bool,
+    /// Tasks run, so a policy that has one is refused while its author's rights cannot be checked.
+    pub runs_tasks: bool,
 }
 
 /// These are what kube-apiserver proves itself with.

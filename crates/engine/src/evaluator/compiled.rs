@@ -184,7 +184,9 @@ impl Compiled {
 
     /// Tells whether the policy is given Secrets other than the object under review.
     pub fn sees_secrets(&self) -> bool {
-        self.policy.spec.kinds().any(|kind| secrets::is_kind(&kind.kind))
+        let mut of_task = self.policy.spec.task.iter().flat_map(|task| &task.reads);
+        of_task.any(|kind| kind.covers("", "Secret", "secrets"))
+            || self.policy.spec.kinds().any(|kind| secrets::is_kind(&kind.kind))
             || self.units().iter().any(|it| it.uses().secrets)
     }
 

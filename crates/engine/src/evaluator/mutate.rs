@@ -28,7 +28,7 @@ pub(crate) fn mutate(
 ) -> Option<Vec<Invocation>> {
     if !turn.compiled.parts.is_empty() {
         return mutate_parts(turn, arena, draft, report, only);
-    } else if (turn.compiled.conventions().skips_mutations)(turn) {
+    } else if turn.spec().task.is_none() && (turn.compiled.conventions().skips_mutations)(turn) {
         return None;
     }
     let policy = &turn.compiled.policy;

@@ -89,6 +89,7 @@ impl<'a> Turn<'a> {
         }
         let is_false = matches!(frame.test(condition), Ok(false));
         if is_false {
+            self.review.note_spared();
             self.note(|| self.compiled.conventions().filtered_out.into());
         }
         is_false
@@ -109,6 +110,9 @@ impl<'a> Turn<'a> {
             match frame.test(program) {
                 Ok(true) => {}
                 Ok(false) => {
+                    if condition.name.starts_with("tollgate.dev/exception.") {
+                        self.review.note_spared();
+                    }
                     self.note(|| match self.compiled.policy.spec.part_of {
                         Some(_) => format!(
                             "the match condition {:?} of {} is false",

@@ -20,7 +20,8 @@ pub(crate) fn validate(turn: &Turn<'_>, arena: &mut Arena, report: &mut Report) 
             validate(turn, arena, report)
         });
     }
-    validate_unit(turn, arena, report) && !(turn.compiled.conventions().excuses)(turn, arena, report)
+    validate_unit(turn, arena, report)
+        && (turn.spec().task.is_some() || !(turn.compiled.conventions().excuses)(turn, arena, report))
 }
 
 /// This is for a policy without parts, and for each part.

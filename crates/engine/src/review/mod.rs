@@ -1,5 +1,6 @@
 //! A request as policies see it, with what they have worked out and looked up for it.
 
+mod effects;
 mod text;
 
 use std::cell::{OnceCell, RefCell};
@@ -19,6 +20,8 @@ use crate::state::{Facts, State, Want};
 use crate::usage::Usage;
 use tollgate_policy::shapes::{BUILT_IN, Schemas, Shape};
 
+use self::effects::Background;
+pub use self::effects::{Effect, TargetQuery};
 pub(crate) use self::text::KEPT_ARENA_BYTES;
 pub use self::text::{AdmissionReview, InvalidReview, LIGHT_REVIEW_BYTES, with_room_for_trees};
 
@@ -90,6 +93,7 @@ pub struct Review<'a> {
     bytes: &'a [u8],
     namespace: OnceCell<Option<Arc<Document>>>,
     only_removes_finalizers: OnceCell<bool>,
+    pub(crate) background: Option<Background>,
     is_secret: bool,
 }
 
@@ -132,6 +136,7 @@ impl<'a> Review<'a> {
 
             facts,
             notes: None,
+            background: None,
             lookups: FrozenMap::new(),
             answers: FrozenMap::new(),
             wanted: RefCell::default(),
@@ -217,6 +222,7 @@ impl<'a> Review<'a> {
 
             facts: self.facts,
             notes: None,
+            background: None,
             lookups: FrozenMap::new(),
             answers: FrozenMap::new(),
             wanted: RefCell::default(),
@@ -251,18 +257,37 @@ impl<'a> Review<'a> {
         namespace: Option<&str>,
         name: Option<&str>,
     ) -> Result<&[Arc<Document>], Failure> {
+        self.note_spared();
         let key = (kind, namespace.map(str::to_owned), name.map(str::to_owned));
         if let Some(found) = self.lookups.get(&key) {
             return Ok(found);
         }
-        let found = self.state.objects(&key.0, namespace, name)?;
+        let found = match self.background.is_some() && self.state.live.is_some() {
+            true => self.objects_on_demand(&key)?,
+            false => self.state.objects(&key.0, namespace, name)?,
+        };
         Ok(if found.is_empty() { &[] } else { self.lookups.insert(key, found) })
+    }
+
+    fn objects_on_demand(&self, (kind, namespace, name): &Lookup) -> Result<Vec<Arc<Document>>, Failure> {
+        let want = Want::Objects { kind: kind.clone(), namespace: namespace.clone(), name: name.clone() };
+        match self.facts.and_then(|facts| facts.objects(&want)) {
+            Some(found) => found.clone().map(|found| found.objects).inspect_err(|_| self.note_failed_lookup()),
+            None => {
+                self.want(want, None);
+                Err(Failure::error(format!("kube-apiserver gave no {} in time", kind.kind)))
+            }
+        }
     }
 
     /// Gives the answer to a question if it is at hand, and asks nobody.
     pub(crate) fn known(&self, question: &Question) -> Option<Result<Value<'_>, NoAnswer>> {
+        self.note_spared();
         let fetched = self.facts.and_then(|facts| facts.answers.get(question)).cloned();
         let answer = fetched.or_else(|| self.state.outside.as_ref()?.known(question))?;
+        if answer.as_ref().is_err_and(|error| error.lack != Lack::Refused) {
+            self.note_failed_lookup();
+        }
         Some(answer.map(|document| self.answers.insert(Arc::as_ptr(&document).addr(), document).value()))
     }
 
@@ -304,6 +329,9 @@ impl<'a> Review<'a> {
             ["group", "version", "kind"].map(|name| self.request.get("kind").get(name).as_str().unwrap_or_default());
         let own = |name| self.object.get(name).as_str().unwrap_or_default();
         match (group, kind) {
+            _ if self.background.as_ref().is_some_and(|it| it.has_target) => {
+                (own("apiVersion").to_owned(), own("kind"))
+            }
             (_, "") => (own("apiVersion").to_owned(), own("kind")),
             ("", _) => (version.to_owned(), kind),
             _ => (format!("{group}/{version}"), kind),

@@ -15,6 +15,9 @@ pub trait Checker: Send + Sync {
     /// Gives an engine that has only that object, or `None` if there is nothing to check. Compiling takes a while.
     fn load(&self, review: &[u8]) -> Result<Option<Engine>, FieldError>;
 
+    /// Fails unless the user of the review may do all that the engine's tasks would do.
+    fn authorize<'a>(&'a self, engine: &'a Engine, review: &'a [u8]) -> BoxFuture<'a, Result<(), FieldError>>;
+
     /// Gives warnings about such an engine. It may ask the cluster until `deadline`.
     fn advise(&self, engine: Engine, deadline: Instant) -> BoxFuture<'static, Vec<String>>;
 }

@@ -16,6 +16,7 @@ use tollgate_value::{Arena, map_on_parser_stacks, memory};
 use twox_hash::XxHash3_64;
 
 use super::run::Run;
+use super::tasks::CompiledTask;
 use crate::dialect::Dialects;
 use crate::evaluator::{Compiled, Problem, Wording};
 use crate::failure::Cause;
@@ -32,6 +33,7 @@ pub type Engines = tokio::sync::watch::Receiver<Option<Arc<Engine>>>;
 /// An engine is a set of compiled policies with the state that they read. It never changes while it is in use.
 pub struct Engine {
     policies: Vec<Compiled>,
+    tasks: Vec<CompiledTask>,
     /// These are the policies that change generated objects. It is empty if no policy generates any.
     pub(super) mutators: Vec<Compiled>,
     pub(super) index: Index,
@@ -101,6 +103,12 @@ impl Engine {
         };
         let (policies, problems): (Vec<Compiled>, Vec<Option<Problem>>) =
             map_on_parser_stacks(set.policies, compile).into_iter().unzip();
+        let earlier_tasks =
+            HashMap::<_, _>::from_iter(previous.into_iter().flat_map(Engine::tasks).map(|it| (it.id(), it)));
+        let tasks = map_on_parser_stacks(set.tasks, |policy: Policy| {
+            let previous = earlier_tasks.get(&*policy.name).copied();
+            CompiledTask::new(dialects, policy, previous)
+        });
         let mut hasher = XxHash3_64::new();
         policies.iter().for_each(|compiled| hasher.write_u64(compiled.revision()));
         let expands = policies.iter().any(|it| !it.policy.spec.expansions.is_empty());
@@ -110,6 +118,7 @@ impl Engine {
             index: Index::new(policies.iter().map(|compiled| &compiled.policy.spec.constraints)),
             labels: LabelIndex::new(policies.iter().map(|compiled| &compiled.policy)),
             policies,
+            tasks: tasks.into_iter().flatten().collect(),
             state: State::new(set.objects),
             reader: None,
             others: set.others,
@@ -138,7 +147,7 @@ impl Engine {
 
     /// Gives the hosts of the registries that the policies spell out.
     pub fn registries(&self) -> BTreeSet<&str> {
-        self.policies.iter().flat_map(Compiled::registries).collect()
+        self.policies.iter().chain(self.tasks.iter().map(|it| &it.compiled)).flat_map(Compiled::registries).collect()
     }
 
     /// Adds an object to the state that came from files, or replaces the one of its name.
@@ -173,6 +182,11 @@ impl Engine {
     /// Gives the policies in force. Those in kube-apiserver's own chain come first in its order, and then the others by name.
     pub fn policies(&self) -> &[Compiled] {
         &self.policies
+    }
+
+    /// Gives the tasks in the order of their ids.
+    pub fn tasks(&self) -> &[CompiledTask] {
+        &self.tasks
     }
 
     pub fn has_quotas(&self) -> bool {

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use lru::LruCache;
 use tollgate_cel::Decision;
+use tollgate_policy::ParamKind;
 use tollgate_policy::built_in::BuiltInKind;
 use tollgate_value::Document;
 
@@ -37,6 +38,12 @@ pub enum Want {
         kind: &'static BuiltInKind,
         namespace: String,
         name: String,
+    },
+    /// A task looks these up. `None` stands for any namespace or name.
+    Objects {
+        kind: ParamKind,
+        namespace: Option<String>,
+        name: Option<String>,
     },
     /// Those of a namespace.
     Pods(String),

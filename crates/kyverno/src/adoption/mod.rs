@@ -31,6 +31,10 @@ impl Adopter for KyvernoAdopter {
         self.config_map.as_ref().map(|(namespace, name)| (&**namespace, &**name))
     }
 
+    fn task_condition(&self) -> Option<&'static str> {
+        Some(crate::load::MAY_BE_A_TASK)
+    }
+
     fn role(&self, object: &Stored) -> Role {
         let may_except = || self.exception_namespaces.iter().any(|pattern| fits_wildcard(pattern, &object.namespace));
         match (object.group(), &*object.kind) {

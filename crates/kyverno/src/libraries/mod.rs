@@ -2,6 +2,7 @@
 
 mod calls;
 mod documents;
+mod generator;
 mod hash;
 mod jmespath;
 mod math;
@@ -24,7 +25,7 @@ const ALL: [&[Function]; 7] = [
     x509::FUNCTIONS,
 ];
 
-pub(crate) const LOOKUPS: &[&[Lookup]] = &[calls::FUNCTIONS, signatures::FUNCTIONS];
+pub(crate) const LOOKUPS: &[&[Lookup]] = &[calls::FUNCTIONS, generator::FUNCTIONS, signatures::FUNCTIONS];
 
 pub(crate) fn add_to(environment: &mut Environment) {
     environment.use_kyverno();

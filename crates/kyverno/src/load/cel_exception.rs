@@ -63,7 +63,7 @@ impl<'a> Exception<'a> {
     }
 
     /// Such an exception does not exempt an object. It only hands its values to the policy.
-    fn has_values(&self) -> bool {
+    pub fn has_values(&self) -> bool {
         !(self.spec.images.is_empty() && self.spec.allowed_values.is_empty())
     }
 

@@ -11,6 +11,7 @@ use tollgate_policy::{Document, Error, Phase, built_in, decode};
 use super::cel_exception::{self, Exception};
 use super::controllers::{FAMILIES, retarget};
 use super::global_entries::GlobalEntries;
+use super::tasks::mutates_stored_objects;
 use super::{calls, confine, home, image_policy, schedule, selections};
 
 /// The fields that an AdmissionPolicy has alike.
@@ -51,8 +52,8 @@ struct Evaluation {
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Switch {
-    enabled: Option<bool>,
+pub(super) struct Switch {
+    pub enabled: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -84,17 +85,22 @@ fn fields(document: &Document) -> impl Iterator<Item = &'static str> {
     SHARED.into_iter().chain(image_policy::FIELDS.into_iter().filter(|_| is_for_images(document)))
 }
 
+fn has_targets(document: &Document) -> bool {
+    let targets = &document.json["spec"]["targetMatchConstraints"];
+    !targets["resourceRules"][0].is_null() || targets["expression"].as_str().is_some_and(|it| !it.is_empty())
+}
+
 fn check(document: &Document, written: &CelPolicySpec, phase: Phase) -> Result<(), Error> {
-    const EXISTING: &str = "the mutation of stored objects";
+    let has_task = written.evaluation.mutate_existing.enabled == Some(true);
+    let is_idle =
+        has_targets(document) || (phase == Phase::Mutate && written.evaluation.admission.enabled == Some(false));
+    if is_idle && !has_task {
+        return Err(document.error("spec.evaluation.mutateExisting", "must be enabled, or the policy would never act"));
+    } else if has_task && phase != Phase::Mutate {
+        return Err(document.error("spec.evaluation.mutateExisting", "unknown field"));
+    }
     let refusals = [
-        (written.evaluation.mutate_existing.enabled == Some(true), "evaluation.mutateExisting", EXISTING),
-        (
-            phase == Phase::Mutate && written.evaluation.admission.enabled == Some(false),
-            "evaluation.admission",
-            EXISTING,
-        ),
         (written.evaluation.use_server_side_apply, "evaluation.useServerSideApply", "this way of merging"),
-        (written.others.contains_key("targetMatchConstraints"), "targetMatchConstraints", EXISTING),
         (
             written.evaluation.mode.as_ref().is_some_and(|mode| mode != "Kubernetes"),
             "evaluation.mode",
@@ -105,8 +111,14 @@ fn check(document: &Document, written: &CelPolicySpec, phase: Phase) -> Result<(
         return Err(document.unsupported(&format!("spec.{field}"), what));
     }
     let of_other_kind = if phase == Phase::Mutate { "validations" } else { "mutations" };
-    let unknown =
-        written.others.keys().find(|name| !fields(document).any(|own| own == *name) || *name == of_other_kind);
+    let is_of_targets = |name: &&String| {
+        phase == Phase::Mutate && matches!(&***name, "targetMatchConstraints" | "targetMatchConditions")
+    };
+    let unknown = written
+        .others
+        .keys()
+        .filter(|name| !is_of_targets(name))
+        .find(|name| !fields(document).any(|own| own == *name) || *name == of_other_kind);
     unknown.map_or(Ok(()), |name| Err(document.error(&format!("spec.{name}"), "unknown field")))
 }
 
@@ -117,6 +129,7 @@ fn is_on_pods(resources: &MatchResources) -> bool {
         && rule.api_groups == [""] && rule.api_versions == ["v1"] && rule.resources == ["pods"] && rule.resource_names.is_empty())
 }
 
+/// Gives no draft for a policy that only mutates stored objects.
 pub(super) fn translate(
     document: &Document,
     exceptions: &[Exception<'_>],
@@ -126,6 +139,11 @@ pub(super) fn translate(
     let (mut written, home) = (decode::<CelPolicySpec>(document)?.spec, home(document)?);
     let phase = if document.kind().contains("Mutating") { Phase::Mutate } else { Phase::Validate };
     check(document, &written, phase)?;
+    if mutates_stored_objects(document)
+        && (has_targets(document) || written.evaluation.admission.enabled == Some(false))
+    {
+        return Ok(Vec::new());
+    }
     if is_for_images(document) {
         image_policy::check(document)?;
     }

@@ -16,6 +16,7 @@ use super::actions::{Action, Override, enforced};
 use super::controllers::{FAMILIES, retarget};
 use super::filters::{Filters, roles_of_requester};
 use super::global_entries::GlobalEntries;
+use super::tasks::is_task;
 use super::{autogen, confine, holds, home, ignores_failures, operations, parts, refused, schedule};
 use crate::outside::api;
 use crate::rule::{self, Field};
@@ -40,7 +41,7 @@ struct ClusterPolicySpec {
     _schema_validation: IgnoredAny,
     #[serde(rename = "useServerSideApply")]
     _applies: IgnoredAny,
-    /// These two are about rules that generate, or that mutate stored objects, which are refused.
+    /// These two are read with the rules that are tasks, as `useServerSideApply` is.
     #[serde(rename = "generateExisting", alias = "generateExistingOnPolicyUpdate")]
     _generates: IgnoredAny,
     #[serde(rename = "mutateExistingOnPolicyUpdate")]
@@ -73,6 +74,8 @@ struct Rule {
     cel_preconditions: Vec<Json>,
     #[serde(default)]
     validate: Validate,
+    #[serde(default, rename = "generate")]
+    _generate: IgnoredAny,
     /// The rule's step has these three.
     #[serde(default, rename = "context")]
     _context: IgnoredAny,
@@ -124,11 +127,14 @@ fn check(document: &Document) -> Result<(), Error> {
     let mut names = HashSet::new();
     for (i, rule) in rules.iter().enumerate() {
         let field = |name: &str| format!("spec.rules[{i}]{name}");
-        if !rule["generate"].is_null() {
-            return Err(document.unsupported(&field(".generate"), "the generation of resources"));
+        if !names.insert(rule["name"].as_str()) {
+            return Err(document.error(&field(".name"), "is used twice"));
         }
         if let Some(name) = ["match", "exclude"].into_iter().find(|name| rule[name].to_string().contains("{{")) {
             return Err(document.error(&field(&format!(".{name}")), "cannot have variables"));
+        }
+        if is_task(rule) {
+            continue;
         }
         check_labels(&rule["validate"]).map_err(|problem| document.error(&field(".validate"), problem))?;
         let step = step(rule, home(document)?);
@@ -138,9 +144,6 @@ fn check(document: &Document) -> Result<(), Error> {
             != 1
         {
             return Err(document.error(&field(""), "must have exactly one validation or mutation, or verifyImages"));
-        }
-        if !names.insert(rule["name"].as_str()) {
-            return Err(document.error(&field(".name"), "is used twice"));
         }
     }
     Ok(())
@@ -254,31 +257,8 @@ impl Variant {
         global_entries: &GlobalEntries,
         resources: Resources<'_>,
     ) -> Result<Draft, (&'static str, String)> {
-        let Self { mut draft, mut step, wanted, excluded, is_generated } = self;
-        let text = step.to_string();
-        for field in ["roles", "clusterRoles"].into_iter().filter(|field| text.contains(&format!("request.{field}"))) {
-            step["request"][field] = roles_of_requester(&mut draft, field).into();
-        }
-        let (mut entries, mut globals) = (Vec::new(), serde_json::Map::new());
-        context_entries(&step, &mut entries);
-        for entry in entries {
-            let (call, global) = (&entry["apiCall"], entry["globalReference"]["name"].as_str());
-            let path = call["urlPath"].as_str().filter(|_| call["method"] != "POST");
-            let mut reads = Vec::from_iter(path.and_then(|path| api::watch_for(path, resources)));
-            reads.extend((!entry["configMap"].is_null()).then(|| read("v1", "ConfigMap")));
-            if let Some(name) = global {
-                let name = name.split('.').next().filter(|it| !it.contains("{{"));
-                let (specs, watched) =
-                    global_entries.select(name, resources).map_err(|problem| ("context", problem))?;
-                globals.extend(specs);
-                reads.extend(watched);
-            }
-            reads.into_iter().for_each(|it| draft.push("reads", it));
-        }
-        if !globals.is_empty() {
-            step["globalContext"] = globals.into();
-        }
-        draft.spec["kyverno"] = step;
+        let Self { mut draft, step, wanted, excluded, is_generated } = self;
+        add_step(&mut draft, step, global_entries, resources).map_err(|problem| ("context", problem))?;
         wanted
             .apply(&excluded, operations::usual(&mut draft), &mut draft, resources)
             .map_err(|problem| ("match", problem.into()))?;
@@ -293,11 +273,44 @@ impl Variant {
     }
 }
 
+/// Gives a draft its step, and the kinds that the step reads.
+pub(super) fn add_step(
+    draft: &mut Draft,
+    mut step: Json,
+    global_entries: &GlobalEntries,
+    resources: Resources<'_>,
+) -> Result<(), String> {
+    let text = step.to_string();
+    for field in ["roles", "clusterRoles"].into_iter().filter(|field| text.contains(&format!("request.{field}"))) {
+        step["request"][field] = roles_of_requester(draft, field).into();
+    }
+    let (mut entries, mut globals) = (Vec::new(), serde_json::Map::new());
+    context_entries(&step, &mut entries);
+    for entry in entries {
+        let (call, global) = (&entry["apiCall"], entry["globalReference"]["name"].as_str());
+        let path = call["urlPath"].as_str().filter(|_| call["method"] != "POST");
+        let mut reads = Vec::from_iter(path.and_then(|path| api::watch_for(path, resources)));
+        reads.extend((!entry["configMap"].is_null()).then(|| read("v1", "ConfigMap")));
+        if let Some(name) = global {
+            let name = name.split('.').next().filter(|it| !it.contains("{{"));
+            let (specs, watched) = global_entries.select(name, resources)?;
+            globals.extend(specs);
+            reads.extend(watched);
+        }
+        reads.into_iter().for_each(|it| draft.push("reads", it));
+    }
+    if !globals.is_empty() {
+        step["globalContext"] = globals.into();
+    }
+    draft.spec["kyverno"] = step;
+    Ok(())
+}
+
 /// Lists the entries of a rule's `context`, and those of each `foreach` in it.
-fn context_entries<'j>(part: &'j Json, found: &mut Vec<&'j Json>) {
+pub(super) fn context_entries<'j>(part: &'j Json, found: &mut Vec<&'j Json>) {
     let each = |field: &str| part[field].as_array().into_iter().flatten();
     found.extend(each("context"));
-    let inner = each("foreach").chain(["validate", "mutate"].iter().filter_map(|field| part.get(field)));
+    let inner = each("foreach").chain(["validate", "mutate", "generate"].iter().filter_map(|field| part.get(field)));
     inner.for_each(|part| context_entries(part, found));
 }
 
@@ -334,20 +347,24 @@ fn by_action(draft: Draft, enforced: &str, emits_warning: bool) -> Vec<Draft> {
     both.into_iter().filter(|(condition, ..)| condition != "false").map(with_actions).collect()
 }
 
+/// Gives `None` if all rules are tasks.
 pub(super) fn translate(
     document: &Document,
     global_entries: &GlobalEntries,
     resources: Resources<'_>,
-) -> Result<Draft, Error> {
+) -> Result<Option<Draft>, Error> {
     check(document)?;
     let (written, home) = (decode::<ClusterPolicySpec>(document)?.spec, home(document)?);
     if written.rules.is_empty() {
         return Err(document.error("spec.rules", "must have at least one rule"));
     }
     let as_written = document.json["spec"]["rules"].as_array().map_or(&[][..], Vec::as_slice);
+    if as_written.iter().all(is_task) {
+        return Ok(None);
+    }
     let chosen = document.json["metadata"]["annotations"]["pod-policies.kyverno.io/autogen-controllers"].as_str();
     let has_controllers = generates_for_controllers(&written.rules)
-        && !as_written.iter().any(|it| autogen::has_json_patch(&it["mutate"]));
+        && !as_written.iter().any(|it| autogen::has_json_patch(&it["mutate"]) || !it["generate"].is_null());
     let is_chosen = |kind: &str| {
         has_controllers && chosen.is_none_or(|names| names == "all" || names.split(',').any(|name| name.trim() == kind))
     };
@@ -357,7 +374,8 @@ pub(super) fn translate(
             && written.rules.iter().any(|other| !other.name.starts_with("autogen-") && other.r#match.names_pods())
     };
     let (mut own, mut generated) = (Vec::new(), Vec::new());
-    for (i, rule) in written.rules.iter().enumerate().filter(|(_, rule)| !is_stored(rule)) {
+    for (i, rule) in written.rules.iter().enumerate().filter(|(i, rule)| !is_stored(rule) && !is_task(&as_written[*i]))
+    {
         let Validate { failure_action, failure_action_overrides: overrides, .. } = &rule.validate;
         let of_images = rule.verify_images.first().and_then(|it| it.failure_action);
         let action = failure_action.or(of_images).unwrap_or(written.validation_failure_action);
@@ -396,7 +414,7 @@ pub(super) fn translate(
     let mut whole = parts::join(whole, own);
     whole.spec["reinvocationPolicy"] = reinvocation.into();
     whole.spec["stopsAtFirstPart"] = (written.apply_rules == ApplyRules::One).then_some(true).into();
-    Ok(whole)
+    Ok(Some(whole))
 }
 
 /// Gives the name of the part that a rule becomes. If the rule's name had to be changed, a hash keeps it unique.

@@ -133,6 +133,11 @@ impl Configuration {
         draft.spec["admissionCondition"] = json!(Some(condition).filter(|it| it != "true"));
     }
 
+    /// Keeps a task from the objects that the filters name.
+    pub fn spare(&self, draft: &mut Draft) {
+        draft.spec["admissionCondition"] = json!(Some(not(&self.is_filtered)).filter(|it| it != "true"));
+    }
+
     /// Warns of a policy that the filters leave with nothing to judge at admission.
     pub fn warning(&self, document: &Document, draft: &Draft) -> Option<Warning> {
         let specs = draft.spec["parts"].as_array().into_iter().flatten().chain([&draft.spec]);

@@ -86,12 +86,13 @@ pub(super) fn check(document: &Document, json: &Json) -> Result<(), Error> {
 
 /// Adds each of a policy's exceptions to the steps of the rules that it names.
 pub(super) fn hand_to_rules(whole: &mut Policy) {
-    if whole.parts.iter().all(|part| part.exceptions.is_empty()) {
+    if whole.units().iter().all(|part| part.exceptions.is_empty()) {
         return;
     }
     let arena = Arena::new();
     let (mut heap, mut is_changed) = (Heap::new(&arena, Limits::default()), false);
-    for part in &mut whole.parts {
+    let is_task = whole.spec.task.is_some();
+    for part in if is_task { std::slice::from_mut(whole) } else { &mut whole.parts } {
         let Some(mut config) = part.spec.custom(CustomStep::KYVERNO).map(|step| step.config.json()) else { continue };
         let policy =
             config["namespace"].as_str().map_or(String::new(), |namespace| format!("{namespace}/")) + part.family();
@@ -122,7 +123,7 @@ pub(super) fn hand_to_rules(whole: &mut Policy) {
             (step.config, is_changed) = (config.into(), true);
         }
     }
-    if is_changed {
+    if is_changed && !is_task {
         whole.sum_up_parts(matches!(&whole.spec.steps[..], [Step::Parts(parts)] if parts.stops_at_first));
     }
 }

@@ -216,8 +216,15 @@ impl Filters {
 
     /// Tells whether it can match a request only by who makes it.
     pub fn needs_user(&self) -> bool {
-        let names_user = |it: &Self| !(it.subjects.is_empty() && it.roles.is_empty() && it.cluster_roles.is_empty());
-        if self.any.is_empty() { self.leaves().iter().any(names_user) } else { self.any.iter().all(names_user) }
+        if self.any.is_empty() { self.names_users() } else { self.any.iter().all(Self::names_users) }
+    }
+
+    pub fn names_users(&self) -> bool {
+        self.leaves().iter().any(|it| !(it.subjects.is_empty() && it.roles.is_empty() && it.cluster_roles.is_empty()))
+    }
+
+    pub fn operations(&self) -> Vec<&'static str> {
+        self.leaves().iter().flat_map(|it| &it.resources.operations).map(|it| it.as_str()).collect()
     }
 
     /// `usual` are the operations of a filter that names none.

@@ -1,5 +1,6 @@
 //! Kyverno's kinds. A `cel_policy` or a `cluster_policy` becomes one policy, whose `parts` are its rules and those for pod
-//! `controllers`. The filters of Kyverno's `configuration` apply to all of them.
+//! `controllers`. The filters of Kyverno's `configuration` apply to all of them. What acts on stored objects becomes
+//! `tasks`.
 
 mod actions;
 mod autogen;
@@ -18,6 +19,7 @@ mod parts;
 mod registries;
 mod selections;
 mod targets;
+mod tasks;
 
 use serde_json::{Value as Json, json};
 use tollgate_foreign::resources::{Resources, kinds_among};
@@ -30,6 +32,8 @@ use tollgate_value::with_parser_stack;
 use self::configuration::Configuration;
 use self::global_entries::GlobalEntries;
 
+pub(crate) use self::tasks::MAY_BE_A_TASK;
+use self::tasks::Maker;
 use crate::Kyverno;
 use crate::rule::Refusal;
 
@@ -118,7 +122,6 @@ fn translate(documents: &[&Document], others: &[Document], output: &mut Output) 
     let kinds = kinds_among(others);
     let resources = Resources(&kinds);
     for document in policies {
-        let refuse = |what| Err(document.unsupported("kind", what));
         let draft = match (document.group(), document.kind().trim_start_matches("Namespaced")) {
             ("policies.kyverno.io", "ValidatingPolicy" | "ImageValidatingPolicy" | "MutatingPolicy") => {
                 cel_policy::translate(document, &cel_exceptions, &global_entries, resources).map(parts::of_variants)
@@ -126,15 +129,21 @@ fn translate(documents: &[&Document], others: &[Document], output: &mut Output) 
             ("kyverno.io", "ClusterPolicy" | "Policy") => {
                 cluster_policy::translate(document, &global_entries, resources)
             }
-            (_, "GeneratingPolicy") => refuse("the generation of resources"),
-
-            (_, "DeletingPolicy" | "CleanupPolicy" | "ClusterCleanupPolicy") => refuse("the deletion of resources"),
-            _ => refuse("this kind"),
+            ("policies.kyverno.io", "GeneratingPolicy" | "DeletingPolicy")
+            | ("kyverno.io", "CleanupPolicy" | "ClusterCleanupPolicy") => Ok(None),
+            _ => Err(document.unsupported("kind", "this kind")),
         };
-        let Some(mut draft) = output.keep(draft) else { continue };
-        if home(document).is_ok_and(|home| home.is_none()) {
+        let made = draft.and_then(|draft| {
+            let (home, exceptions, global_entries) = (home(document)?, &cel_exceptions, &global_entries);
+            Ok((draft, Maker { document, home, exceptions, global_entries, resources }.tasks()?, home))
+        });
+        let Some((mut draft, mut tasks, home)) = output.keep(made) else { continue };
+        for draft in tasks.iter_mut().map(|it| &mut it.draft).chain(&mut draft).filter(|_| home.is_none()) {
             draft.spec["registries"] = json!(registries::of(&document.json["spec"]));
         }
+        tasks.iter_mut().for_each(|it| configuration.spare(&mut it.draft));
+        output.tasks.extend(tasks);
+        let Some(mut draft) = draft else { continue };
         output.warnings.extend(configuration.warning(document, &draft));
         output.warnings.extend(filters::unknown_kind(document, resources));
         configuration.apply(&mut draft);
@@ -151,7 +160,10 @@ fn refused(document: &Document, refusal: Refusal) -> Error {
 
 /// The namespace of a namespaced policy. Without one it would apply everywhere.
 fn home(document: &Document) -> Result<Option<&str>, Error> {
-    match (document.kind() == "Policy" || document.kind().starts_with("Namespaced"), document.namespace()) {
+    match (
+        matches!(document.kind(), "Policy" | "CleanupPolicy") || document.kind().starts_with("Namespaced"),
+        document.namespace(),
+    ) {
         (true, "") => Err(document.error("metadata.namespace", "is missing, and says where the policy applies")),
         // The engine lets these lists through, since the requester's roles are found in them.
         (true, _) if document.json["spec"].to_string().contains("rolebindings_rbac") => {

@@ -19,9 +19,9 @@ pub(super) fn join(mut whole: Draft, drafts: Vec<(Draft, String)>) -> Draft {
 }
 
 /// Joins a policy on pods, which comes first, with those for their controllers.
-pub(super) fn of_variants(mut drafts: Vec<Draft>) -> Draft {
+pub(super) fn of_variants(mut drafts: Vec<Draft>) -> Option<Draft> {
     match drafts.len() {
-        1 => drafts.remove(0),
-        _ => join(drafts[0].clone(), drafts.into_iter().map(|draft| (draft, String::new())).collect()),
+        0 | 1 => drafts.pop(),
+        _ => Some(join(drafts[0].clone(), drafts.into_iter().map(|draft| (draft, String::new())).collect())),
     }
 }

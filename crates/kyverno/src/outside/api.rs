@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use tollgate_engine::Turn;
 use tollgate_engine::outside::{ApiCall, Lack, Question};
 use tollgate_foreign::resources::{Resources, read};
-use tollgate_policy::{Read, built_in};
+use tollgate_policy::{KindName, Read, built_in};
 use tollgate_value::{Arena, Value};
 
 use super::Answer;
@@ -73,12 +73,26 @@ fn wanted_labels(query: &str) -> Option<Vec<(String, String)>> {
     percent_decode_str(selector).decode_utf8().ok()?.split(',').map(pair).collect()
 }
 
+/// Puts an `X` in the place of each variable, which may have slashes and question marks in its expression.
+fn outline(written: &str) -> String {
+    Vec::from_iter(written.split("{{").map(|piece| piece.rsplit_once("}}").map_or(piece, |(_, after)| after))).join("X")
+}
+
+/// Gives the resource that a path reads, as far as that can be told from how a policy writes it.
+pub(crate) fn kind_in(written: &str) -> KindName {
+    let outline = outline(written);
+    let (parts, _) = split(&outline);
+    let place = Place::of(&parts).filter(|it| !it.has_subresource && !it.resource.contains(['X', '%']));
+    let named = |it: Place<'_>| {
+        KindName::in_version(if it.api_version.contains('X') { "*" } else { &it.api_version }, it.resource)
+    };
+    place.map_or_else(KindName::any, named)
+}
+
 /// Gives the entry of `reads` for a path as a policy writes it, if a watch can answer for it. Secrets are never watched,
 /// so that no worker holds all of a cluster's.
 pub(crate) fn watch_for(written: &str, resources: Resources<'_>) -> Option<Json> {
-    // A variable may have slashes and question marks in its expression.
-    let texts = written.split("{{").map(|piece| piece.rsplit_once("}}").map_or(piece, |(_, after)| after));
-    let outline = Vec::from_iter(texts).join("X");
+    let outline = outline(written);
     let (parts, query) = split(&outline);
     let place = Place::of(&parts).filter(|it| !it.has_subresource && it.resource != "secrets")?;
     let group = place.api_version.split_once('/').map_or("", |(group, _)| group);
@@ -96,7 +110,7 @@ fn watched<'a>(turn: &Turn<'a>, arena: &'a Arena, place: &Place<'_>, query: &str
     let lacks_namespace =
         place.name.is_some() && place.namespace.is_none() && built_in::is_namespaced(group, &read.kind) != Some(false);
     let has_cluster = turn.review.state.live.is_some();
-    if place.has_subresource || (has_cluster && (is_escaped || lacks_namespace)) {
+    if place.has_subresource || (has_cluster && (is_escaped || lacks_namespace || turn.spec().task.is_some())) {
         return None;
     }
     let found = turn.review.objects(read.as_kind(), place.namespace, place.name).ok()?;

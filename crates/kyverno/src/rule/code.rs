@@ -8,6 +8,7 @@ use super::conditions::Conditions;
 use super::context::ContextEntry;
 use super::each::Reader;
 use super::exception::Exception;
+use super::generate::{Generator, Target};
 use super::mutate::Mutation;
 use super::read::{Field, Read};
 use super::validate::Validation;
@@ -19,6 +20,9 @@ const MAX_RULE_BYTES: usize = 1 << 20;
 
 /// Its maps and lists may be nested this deep.
 const MAX_RULE_DEPTH: usize = 64;
+
+/// Only the step of a task may have these fields.
+pub(super) const OF_TASKS: [&str; 3] = ["generate", "targets", "seesTarget"];
 
 self_cell! {
     pub(super) struct Owned {
@@ -36,6 +40,8 @@ pub(super) struct Code<'a> {
     pub exceptions: &'a [Exception<'a>],
     pub body: Body<'a>,
     pub allows_existing_violations: bool,
+    /// The object is the variable `target`.
+    pub sees_target: bool,
 }
 
 pub(super) enum Body<'a> {
@@ -44,6 +50,8 @@ pub(super) enum Body<'a> {
     Mutation(Mutation<'a>),
     /// The step validates, or with `mutate: {pinDigests: true}` it pins.
     Images(Verification<'a>),
+    Generation(&'a [Generator<'a>]),
+    Targets(&'a [Target<'a>]),
     /// The policy's validations in CEL follow.
     None,
 }
@@ -66,6 +74,9 @@ impl<'a> Code<'a> {
             "globalContext",
             "request",
             "exceptions",
+            OF_TASKS[0],
+            OF_TASKS[1],
+            OF_TASKS[2],
         ])?;
         let text = field.json.to_string();
         if text.len() > MAX_RULE_BYTES {
@@ -91,6 +102,13 @@ impl<'a> Code<'a> {
                 return field.invalid("must not have both validate and verifyImages");
             }
             (None, Some(mutate)) => Body::Mutation(Mutation::new(reader, &mutate)?),
+            (None, None) if let Some(generate) = field.get("generate").given() => {
+                Body::Generation(Generator::list(reader, &generate)?)
+            }
+            (None, None) if let Some(targets) = field.get("targets").given() => Body::Targets(Target::list(
+                reader,
+                &Field { name: field.get("mutate").get("targets").name, ..targets },
+            )?),
             (None, None) => Body::None,
             (Some(_), None) => {
                 validate.refuse(&[("manifests", "the signatures of manifests"), ("assert", "assertion trees")])?;
@@ -113,6 +131,7 @@ impl<'a> Code<'a> {
             preconditions: Conditions::new(arena, &field.get("preconditions"))?,
             exceptions: arena.alloc_slice_copy(&field.get("exceptions").each(|it| Exception::new(arena, &it))?),
             body,
+            sees_target: field.json["seesTarget"] == true,
             allows_existing_violations: validate
                 .get("allowExistingViolations")
                 .flag()?

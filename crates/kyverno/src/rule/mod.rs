@@ -1,7 +1,7 @@
 //! One rule of a ClusterPolicy, in patterns and JMESPath: the `kyverno` step of an AdmissionPolicy.
 //!
 //! `code` parses a rule at load. For a request, a `scope` has its variables, and the rule goes through its preconditions,
-//! its exceptions, and then `validate`, `mutate` or `verify`.
+//! its exceptions, and then `validate`, `mutate`, `verify` or `generate`.
 
 mod anchor;
 mod calls;
@@ -10,6 +10,7 @@ mod conditions;
 mod context;
 mod each;
 mod exception;
+mod generate;
 mod images;
 mod mutate;
 mod operator;
@@ -39,6 +40,7 @@ use self::exception::Exception;
 use self::mutate::Mutation;
 pub(crate) use self::read::{Field, Read, Refusal};
 use self::scope::Scope;
+pub(crate) use self::scope::names;
 use self::stop::{Outcome, Stop};
 use self::validate::Finding;
 
@@ -85,6 +87,11 @@ impl Rule {
         let config = step.config.json();
         let field = Field { json: &config, name: step.field.clone() };
         let code = code::parse(&field)?;
+        if let Some(name) =
+            code::OF_TASKS.iter().find(|name| compiler.policy.spec.task.is_none() && !config[name].is_null())
+        {
+            return Err(FieldError::new(field.get(name).name, "cannot be used in an AdmissionPolicy"));
+        }
         let exceptions = code.borrow_dependent().exceptions.iter();
         let exception_matches = exceptions.map(|it| it.compile(compiler)).collect::<Result<_, _>>()?;
         let mut request = Vec::new();
@@ -93,7 +100,7 @@ impl Rule {
             request.push((name.clone(), compiler.expression(&source.name, source.text()?, Expect::Any)?));
         }
         let (uses, mut found) = (&mut compiler.uses, Vec::new());
-        ["context", "preconditions", "validate", "mutate", "globalContext"]
+        ["context", "preconditions", "validate", "mutate", "generate", "globalContext"]
             .iter()
             .for_each(|part| words(&config[part], &mut found));
         uses.words.extend(found.into_iter().map(str::to_owned));
@@ -119,6 +126,9 @@ impl Rule {
         for (name, program) in &self.request {
             let failure = |error| Stop::Failed(turn.expression_failure(name, error).unwrap_or_else(|it| it));
             scope.set_in_request(name, call.frame.eval(program).map_err(failure)?);
+        }
+        if code.sees_target {
+            scope.set_target(call.object);
         }
         scope.declare(code.context);
         if !code.preconditions.hold(&mut scope).map_err(|stop| stop.after("failed to evaluate preconditions"))? {
@@ -155,6 +165,10 @@ impl Rule {
                 })
             }
             Body::Images(verification) => verification.judge(call.object, &mut scope),
+            Body::Generation(all) => all.iter().try_for_each(|it| it.run(&mut scope)).map(|()| Finding::Pass),
+            Body::Targets(all) => {
+                all.iter().enumerate().try_for_each(|(i, it)| it.run(i, &mut scope)).map(|()| Finding::Pass)
+            }
             Body::Mutation(_) | Body::None => Ok(Finding::Pass),
         }
     }

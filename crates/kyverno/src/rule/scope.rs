@@ -20,6 +20,7 @@ pub(super) struct Scope<'a> {
     pub heap: Heap<'a>,
     pub turn: &'a Turn<'a>,
     pub is_deletion: bool,
+    pub has_target: bool,
     /// The first is `request`. Of two with one name, the later counts.
     variables: bumpalo::collections::Vec<'a, Entry<'a>>,
     entries: Vec<(&'a ContextEntry<'a>, Option<Value<'a>>)>,
@@ -35,7 +36,17 @@ impl<'a> Scope<'a> {
         let mut variables = bumpalo::collections::Vec::with_capacity_in(8, heap.arena);
         variables.push((Value::String("request"), turn.review.request));
         let is_deletion = turn.review.attributes.operation == Operation::Delete;
-        Self { heap, turn, is_deletion, variables, entries: Vec::new(), loading: Vec::new(), root: None, loops: 0 }
+        Self {
+            heap,
+            turn,
+            is_deletion,
+            has_target: false,
+            variables,
+            entries: Vec::new(),
+            loading: Vec::new(),
+            root: None,
+            loops: 0,
+        }
     }
 
     pub fn request(&self) -> Value<'a> {
@@ -49,6 +60,11 @@ impl<'a> Scope<'a> {
     pub fn set_in_request(&mut self, name: &'a str, value: Value<'a>) {
         let others = self.request().fields().filter(|(other, _)| *other != name);
         self.set_request(Value::record(self.heap.arena, others.chain([(name, value)])));
+    }
+
+    pub fn set_target(&mut self, target: Value<'a>) {
+        self.variables.push((Value::String("target"), target));
+        (self.has_target, self.root) = (true, None);
     }
 
     pub fn declare(&mut self, entries: &'a [ContextEntry<'a>]) {
@@ -149,7 +165,7 @@ pub(super) const NUMBERED: [[&str; 2]; 8] = [
 ];
 
 /// Tells whether a name stands in an expression as a word that follows no dot. As in Kyverno, strings count too.
-fn names(expression: &str, name: &str) -> bool {
+pub(crate) fn names(expression: &str, name: &str) -> bool {
     expression.match_indices(name).any(|(at, _)| {
         !expression[..at].ends_with(|c: char| c == '.' || c.is_ascii_alphanumeric())
             && !expression[at + name.len()..].starts_with(|c: char| c == '_' || c.is_ascii_alphanumeric())

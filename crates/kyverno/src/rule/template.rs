@@ -34,6 +34,8 @@ pub(super) struct Variable<'a> {
 enum Source<'a> {
     /// The second query is for deletions, in which `request.object` stands for the old object.
     Fixed([Query<'a>; 2]),
+    /// This is `{{@}}`. The second query is for a rule that has a target.
+    Own([Query<'a>; 2]),
     /// The expression has variables in it.
     Computed(Template<'a>),
 }
@@ -179,9 +181,13 @@ impl<'a> Parser<'a> {
             [Piece::Byte(b'-'), rest @ ..] | rest => rest,
         };
         let source = match self.joined(inside) {
+            Template::Constant(Value::String(text)) if text.trim() == "@" => {
+                let [own, of_target] =
+                    ["request.object", "target"].map(|root| Query::new(self.arena, &self.own_value(root)));
+                Source::Own([own?, of_target?])
+            }
             Template::Constant(Value::String(text)) => {
-                let text = if text.trim() == "@" { self.own_value() } else { text.to_owned() };
-                let (query, other) = (Query::new(self.arena, &text)?, for_deletion(&text));
+                let (query, other) = (Query::new(self.arena, text)?, for_deletion(text));
                 Source::Fixed([query, if other == text { query } else { Query::new(self.arena, &other)? }])
             }
             computed => Source::Computed(computed),
@@ -191,12 +197,12 @@ impl<'a> Parser<'a> {
     }
 
     /// `{{@}}` is the object's value at the place where it stands in a patch.
-    fn own_value(&self) -> String {
+    fn own_value(&self, root: &str) -> String {
         let steps = self.path.iter().skip(2).map(|step| match step.parse::<usize>() {
             Ok(index) => format!("[{index}]"),
             Err(_) => format!(".{}", serde_json::Value::from(*step)),
         });
-        steps.fold("request.object".into(), |path, step| path + &step)
+        steps.fold(root.into(), |path, step| path + &step)
     }
 }
 
@@ -281,6 +287,8 @@ impl<'a> Variable<'a> {
     fn value(&self, scope: &mut Scope<'a>) -> Outcome<Value<'a>> {
         let query = match &self.source {
             Source::Fixed(queries) => queries[usize::from(scope.is_deletion)],
+            Source::Own(queries) if scope.is_deletion => scope.parse(&for_deletion(queries[0].text))?,
+            Source::Own(queries) => queries[usize::from(scope.has_target)],
             Source::Computed(template) => {
                 let text = template.text(scope)?;
                 if scope.is_deletion { scope.parse(&for_deletion(text))? } else { scope.parse(text)? }

@@ -12,6 +12,7 @@ mod native;
 mod scope;
 mod set;
 pub mod targets;
+mod tasks;
 mod tenancy;
 mod translation;
 
@@ -20,6 +21,7 @@ pub use self::draft::{Draft, mutates, part_name};
 pub use self::misspelling::is_near;
 pub use self::scope::refuse_namespace;
 pub use self::set::{Additions, Other, Set};
+pub use self::tasks::TaskDraft;
 pub use self::tenancy::NOT_APPROVED;
 pub use self::translation::{Output, Translation, Warning};
 use crate::kinds::{NATIVE_GROUP, OWN_GROUP};

@@ -21,6 +21,8 @@ pub struct Set {
     /// Those in kube-apiserver's own chain come first in its order, and then the others by name and kind.
     pub policies: Vec<Policy>,
 
+    /// Each of these has a [`Task`](crate::Task).
+    pub tasks: Vec<Policy>,
     /// The documents that stand in for cluster state: Namespaces, params and so on.
     pub objects: Vec<Document>,
     /// Legal input that does nothing, such as a policy without a binding.
@@ -119,6 +121,9 @@ impl Loader {
         set.policies.iter_mut().for_each(|policy| classes.extend(policy));
         set.policies.sort_by_key(|policy| policy.spec.chain_position.unwrap_or(u32::MAX));
         self.dialects.iter().try_for_each(|dialect| dialect.finish(&mut set, additions))?;
+        set.tasks = set.policies.extract_if(.., |policy| policy.spec.task.is_some()).collect();
+        // A task in the files takes the place of the cluster's, since both would claim the same objects.
+        set.tasks.dedup_by(|later, first| later.name == first.name);
         Ok(set)
     }
 

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use super::{Draft, Loader};
+use super::{Draft, Loader, TaskDraft};
 use crate::{Document, Error, Policy};
 
 /// A warning is about input that is legal, and does nothing or less than it seems to.
@@ -38,6 +38,7 @@ pub struct Output {
     pub documents: Vec<Document>,
     /// These have steps that an AdmissionPolicy cannot express.
     pub policies: Vec<Policy>,
+    pub tasks: Vec<TaskDraft>,
     pub warnings: Vec<Warning>,
     pub refusals: Vec<Error>,
 }
@@ -74,13 +75,17 @@ impl Loader {
                 dialect.translate(&own, &documents, &mut output);
             }
         }
+        for task in std::mem::take(&mut output.tasks) {
+            let policy = output.keep(self.lower_task(task));
+            output.policies.extend(policy);
+        }
         // Objects of different kinds may share a name.
         let mut uses = HashMap::<String, usize>::new();
         let own = documents.iter().filter(|it| it.kind() == "AdmissionPolicy").map(Document::name);
         for name in own.chain(output.drafts.iter().map(|it| &*it.name)) {
             *uses.entry(name.to_owned()).or_default() += 1;
         }
-        let Output { drafts, documents: made, policies, warnings, refusals } = output;
+        let Output { drafts, documents: made, policies, warnings, refusals, .. } = output;
         documents.extend(drafts.into_iter().map(|draft| {
             let is_ambiguous = uses[&draft.name] > 1;
             draft.finish(is_ambiguous)

@@ -5,6 +5,7 @@ mod expansion;
 mod fields;
 mod shared;
 mod step;
+mod task;
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub use self::expansion::{ApplyTo, Expansion, GENERATED_UID, GroupVersionKind};
 pub use self::fields::*;
 pub use self::shared::Shared;
 pub use self::step::{CustomStep, Parts, Rate, Step};
+pub use self::task::{Generation, KindName, Schedule, Targets, Task, Work};
 
 pub const DEFAULT_POOL: &str = "default";
 /// The `uid` of an audit's requests. kube-apiserver gives each of its own a UUID.
@@ -89,7 +91,7 @@ pub struct Policy {
     /// Sorted by name. A policy without a binding does nothing.
     pub bindings: Shared<Vec<Binding>>,
     pub exceptions: Vec<Exception>,
-    /// These are quotas that this policy enforces for objects in the cluster. They are sorted by name.
+    /// These are quotas that this policy enforces for objects in the cluster, sorted by name, or the mutations of its task.
     pub members: Vec<Policy>,
     /// A policy with parts runs each of them in turn, and has one binding that stands for each, in the same order.
     pub parts: Vec<Policy>,
@@ -243,6 +245,8 @@ pub struct Spec {
     /// Audits of stored objects leave the policy out.
     pub skips_audits: bool,
     pub workloads: Workloads,
+    /// With this, the policy takes no part in admission.
+    pub task: Option<Arc<Task>>,
 }
 
 /// Gives the key by which mutations are ordered: kube-apiserver's own chain first, and then the pools by name. The gateway

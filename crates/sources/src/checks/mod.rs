@@ -56,6 +56,7 @@ impl Checks {
         }
         let set = DIALECTS.loader().merge(Vec::new(), &Additions { adopted: &adopted, ..Additions::default() });
         let engine = Engine::new(DIALECTS, set.map_err(Error::into_field_error)?, None);
+        engine.tasks().iter().find_map(|task| task.mistake()).map_or(Ok(()), Err)?;
         let is_idle = adopted.iter().any(|it| it.problem.is_some());
         let broken = engine.problems().first().zip(engine.policies().iter().find(|it| it.is_broken()));
         match broken.filter(|_| !is_idle) {
@@ -80,6 +81,26 @@ impl Checker for Checks {
             false => self.load_adopted(Stored::new("", object)),
         });
         engine.map(Some)
+    }
+
+    fn authorize<'a>(&'a self, engine: &'a Engine, review: &'a [u8]) -> BoxFuture<'a, Result<(), FieldError>> {
+        Box::pin(async move {
+            let Some(api) = self.cluster.as_ref().filter(|_| !engine.tasks().is_empty()) else { return Ok(()) };
+            let user = serde_json::from_slice::<Json>(review).unwrap_or_default()["request"]["userInfo"].clone();
+            for task in engine.tasks() {
+                match tollgate_resources::rights::lacked_by_author(api, &user, &task.task).await {
+                    Ok(None) => {}
+                    Ok(Some(lack)) => return Err(FieldError::new("spec", lack)),
+                    Err(error) => {
+                        return Err(FieldError::new(
+                            "spec",
+                            format!("cannot check your rights for this policy: {error}"),
+                        ));
+                    }
+                }
+            }
+            Ok(())
+        })
     }
 
     fn advise(&self, engine: Engine, deadline: Instant) -> BoxFuture<'static, Vec<String>> {
@@ -131,6 +152,8 @@ fn warnings(engine: &Engine) -> Vec<String> {
         }
         warnings.extend(adopted.warnings.iter().cloned());
     }
+    let refusals = engine.tasks().iter().filter_map(|it| it.task.refusal.as_ref());
+    warnings.extend(refusals.map(|refusal| format!("{refusal}; that part of the policy does nothing")));
     for compiled in engine.policies() {
         warnings.extend(compiled.policy.doubts.iter().map(|doubt| doubt.message.clone()));
         warnings.extend(tollgate_lint::unknown_fields(engine, compiled));

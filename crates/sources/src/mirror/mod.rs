@@ -23,6 +23,7 @@ use tollgate_engine::{Engine, Live, Reader, Table, Unavailable};
 
 use self::own::Own;
 pub(crate) use self::own::essentials;
+use crate::StateWanted;
 use tollgate_policy::load::adoption::{Adoption, Definition};
 use tollgate_policy::{Document, OWN_KINDS, Origin, ParamKind, Stored};
 
@@ -52,7 +53,8 @@ struct ClusterState {
     reader: Reader,
     namespaces_listed: watch::Receiver<bool>,
     version_asked: watch::Receiver<bool>,
-    params: HashMap<ParamKind, AbortHandle>,
+    /// A process that evaluates no review has none.
+    params: Option<HashMap<ParamKind, AbortHandle>>,
 }
 
 /// When each watch last showed that it was current.
@@ -117,7 +119,7 @@ impl Mirror {
     pub fn start(
         api: Api,
         adoption: &Adoption,
-        with_state: bool,
+        wanted: StateWanted,
         needs_kinds: bool,
         waiting_for: watch::Sender<String>,
     ) -> Self {
@@ -129,7 +131,7 @@ impl Mirror {
             let sender = if kind.is_namespaced { &of_tenants } else { &sender };
             tokio::spawn(own::follow(kind.kind, own::events(&api, kind, needs_kinds, &freshness), sender.clone()));
         }
-        let state = with_state.then(|| {
+        let state = (wanted != StateWanted::Nothing).then(|| {
             let (live, (listed, namespaces_listed)) = (Arc::<Live>::default(), watch::channel(false));
             tokio::spawn(follow_namespaces(
                 freshness.watch(&api, Wanted::Resource("namespaces".into())),
@@ -141,7 +143,7 @@ impl Mirror {
                 version_asked: crate::version::follow(api.clone(), live.clone()),
                 live,
                 namespaces_listed,
-                params: HashMap::new(),
+                params: (wanted == StateWanted::All).then(HashMap::new),
             }
         });
         Self {
@@ -220,6 +222,7 @@ impl Mirror {
     /// Watches the kinds that the policies of `engine` name. Those of `previous`, which is still judging, stay until the next change.
     pub async fn attach(&mut self, engine: Engine, previous: Option<&Engine>) -> Engine {
         let Some(ClusterState { live, params, .. }) = &mut self.state else { return engine };
+        let Some(params) = params else { return engine.attach(live.clone()) };
         let policies = engine.policies().iter().chain(previous.into_iter().flat_map(Engine::policies));
         let bound = policies.filter(|compiled| !compiled.policy.bindings.is_empty());
         let kinds: BTreeSet<_> = bound.flat_map(|compiled| compiled.policy.spec.kinds()).collect();

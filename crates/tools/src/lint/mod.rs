@@ -63,7 +63,9 @@ impl Lint {
             .merge(documents.clone(), &Additions { built: &policies, ..Additions::default() })
             .map(|set| Set { warnings: [warnings, set.warnings].concat(), ..set })
         {
-            Ok(set) if set.policies.is_empty() && set.warnings.is_empty() && rows.is_empty() => {
+            Ok(set)
+                if set.policies.is_empty() && set.tasks.is_empty() && set.warnings.is_empty() && rows.is_empty() =>
+            {
                 return Err(Error::Usage("there is no policy in these files".into()));
             }
             Ok(set) => {
@@ -104,6 +106,11 @@ async fn examine(
         let message = format!("{}: {}", problem.field, problem.message);
         rows.push(row("error", "compile", problem.location.clone(), problem.policy.clone(), message));
     }
+    rows.extend(
+        engine
+            .task_errors()
+            .map(|it| Row { grade: Grade::Error, ..row("error", "invalid", it.location, String::new(), it.message) }),
+    );
     for Warning { check, location, message } in set.warnings.iter().filter(|_| !is_partial).cloned() {
         rows.push(row("warning", check, location, String::new(), message));
     }

@@ -50,6 +50,9 @@ pub(crate) struct Row {
     pub explanations: Vec<Explanation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<serde_json::Value>,
+    /// Tasks would generate these. One that may have a Secret's contents is left out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub generated: Vec<serde_json::Value>,
 }
 
 #[derive(Serialize)]
@@ -129,10 +132,14 @@ impl Note {
         Self { part: rule, severity, category, ..Self::new(verdict.as_str(), &compiled.key, message) }
     }
 
+    /// Other notes only say what is done.
+    fn is_finding(&self) -> bool {
+        !matches!(self.level, "mutate" | "excepted" | "generate" | "change" | "delete")
+    }
+
     fn line(&self) -> String {
         let tags = Vec::from_iter(self.severity.into_iter().chain(self.category.as_deref()));
-        let is_finding = !matches!(self.level, "mutate" | "excepted");
-        if is_finding && !tags.is_empty() {
+        if self.is_finding() && !tags.is_empty() {
             format!("{} [{}]", self.sentence(), tags.join(", "))
         } else {
             self.sentence()

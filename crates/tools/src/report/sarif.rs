@@ -31,7 +31,7 @@ impl Writer for Sarif {
         };
         for note in &row.notes {
             let level = match note.level {
-                "mutate" | "excepted" => continue,
+                _ if !note.is_finding() => continue,
                 "deny" | "error" => "error",
                 _ => "warning",
             };

@@ -36,7 +36,7 @@ impl Paint {
             _ if !self.0 => return text.to_string(),
             "allowed" | "allow" | "passed" | "+" => AnsiColor::Green,
             "warn" | "warning" | "audit" | "excepted" => AnsiColor::Yellow,
-            "mutate" => AnsiColor::Cyan,
+            "mutate" | "generate" | "create" | "change" => AnsiColor::Cyan,
             "skipped" => AnsiColor::BrightBlack,
             _ => AnsiColor::Red,
         };
@@ -70,6 +70,11 @@ impl Writer for Text {
         }
         for (sign, line) in row.changes.iter().flat_map(|changes| changes.lines()) {
             writeln!(out, "    {}", paint.like(&sign.to_string(), format_args!("{sign} {}", printable(&line))))?;
+        }
+        for object in &row.generated {
+            for line in ["---"].into_iter().chain(serde_saphyr::to_string(object).map_err(io::Error::other)?.lines()) {
+                writeln!(out, "    {}", paint.like("+", format_args!("+ {}", printable(line))))?;
+            }
         }
         for it in &row.explanations {
             let time = it.micros.map_or(String::new(), |micros| format!("{micros} us"));

@@ -28,6 +28,7 @@ pub(super) struct ExpectationSpec {
     mutated: Option<bool>,
     object: Option<serde_json::Map<String, Json>>,
     pod: Option<serde_json::Map<String, Json>>,
+    generated: Option<Vec<serde_json::Map<String, Json>>>,
 }
 
 pub(crate) struct Expectation {
@@ -36,6 +37,7 @@ pub(crate) struct Expectation {
     mutated: Option<bool>,
     object: Option<Json>,
     pod: Option<Json>,
+    generated: Option<Json>,
 }
 
 impl Verdict {
@@ -53,6 +55,7 @@ impl Expectation {
             mutated: written.mutated,
             object: written.object.map(|_| raw["object"].clone()),
             pod: written.pod.map(|_| raw["pod"].clone()),
+            generated: written.generated.map(|_| raw["generated"].clone()),
         }
     }
 
@@ -75,6 +78,21 @@ impl Expectation {
             (Some(true), false) => found.push("nothing was mutated".into()),
             (Some(false), true) => found.push("something was mutated".into()),
             _ => {}
+        }
+        if let Some(expected) = &self.generated {
+            let all = || judgements.iter().flat_map(|judgement| &judgement.generated);
+            match (expected.as_array().map_or(0, Vec::len), all().count()) {
+                (wanted, count) if wanted != count => {
+                    found.push(format!("{count} objects are generated, not {wanted}"))
+                }
+                _ => compare(
+                    "generated",
+                    expected,
+                    &all().map(|it| it.object.clone()).collect(),
+                    all().any(|it| it.is_private),
+                    &mut found,
+                ),
+            }
         }
         let pod = judgements.iter().rfind(|judgement| judgement.write.kind.is("", "Pod"));
         for (name, expected, judgement) in [("object", &self.object, judgements.first()), ("pod", &self.pod, pod)] {

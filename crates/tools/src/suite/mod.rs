@@ -82,7 +82,8 @@ impl Test {
         warnings.extend(set.unknown_targets.iter().map(|it| it.error.to_string()));
         set.warnings.iter().map(ToString::to_string).chain(warnings).for_each(|warning| notice(&warning));
         let compiled = compile(set.clone())?;
-        if set.policies.iter().all(|policy| policy.bindings.is_empty()) {
+        compiled.task_errors().next().map_or(Ok(()), Err)?;
+        if set.tasks.is_empty() && set.policies.iter().all(|policy| policy.bindings.is_empty()) {
             return Err(Broken::new(&suite.cases[0].location, "the suite has no policy in force; see `policies`"));
         }
         let mut rows = Vec::new();
@@ -114,6 +115,7 @@ fn may_hold_a_suite(text: &str) -> bool {
 
 fn compile(set: Set) -> Result<Engine, Broken> {
     let engine = Engine::new(DIALECTS, set, None);
+    engine.tasks().iter().find_map(|it| Some(it.error(it.mistake()?))).map_or(Ok(()), Err)?;
     match engine.problems().first() {
         Some(it) => Err(Broken::new(&it.location, format!("{}: {}: {}", it.policy, it.field, it.message))),
         None => Ok(engine),

@@ -36,10 +36,11 @@ pub(super) struct Loop<'a> {
 
 impl<'a> Mutation<'a> {
     pub fn new(reader: Reader<'a>, field: &Field<'_>) -> Read<Self> {
-        const EXISTING: &str = "the mutation of stored objects";
-        field.refuse(&[("targets", EXISTING)])?;
+        if field.json["targets"].as_array().is_some_and(|all| !all.is_empty()) {
+            return field.get("targets").invalid("cannot be used in an AdmissionPolicy");
+        }
         // Without `targets`, Kyverno does not read `mutateExistingOnPolicyUpdate` either.
-        field.allow(&[&PATCHES[..], &["mutateExistingOnPolicyUpdate"]].concat())?;
+        field.allow(&[&PATCHES[..], &["targets", "mutateExistingOnPolicyUpdate"]].concat())?;
         Self::patch(reader, field)
     }
 

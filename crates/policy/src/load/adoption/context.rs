@@ -217,7 +217,7 @@ impl Context {
 
     /// Gives `adopted` all of the output or none of it.
     fn lower(&self, output: Output, adopted: &mut Adopted) -> Result<(), Error> {
-        let Output { drafts, documents, warnings, refusals, .. } = output;
+        let Output { drafts, documents, tasks, warnings, refusals, .. } = output;
         refusals.into_iter().next().map_or(Ok(()), Err)?;
         let drafts =
             drafts.into_iter().filter_map(|it| if self.adoption.is_shadow { it.only_auditing() } else { Some(it) });
@@ -230,6 +230,9 @@ impl Context {
                 Some(Lowered::Exception { policies, exception }) => exceptions.push((policies, *exception)),
                 _ => {}
             }
+        }
+        for task in tasks {
+            policies.push(Policy { adopted: Some(adopted.object.clone()), ..self.loader.lower_task(task)? });
         }
         (adopted.policies, adopted.exceptions) = (policies, exceptions);
         adopted.warnings = warnings.into_iter().map(|warning| warning.message).collect();

@@ -34,6 +34,11 @@ pub trait Adopter: fmt::Debug + Send + Sync {
         None
     }
 
+    /// Gives CEL for kube-apiserver that holds for each write which could add or change a [`Task`](crate::Task).
+    fn task_condition(&self) -> Option<&'static str> {
+        None
+    }
+
     fn role(&self, object: &Stored) -> Role;
 
     /// Translates `own` as [`DialectLoader::translate`](super::DialectLoader::translate) does.

@@ -18,6 +18,7 @@ pub(super) struct Suite {
     pub policies: Vec<String>,
     pub exceptions: Vec<String>,
     pub resources: Vec<String>,
+    pub target_resources: Vec<String>,
     pub param_resources: Vec<String>,
     pub cluster_resources: Vec<String>,
     pub variables: Option<String>,
@@ -41,6 +42,10 @@ pub(super) struct Expected {
     pub result: String,
     #[serde(alias = "patchedResource")]
     pub patched_resources: Option<String>,
+    pub generated_resource: Option<String>,
+    #[serde(default)]
+    pub generated_resources: Vec<String>,
+    pub clone_source_resource: Option<String>,
     #[serde(default)]
     pub fail_on_missing_resources: bool,
     #[serde(default)]
@@ -50,26 +55,21 @@ pub(super) struct Expected {
 }
 
 pub(super) fn refuse_unsupported(document: &Document) -> Result<(), Error> {
-    const FIELDS: [(&str, &str); 6] = [
-        ("targetResources", "the mutation of stored objects"),
-        ("jsonPayload", "payloads that are no Kubernetes objects"),
-        ("generatedResource", "the generation of resources"),
-        ("cloneSourceResource", "the generation of resources"),
-        ("isGeneratingPolicy", "the generation of resources"),
-        ("isDeletingPolicy", "the deletion of resources"),
-    ];
-    let results = super::items(&document.json["results"]).enumerate().map(|(i, it)| (format!("results[{i}]."), it));
-    for (prefix, fields) in [(String::new(), &document.json)].into_iter().chain(results) {
-        if let Some((name, what)) = FIELDS.iter().find(|(name, _)| !fields[name].is_null()) {
-            return Err(document.unsupported(&format!("{prefix}{name}"), what));
-        }
-    }
-    Ok(())
+    let field = ["jsonPayload", "jsonPayloads"].into_iter().find(|name| !document.json[name].is_null());
+    field.map_or(Ok(()), |name| Err(document.unsupported(name, "payloads that are no Kubernetes objects")))
 }
 
 /// Flags such as `isMutatingPolicy` say nothing that the policy does not. Kyverno reads them in any case of letters.
 pub(super) fn without_kind_flags(document: &Document) -> Document {
-    const KINDS: [&str; 5] = ["Validating", "ImageValidating", "Mutating", "ValidatingAdmission", "MutatingAdmission"];
+    const KINDS: [&str; 7] = [
+        "Deleting",
+        "Generating",
+        "Validating",
+        "ImageValidating",
+        "Mutating",
+        "ValidatingAdmission",
+        "MutatingAdmission",
+    ];
     let is_flag = |name: &str| KINDS.iter().any(|kind| name.eq_ignore_ascii_case(&format!("is{kind}Policy")));
     let mut document = document.clone();
     let results = document.json.get_mut("results").and_then(Json::as_array_mut).into_iter().flatten();

@@ -1,6 +1,7 @@
 //! The `Test` of `kyverno test`.
 
 mod format;
+mod tasks;
 mod values;
 
 use serde_json::{Value as Json, json};
@@ -36,6 +37,9 @@ struct Run<'a> {
     policies: Vec<Document>,
     /// These stand in for the cluster's objects.
     stored: Vec<Json>,
+    /// These are the suite's `resources` and `targetResources`.
+    triggers: Vec<Document>,
+    targets: Vec<Document>,
     answers: Arc<Answers>,
     /// This is the latest engine, with the policies that it was made from.
     engine: Option<(Vec<Json>, Engine)>,
@@ -85,6 +89,10 @@ pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row
     let mut info = json!({"userInfo": {"username": ""}});
     json_patch::merge(&mut info, &one("userinfo", &suite.userinfo)?.unwrap_or(json!({})));
     let resources: Vec<_> = verbatim::read(document, "resources", &suite.resources)?.into_iter().map(placed).collect();
+    let targets =
+        Vec::from_iter(verbatim::read(document, "targetResources", &suite.target_resources)?.into_iter().map(placed));
+    let sources = Vec::from_iter(suite.results.iter().filter_map(|it| it.clone_source_resource.as_ref()));
+    let sources = verbatim::read(document, "results", &sources)?.into_iter().map(placed);
     let paths = [suite.policies, suite.exceptions, suite.param_resources].concat();
     let mut policies = verbatim::read(document, "policies", &paths)?;
     let namespace = |name: &Json, labels: &Json| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}});
@@ -102,14 +110,27 @@ pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row
     let lists = [&values["namespaces"], &context["spec"]["resources"]]
         .into_iter()
         .chain(stored.iter().map(|it| &it.json["spec"]["resources"]));
-    let stored = Vec::from_iter(
+    let mut stored = Vec::from_iter(
         implied.chain(given).chain(labelled).chain(lists.flat_map(items).cloned()).chain(bindings(&info)),
     );
     let answers = Arc::new(Answers(items(&context["spec"]["images"]).map(Entry::of_context).collect()));
     let has_config_maps = stored.iter().chain(policies.iter().map(|it| &it.json)).any(|it| it["kind"] == "ConfigMap");
     let values = Values { json: values, has_config_maps, has_cluster, has_user: suite.userinfo.is_some() };
+    stored.extend(sources.chain(targets.clone()).map(|it| it.json));
+    let (triggers, resources) = (resources.clone(), [resources, targets.clone()].concat());
     let (mut run, mut rows) = (
-        Run { document, policies, stored, answers, engine: None, values, user: info["userInfo"].take(), budget },
+        Run {
+            document,
+            policies,
+            stored,
+            triggers,
+            targets,
+            answers,
+            engine: None,
+            values,
+            user: info["userInfo"].take(),
+            budget,
+        },
         Vec::new(),
     );
     let title = suite.name.as_deref().unwrap_or(document.name());
@@ -207,7 +228,7 @@ impl Run<'_> {
         }
         let mut set = DIALECTS.loader().load(policies)?;
         // Kyverno's CLI has none of its server's filters, and also runs the policies that are switched off at admission.
-        set.policies.iter_mut().for_each(|policy| policy.spec.admission_condition = None);
+        set.policies.iter_mut().chain(&mut set.tasks).for_each(|policy| policy.spec.admission_condition = None);
         // It also runs a native policy that has no binding.
         set.policies
             .iter_mut()
@@ -264,6 +285,11 @@ impl Run<'_> {
             true => Some((it, it.policy.bindings.iter().find(is_rule)?.phase == Some(Phase::Mutate))),
             false => Some((it, it.policy.spec.acts_in(Phase::Mutate))),
         });
+        let is_its_rule = |own: &str| own.is_empty() || expected.rule.as_deref().is_none_or(|rule| rule == own);
+        let task = engine.tasks().iter().find(|it| it.task.name == name && is_its_rule(&it.task.rule));
+        if let Some(task) = task.filter(|_| found.is_none() || self.targets.iter().any(|it| it.json == resource.json)) {
+            return self.judge_task(engine, task, field, expected, resource).await;
+        }
         let Some((policy, mutates)) = found else {
             // Kyverno passes over a rule that the policy does not have.
             if expected.result != "fail" && engine.policies().iter().any(is_meant) {
