@@ -57,7 +57,7 @@ pub(crate) fn add_to(set: &mut Set, additions: &Additions<'_>) -> Result<(), Err
         lower(document).map(|quota| quotas.insert(quota.name.clone(), quota))?;
     }
     let (mut quotas, classes) = (Vec::from_iter(quotas.into_values()), set.device_classes(additions));
-    quotas.iter_mut().for_each(|quota| classes.extend(quota));
+    quotas.iter_mut().for_each(|quota| quota.count_devices(&classes));
     for policy in set.policies.iter_mut().filter(|policy| enforces(policy)) {
         widen(policy, &quotas, additions.lacks_quotas);
         policy.members = quotas.clone();

@@ -75,13 +75,6 @@ async fn policies_are_enforced_and_get_kyvernos_status() {
         assert_contains(&refusal(&cluster, &broken).await, expected);
     }
 
-    let generate = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "a", "namespace": "default", "data": {}});
-    let generating = cluster_policy("generates", "", json!({"validate": null, "generate": generate}));
-    assert_contains(&cluster.try_create(&generating).await.warnings().concat(), "this object does nothing");
-    assert_contains(
-        settled(&cluster, &generating, "False").await["conditions"][0]["message"].as_str().unwrap(),
-        "generation",
-    );
     assert_eq!(refusal(&cluster, &labelled(pod("web"), json!({"owner": "a"}))).await, "");
 
     cluster.send("DELETE", &Cluster::location(&owner), &Value::Null).await;

@@ -240,15 +240,11 @@ fn a_suite_gives_its_user_the_roles_that_it_names() {
 
 #[test]
 fn what_does_not_carry_over_is_refused_with_the_policy_the_field_and_the_reason() {
-    let existing = on_pods("MutatingPolicy", json!({"evaluation": {"mutateExisting": {"enabled": true}}}));
     for (document, field, reason) in [
-        (cluster_policy(json!({"generate": {}})), "spec.rules[0].generate", "generation"),
         (cluster_policy(json!({"exclud": {}})), "spec.rules[0].exclud", "unknown field"),
         (requiring("resource.ToGVR('v1', object.kind) != null"), "spec.validations[0].expression", "literals"),
         (cluster_policy(json!({"match": {"resources": {"kinds": ["pod"]}}})), "spec.rules[0].match", "small letter"),
         (on_pods("ValidatingPolicy", json!({"mutations": []})), "spec.mutations", "unknown field"),
-        (existing, "spec.evaluation.mutateExisting", "stored objects"),
-        (on_pods("GeneratingPolicy", json!({})), "kind", "generation"),
     ] {
         assert_refused(&[document], &["policies.yaml:", &format!("Policy \"it\": {field}: "), reason]);
     }

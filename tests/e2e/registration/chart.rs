@@ -27,6 +27,14 @@ pub fn render(values: &Value) -> Result<Vec<Value>, String> {
         .collect())
 }
 
+/// Gives the documents in a ConfigMap of policy files.
+pub fn policy_files(map: &Value) -> Vec<Value> {
+    let files = map["data"].as_object().unwrap().iter().filter(|(name, _)| name.ends_with(".yaml"));
+    let parse =
+        |(name, text): (&String, &Value)| tollgate_policy::files::parse(name, text.as_str().unwrap().as_bytes());
+    files.flat_map(|file| parse(file).unwrap()).map(|document| document.json).collect()
+}
+
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
 async fn every_object_is_valid_every_pod_restricted_and_every_flag_known() {
@@ -39,7 +47,7 @@ async fn every_object_is_valid_every_pod_restricted_and_every_flag_known() {
         "rbac": {"params": [{"apiGroups": [""], "resources": ["configmaps"]}]}, "image": {"pullSecrets": ["s"]}, "priorityClassName": "own",
         "networkPolicy": {"apiserver": [{"ipBlock": {"cidr": "10.0.0.0/28"}}]}, "tolerations": [{"operator": "Exists"}], "podAnnotations": {"a": "b"},
         "latencyObjective": "2.5ms", "decisionLog": {"stream": "stdout", "sample": 0.00001}, "tracing": {"endpoint": "http://collector:4317", "sample": 1},
-        "audit": {"interval": "1h"}, "reports": true, "events": false, "workloadWarnings": false, "namespacePolicies": true, "recording": {"enabled": true, "sample": 0.5},
+        "audit": {"interval": "1h"}, "reports": true, "manageResources": true, "events": false, "workloadWarnings": false, "namespacePolicies": true, "recording": {"enabled": true, "sample": 0.5},
         "monitoring": {"dashboards": {"enabled": true, "annotations": {"grafana_folder": "Admission"}}},
     });
     for (values, deployments) in [(json!({}), 4), (unusual, 5)] {
@@ -143,10 +151,11 @@ fn monitors_find_every_pod_and_rules_and_dashboards_arrive_whole() {
 #[ignore = "needs helm"]
 fn the_library_is_installed_whole_or_with_its_settings() {
     let chosen = |library: Value| -> Vec<_> {
-        render(&json!({"library": library}))
+        render(&json!({"library": library, "manageResources": true}))
             .unwrap()
             .into_iter()
-            .filter(|it| it["apiVersion"] == "tollgate.dev/v1")
+            .flat_map(|it| if it["kind"] == "ConfigMap" { policy_files(&it) } else { vec![it] })
+            .filter(|it| it["apiVersion"] == "tollgate.dev/v1" || it["kind"] == "GeneratingPolicy")
             .collect()
     };
     let all = chosen(tools::library_names().into_iter().map(|name| (name, json!({"enabled": true}))).collect());

@@ -1,5 +1,6 @@
 //! Policies that generate, change and delete stored objects.
 
+mod chart;
 mod cleanup;
 mod generation;
 mod mutation;

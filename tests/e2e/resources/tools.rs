@@ -39,6 +39,20 @@ fn check_shows_what_would_be_generated_but_no_secret() {
 }
 
 #[test]
+fn the_empty_maps_that_programs_in_go_write_count_as_absent() {
+    let blank = json!({"clone": {}, "cloneList": {}});
+    let checking = json!({"generate": blank, "mutate": {}, "validate": {"failureAction": "Enforce", "message": "no entry", "deny": {}}});
+    let site = site(&[
+        generating("kept", blank),
+        with_rule("checks", "Namespace", checking),
+        generating("idle", json!({"data": null})),
+    ]);
+    check(&site, "", &[space("shop", "kept"), space("bank", "checks"), space("zoo", "idle")])
+        .gives(1, &["ConfigMap shop/kept", "no entry"])
+        .lacks("zoo/idle");
+}
+
+#[test]
 #[ignore = "needs kyverno"]
 fn a_suite_gives_the_results_that_kyvernos_cli_gives() {
     let site = site(&[]);

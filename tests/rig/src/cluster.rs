@@ -182,6 +182,14 @@ impl Cluster {
         self.write_kubeconfig(user, json!({"token": "admin", "as": user}))
     }
 
+    /// The `--kubeconfig=` flag with a token of a service account.
+    pub fn kubeconfig_of(&self, namespace: &str, account: &str) -> String {
+        self.write_kubeconfig(
+            account,
+            json!({"token": self.kubectl(&["create", "token", "-n", namespace, account]).trim()}),
+        )
+    }
+
     fn write_kubeconfig(&self, user: &str, credentials: Value) -> String {
         let server = json!({"server": format!("https://{}", self.address), "certificate-authority": "ca.crt"});
         let config = json!({"apiVersion": "v1", "kind": "Config", "current-context": "test",

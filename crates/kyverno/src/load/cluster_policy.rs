@@ -16,7 +16,7 @@ use super::actions::{Action, Override, enforced};
 use super::controllers::{FAMILIES, retarget};
 use super::filters::{Filters, roles_of_requester};
 use super::global_entries::GlobalEntries;
-use super::tasks::is_task;
+use super::tasks::{generate_of, is_task};
 use super::{autogen, confine, holds, home, ignores_failures, operations, parts, refused, schedule};
 use crate::outside::api;
 use crate::rule::{self, Field};
@@ -364,7 +364,7 @@ pub(super) fn translate(
     }
     let chosen = document.json["metadata"]["annotations"]["pod-policies.kyverno.io/autogen-controllers"].as_str();
     let has_controllers = generates_for_controllers(&written.rules)
-        && !as_written.iter().any(|it| autogen::has_json_patch(&it["mutate"]) || !it["generate"].is_null());
+        && !as_written.iter().any(|it| autogen::has_json_patch(&it["mutate"]) || !generate_of(it).is_null());
     let is_chosen = |kind: &str| {
         has_controllers && chosen.is_none_or(|names| names == "all" || names.split(',').any(|name| name.trim() == kind))
     };

@@ -68,6 +68,10 @@ impl<'a> Generator<'a> {
         let (own, all) = ([&IDENTITY[..], &CONTENTS, &["uid"]].concat(), [&CONTENTS[..], &["foreach"]].concat());
         field.allow(&[&IDENTITY[..], &all, &SETTINGS].concat())?;
         SETTINGS[..3].iter().try_for_each(|name| field.get(name).flag().map(drop))?;
+        // Kyverno accepts a rule that names an object and gives it no content, and makes nothing for it.
+        if all.iter().all(|name| field.get(name).json.is_null()) {
+            return Ok(&[]);
+        }
         match field.one_of(&all)? {
             ("foreach", loops) => {
                 reader.loops(&loops, &own, |reader, head, entry| Self::new(reader, Some(head), entry))

@@ -118,7 +118,7 @@ impl Loader {
         }
         set.link(lowered, policies);
         let classes = set.device_classes(additions);
-        set.policies.iter_mut().for_each(|policy| classes.extend(policy));
+        set.policies.iter_mut().for_each(|policy| policy.count_devices(&classes));
         set.policies.sort_by_key(|policy| policy.spec.chain_position.unwrap_or(u32::MAX));
         self.dialects.iter().try_for_each(|dialect| dialect.finish(&mut set, additions))?;
         set.tasks = set.policies.extract_if(.., |policy| policy.spec.task.is_some()).collect();

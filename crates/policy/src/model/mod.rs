@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::matching::MatchResources;
-use crate::quota::Quota;
+use crate::quota::devices::{self, DeviceClasses};
+use crate::quota::{Quota, writes};
 use crate::{Document, Origin, Stored};
 
 pub use self::about::About;
@@ -121,6 +122,18 @@ impl Policy {
         let prefix = format!("{}.", object.kind.to_lowercase());
         let name = self.name.strip_prefix(&prefix).filter(|rest| *rest == object.name);
         format!("{}/{}", object.kind, name.unwrap_or(&self.name))
+    }
+
+    /// Has a quota's limits on devices count them under their other names too.
+    pub fn count_devices(&mut self, classes: &DeviceClasses) {
+        if !self.spec.quota().is_some_and(devices::are_limited) {
+            return;
+        }
+        let spec = &mut *self.spec;
+        if let [Step::Quota(quota)] = &mut spec.steps[..] {
+            classes.extend(quota);
+            spec.constraints.resource_rules = writes::rules(quota);
+        }
     }
 
     /// Tells the policy from every other in its set. Adopted policies may share a name with any other.

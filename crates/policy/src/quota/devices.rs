@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value as Json;
 
-use super::{Limit, PODS, RESOURCE_CLAIMS, is_extended, writes};
-use crate::{Document, Policy, Step};
+use super::{Limit, PODS, Quota, RESOURCE_CLAIMS, is_extended};
+use crate::Document;
 
 pub const DEVICE_CLASS_KIND: &str = "DeviceClass";
 
@@ -57,13 +57,7 @@ impl DeviceClasses {
             .collect()
     }
 
-    /// Has a quota's limits on devices count them under their other names too.
-    pub fn extend(&self, policy: &mut Policy) {
-        if !policy.spec.quota().is_some_and(|quota| quota.limits.iter().any(|limit| is_of_devices(&limit.name))) {
-            return;
-        }
-        let spec = &mut *policy.spec;
-        let [Step::Quota(quota)] = &mut spec.steps[..] else { return };
+    pub(crate) fn extend(&self, quota: &mut Quota) {
         // Scopes select pods, so no claim is in one.
         let counts_claims = quota.scopes.is_empty();
         for limit in quota.limits.iter_mut().filter(|limit| is_of_devices(&limit.name)) {
@@ -71,6 +65,9 @@ impl DeviceClasses {
             limit.also.retain(|(resource, _)| counts_claims || *resource == PODS);
         }
         quota.refuses_claims = self.are_unknown && counts_claims;
-        spec.constraints.resource_rules = writes::rules(quota);
     }
+}
+
+pub(crate) fn are_limited(quota: &Quota) -> bool {
+    quota.limits.iter().any(|limit| is_of_devices(&limit.name))
 }

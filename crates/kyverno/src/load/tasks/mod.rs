@@ -11,7 +11,7 @@ use tollgate_policy::load::{Draft, TaskDraft};
 use tollgate_policy::{Document, Error, FieldError, KindName, Schedule, Task, Work};
 
 pub(super) use self::in_cel::mutates_stored_objects;
-pub(super) use self::rules::is_task;
+pub(super) use self::rules::{generate_of, is_task};
 use super::cel_exception::Exception;
 use super::global_entries::GlobalEntries;
 

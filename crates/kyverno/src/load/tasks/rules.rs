@@ -22,8 +22,20 @@ const OF_ADMISSION: [&str; 6] = [
     "serviceAccountNamespace",
 ];
 
+/// Gives a rule's `generate` without the empty maps that programs in Go write for absent fields, or null if that is all it has.
+pub(in crate::load) fn generate_of(rule: &Json) -> Json {
+    let tidy = |entry: &mut Json| {
+        let is_blank = |name: &str, value: &Json| matches!(name, "clone" | "cloneList") && *value == json!({});
+        entry.as_object_mut().into_iter().for_each(|fields| fields.retain(|name, value| !is_blank(name, value)));
+    };
+    let mut generate = rule["generate"].clone();
+    tidy(&mut generate);
+    generate.get_mut("foreach").and_then(Json::as_array_mut).into_iter().flatten().for_each(tidy);
+    if generate == json!({}) { Json::Null } else { generate }
+}
+
 pub(in crate::load) fn is_task(rule: &Json) -> bool {
-    !rule["generate"].is_null() || each(&rule["mutate"]["targets"]).next().is_some()
+    !generate_of(rule).is_null() || each(&rule["mutate"]["targets"]).next().is_some()
 }
 
 /// Lists the JMESPath in a part of a rule.
@@ -107,21 +119,21 @@ impl Maker<'_> {
     }
 
     fn of_rule(&self, field: &str, rule: &Json) -> Result<TaskDraft, Error> {
-        let others = ["validate", "verifyImages", "celPreconditions"].into_iter();
-        let mut others = others.chain((!rule["generate"].is_null()).then_some("mutate"));
+        let (generate, others) = (generate_of(rule), ["validate", "verifyImages", "celPreconditions"].into_iter());
+        let mut others = others.chain((!generate.is_null()).then_some("mutate"));
         if let Some(name) = others.find(|name| !rule[name].is_null() && rule[name] != json!({})) {
             return Err(self.document.error(&format!("{field}.{name}"), "cannot be used beside generate or targets"));
         }
         let mut step: Json =
             ["name", "context", "preconditions"].map(|name| (name, rule[name].clone())).into_iter().collect();
-        let (mut task, mutations) = match &rule["generate"] {
+        let (mut task, mutations) = match &generate {
             Json::Null => {
                 step["targets"] = rule["mutate"]["targets"].clone();
                 self.mutation(field, rule)?
             }
             generate => {
                 step["generate"] = generate.clone();
-                (self.generation(rule), Vec::new())
+                (self.generation(rule, generate), Vec::new())
             }
         };
         let mut draft = self.with_step(field, step, &mut task)?;
@@ -144,8 +156,8 @@ impl Maker<'_> {
         Ok(TaskDraft { task, draft, mutations })
     }
 
-    fn generation(&self, rule: &Json) -> Task {
-        let (generate, spec) = (&rule["generate"], self.spec());
+    fn generation(&self, rule: &Json, generate: &Json) -> Task {
+        let spec = self.spec();
         let generation = Generation {
             synchronizes: generate["synchronize"] == true,
             outlive_policy: generate["orphanDownstreamOnPolicyDelete"] == true,

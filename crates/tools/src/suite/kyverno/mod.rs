@@ -107,11 +107,13 @@ pub(super) async fn run(document: &Document, budget: Duration) -> Result<Vec<Row
         Vec::from_iter(stored.iter().flat_map(|it| items(&it.json["spec"]["crds"])).filter_map(Json::as_str));
     policies.extend(verbatim::read(document, "clusterResources", &definitions)?);
     let has_cluster = !stored.is_empty();
-    let lists = [&values["namespaces"], &context["spec"]["resources"]]
-        .into_iter()
-        .chain(stored.iter().map(|it| &it.json["spec"]["resources"]));
+    // Kyverno does not look at the kind that these give.
+    let whole = items(&values["namespaces"])
+        .map(|it| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": it["metadata"]}));
+    let lists =
+        [&context["spec"]["resources"]].into_iter().chain(stored.iter().map(|it| &it.json["spec"]["resources"]));
     let mut stored = Vec::from_iter(
-        implied.chain(given).chain(labelled).chain(lists.flat_map(items).cloned()).chain(bindings(&info)),
+        implied.chain(given).chain(labelled).chain(whole).chain(lists.flat_map(items).cloned()).chain(bindings(&info)),
     );
     let answers = Arc::new(Answers(items(&context["spec"]["images"]).map(Entry::of_context).collect()));
     let has_config_maps = stored.iter().chain(policies.iter().map(|it| &it.json)).any(|it| it["kind"] == "ConfigMap");

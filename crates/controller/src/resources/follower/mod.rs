@@ -3,30 +3,27 @@
 //! The follower takes turns between listening and a round of visits. So whatever changes during a visit is heard of
 //! after that visit's interests are known.
 
-use std::collections::HashSet;
+mod lists;
+mod report;
+mod visits;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 use tokio_stream::StreamMap;
-use tollgate_cluster::{Error, Served};
-use tollgate_engine::{CompiledTask, Engine};
-use tollgate_policy::Work;
-use tollgate_resources::{
-    Inventory, Mark, Operations, Place, Reads, Run, Source, Trigger, Visit, is_generated, metadata,
-};
+use tollgate_cluster::Served;
+use tollgate_engine::CompiledTask;
+use tollgate_resources::{Inventory, Mark, Operations, Place, Reads, Source, is_generated, metadata};
 use tollgate_value::Document;
 
+use self::lists::Listing;
 use super::agenda::Agenda;
-use super::board::summary;
 use super::feeds::{Change, Health, Subscription};
 use super::history::History;
-use super::store::{MAX_KINDS, MAX_OWED, Record};
-use super::writer::{Chain, TaskWriter};
+use super::store::{MAX_KINDS, Record};
+use super::writer::Chain;
 use super::{RETRY_INTERVAL, Shared};
 
 /// This many triggers are visited at once.
@@ -50,18 +47,6 @@ enum Role {
     Triggers(usize),
     /// The task reads or generates objects of this resource.
     Others(String),
-}
-
-/// Each item has the position of its source.
-type Items = BoxStream<'static, (usize, Result<Document, Error>)>;
-
-/// This is a list of all triggers that is under way.
-struct Listing {
-    items: Mutex<Items>,
-    /// These had objects or an entry when it began. Those that it does not have are gone.
-    suspects: HashSet<String>,
-    /// These have been deleted since it began.
-    deleted: HashSet<String>,
 }
 
 pub(super) struct Follower<'a> {
@@ -312,209 +297,6 @@ impl<'a> Follower<'a> {
             self.agenda.entry(uid).trigger = None;
             self.agenda.keep_object(uid, None);
             self.agenda.touch(uid, is_urgent, &Chain::default());
-        }
-    }
-
-    /// The generated objects are listed before the triggers, so a trigger that one of them names is in the list or gone.
-    async fn begin_list(&mut self) {
-        self.plan_report();
-        let (now, kinds) = (Instant::now(), Vec::from_iter(self.record.kinds.iter().cloned().map(Arc::new)));
-        let is_pass = self.next_pass <= now;
-        // A feed that becomes live has a gap, which leads here again.
-        (self.next_list, self.next_pass) =
-            (now + RETRY_INTERVAL, if is_pass { now + PASS_INTERVAL } else { self.next_pass });
-        self.is_passing |=
-            is_pass && (!self.task.task.is_unpredictable || self.record.passed != Some(self.task.revision()));
-        let lacks_triggers = (0..self.sources.len()).any(|i| self.health(&Role::Triggers(i)) != Some(Health::Live));
-        if lacks_triggers || kinds.iter().any(|it| self.health(&Role::Others(it.resource())) == Some(Health::Starting))
-        {
-            return;
-        }
-        // An object of a kind that is not on record could not be found after its policy is gone.
-        self.list_failure = self.shared.store.save(self.task.id(), Some(&self.record)).await.err();
-        if self.list_failure.is_some() {
-            return;
-        }
-        let rewinds = *self.shared.api.rewinds().borrow();
-        if std::mem::replace(&mut self.rewinds, rewinds) != rewinds {
-            self.histories.iter_mut().for_each(History::go_back);
-            *self.inventory = Inventory::new(self.inventory.owner.clone());
-        }
-        for served in kinds
-            .iter()
-            .filter(|it| self.health(&Role::Others(it.resource())) == Some(Health::Live))
-            .collect::<Vec<_>>()
-        {
-            match self.inventory.list(&self.shared.site.api, served).await {
-                Ok(changed) => changed.iter().for_each(|uid| self.agenda.touch(uid, false, &Chain::default())),
-                Err(error) => return self.list_failure = Some(format!("cannot list {}: {error}", served.resource())),
-            }
-        }
-        let (api, home) = (self.shared.site.api.clone(), self.task.task.home().map(str::to_owned));
-        let list = move |(i, source): (usize, Source)| {
-            api.list((*source.served).clone(), home.as_deref()).map(move |item| (i, item))
-        };
-        let items = stream::iter(self.sources.clone().into_iter().enumerate()).flat_map(list).boxed();
-        let suspects =
-            self.inventory.triggers().cloned().chain(self.agenda.entries().map(|(uid, _)| uid.to_string())).collect();
-        self.histories.iter_mut().for_each(History::begin_list);
-        (self.listing, self.next_list) =
-            (Some(Listing { items: items.into(), suspects, deleted: HashSet::new() }), now + PASS_INTERVAL);
-    }
-
-    async fn take_listed(&mut self, item: Option<(usize, Result<Document, Error>)>) {
-        self.plan_report();
-        match item {
-            Some((source, Ok(object))) => {
-                if self.listing.as_ref().is_some_and(|it| !it.deleted.contains(metadata(object.value(), "uid"))) {
-                    self.see_trigger(source, object.into(), true).await;
-                }
-            }
-            Some((source, Err(error))) => {
-                self.list_failure = Some(format!("cannot list {}: {error}", self.sources[source].served.resource()));
-                (self.listing, self.next_list) = (None, Instant::now() + RETRY_INTERVAL);
-            }
-            None => {
-                self.histories.iter_mut().for_each(History::end_list);
-                for uid in self.listing.take().into_iter().flat_map(|it| it.suspects) {
-                    if !self.histories.iter().any(|it| it.has(&uid)) {
-                        self.bury(&uid, false);
-                    }
-                }
-                (self.has_listed, self.is_passing, self.has_history_to_save) = (true, false, true);
-            }
-        }
-    }
-
-    async fn visit_due(&mut self) {
-        // Until a list has begun, the inventory is not known.
-        if self.listing.is_none() && !self.has_listed {
-            return;
-        }
-        let is_uniform = matches!(self.task.task.work, Work::Mutate { is_uniform: true, .. });
-        let due = self.agenda.take_due(if is_uniform { 1 } else { ROUND });
-        if due.is_empty() {
-            return;
-        }
-        let (engine, start) = (self.shared.engine().await, Instant::now());
-        let objects = Vec::from_iter(due.iter().map(|uid| self.agenda.take_object(uid)));
-        let visits =
-            join_all(due.iter().zip(objects).map(|(uid, object)| self.visit(&engine, uid, object)).collect::<Vec<_>>())
-                .await;
-        let synchronizes = self.task.task.synchronizes();
-        for (uid, (mut visit, stop)) in due.iter().zip(visits) {
-            for (place, owned) in std::mem::take(&mut visit.owned) {
-                match owned {
-                    Some(owned) => self.inventory.insert(place, owned),
-                    None => drop(self.inventory.remove(&place)),
-                }
-            }
-            visit.unlisted.iter().for_each(|served| self.add_kind(served));
-            if !visit.unlisted.is_empty() && self.record.kinds.len() == MAX_KINDS {
-                visit.troubles.push(format!("a rule can synchronize {MAX_KINDS} kinds at most"));
-            }
-            let kinds =
-                HashSet::<_>::from_iter(visit.interests.iter().filter(|_| synchronizes).map(|place| &place.served));
-            kinds.into_iter().for_each(|served| self.follow(served));
-            if is_uniform && visit.has_matched && !visit.is_unfinished {
-                self.last_uniform = Some(start);
-            }
-            self.record.stopped = stop.map(|message| (self.task.revision(), message)).or(self.record.stopped.take());
-            self.agenda.conclude(uid, visit, synchronizes);
-        }
-        self.reads.keep_only(|served| self.health(&Role::Others(served.resource())) == Some(Health::Live));
-        self.plan_report();
-    }
-
-    /// Also says why the task must stop, if it must.
-    async fn visit(&self, engine: &Engine, uid: &str, object: Option<Arc<Document>>) -> (Visit, Option<String>) {
-        let Some(entry) = self.agenda.get(uid) else { return Default::default() };
-        let writer = TaskWriter::new(self.shared, self.task.id(), uid, &entry.chain);
-        let run = Run {
-            site: &self.shared.site,
-            engine,
-            task: self.task,
-            inventory: self.inventory,
-            reads: &self.reads,
-            writer: &writer,
-        };
-        let mut visit = Visit::default();
-        match &entry.trigger {
-            None => run.remover().remove_all(self.inventory.of_trigger(uid).collect(), &mut visit).await,
-            Some(_) if self.last_uniform.is_some_and(|start| entry.since < start) => {}
-            Some((source, place)) => {
-                let object = match object {
-                    Some(object) => Ok(Some(object)),
-                    None => self
-                        .shared
-                        .site
-                        .api
-                        .stored(&place.served, &place.namespace, &place.name)
-                        .await
-                        .map(|it| it.map(Arc::new)),
-                };
-                match object {
-                    Ok(Some(object)) if metadata(object.value(), "uid") == uid => {
-                        let exists = |uid: &str| !self.has_listed || self.histories.iter().any(|it| it.has(uid));
-                        let (operations, is_changed) = (entry.owed | entry.standing, entry.owed != Operations::NONE);
-                        let source = &self.sources[*source];
-                        visit = run
-                            .visit(&Trigger {
-                                source,
-                                object: &object,
-                                operations,
-                                is_changed,
-                                exists: &exists,
-                                done: &entry.done,
-                            })
-                            .await;
-                    }
-                    // Its feed tells that it is gone.
-                    Ok(_) => {}
-                    Err(error) => visit.fail(format!("cannot read {place}: {error}")),
-                }
-            }
-        }
-        (visit, writer.into_stop())
-    }
-
-    async fn report(&mut self) {
-        (self.next_report, self.last_report) = (None, Instant::now());
-        let owed = self.agenda.entries().filter(|(_, it)| it.owed != Operations::NONE).take(MAX_OWED + 1);
-        let owed = std::collections::BTreeMap::from_iter(owed.map(|(uid, it)| (uid.to_string(), it.owed)));
-        // The marks stay where they are while more is owed than a record has room for.
-        if self.has_listed
-            && self.listing.is_none()
-            && owed.len() <= MAX_OWED
-            && (self.has_history_to_save || owed != self.record.owed)
-        {
-            let marks = self
-                .sources
-                .iter()
-                .zip(&self.histories)
-                .map(|(source, history)| (source.served.resource(), history.end));
-            (self.record.handled, self.record.owed) = (marks.collect(), owed);
-            (self.record.passed, self.has_history_to_save) = (Some(self.task.revision()), false);
-        }
-        let unsaved = self.shared.store.save(self.task.id(), Some(&self.record)).await.err();
-        if unsaved.is_some() {
-            self.next_report = Some(Instant::now() + RETRY_INTERVAL);
-        }
-        let (mut obstacle, mut troubles) = (self.list_failure.clone(), Vec::from_iter(unsaved));
-        for (role, feed) in self.feeds.iter() {
-            let is_needed = matches!(role, Role::Triggers(_))
-                || self.record.kinds.iter().any(|it| it.resource() == feed.served.resource());
-            match feed.health() {
-                Health::Failed(cause) if is_needed => obstacle = Some(cause),
-                Health::Failed(cause) => {
-                    troubles.push(format!("{cause}; until then, a change to those is noticed within an hour"))
-                }
-                _ => {}
-            }
-        }
-        if self.has_listed || obstacle.is_some() {
-            let troubles = troubles.iter().chain(self.agenda.entries().flat_map(|(_, it)| &it.troubles));
-            self.shared.board.tell(self.task, obstacle.map(|cause| ("Unreadable", cause)), summary(troubles));
         }
     }
 }
