@@ -54,8 +54,8 @@ async fn writes(controller: &Tollgate) -> usize {
     controller.metric("tollgate_task_writes_total", &["success"]).await.unwrap_or_default() as usize
 }
 
-/// Makes some more namespaces, changes the source, and gives the time until every copy has followed.
-async fn spread(cluster: &Cluster, controller: &Tollgate, numbers: std::ops::Range<usize>) -> Duration {
+/// Makes some more namespaces, changes the source, and waits until every copy has followed.
+async fn spread(cluster: &Cluster, controller: &Tollgate, numbers: std::ops::Range<usize>) {
     let (start, before, count) = (Instant::now(), writes(controller).await, numbers.end);
     cluster.create_all(&Vec::from_iter(numbers.clone().map(|i| namespace(&format!("team-{i}"), json!({}))))).await;
     time_until(50, async || writes(controller).await >= before + 2 * numbers.len()).await;
@@ -73,7 +73,6 @@ async fn spread(cluster: &Cluster, controller: &Tollgate, numbers: std::ops::Ran
         controller.cpu_time() - cpu,
         controller.memory().1 >> 20
     );
-    elapsed
 }
 
 async fn report(what: &str, mut trial: impl AsyncFnMut(usize) -> Duration) {
@@ -101,9 +100,8 @@ async fn main() {
     time_until(50, async || stored(secret("default")).await.status == 200).await;
     tokio::time::sleep(Duration::from_secs(1)).await;
 
-    let for_few = spread(&cluster, &controller, 0..flags.namespaces / 10).await;
-    let for_all = spread(&cluster, &controller, flags.namespaces / 10..flags.namespaces).await;
-    println!("Ten times the namespaces take {:.1} times as long", for_all.as_secs_f64() / for_few.as_secs_f64());
+    spread(&cluster, &controller, 0..flags.namespaces / 10).await;
+    spread(&cluster, &controller, flags.namespaces / 10..flags.namespaces).await;
 
     let name = |i| format!("new-{i}");
     let is_whole = async |i| {

@@ -332,6 +332,11 @@ fn managing(
     (sources, ledger, flags, process): (&cli::Sources, &cli::Counters, &cli::Leading, &Process),
 ) -> Result<Managing> {
     ensure!(!sources.shadow, "--manage-resources cannot be used with --shadow, which changes nothing in the cluster");
+    ensure!(
+        sources.adoption.adopt.is_empty() || webhook_address(flags).is_some() || flags.trust_policy_authors,
+        "--manage-resources with --adopt needs --webhook-url or --webhook-service, since a webhook checks the rights of whoever \
+         applies a policy; if every such person may use all of this process's rights, pass --trust-policy-authors"
+    );
     let store = (lease_namespace(flags, api), format!("tollgate-{}-resources", ledger.ledger));
     let api = match &flags.manage_resources_as {
         Some(user) => api.acting_as(user).context("--manage-resources-as: no user can have that name")?,

@@ -45,7 +45,7 @@ fn native(document: &Value) -> Vec<Value> {
     }
 }
 
-async fn start() -> Cluster {
+pub async fn start() -> Cluster {
     let cluster = Cluster::start_with(&["--unsafe-no-fsync"], &["--allow-privileged"]).await;
     cluster.create(&namespace(pods::NAMESPACE, json!({}))).await;
     cluster
@@ -77,7 +77,7 @@ async fn install(cluster: &Cluster, policies: &Policies, natives: Vec<Value>) ->
 }
 
 /// `stored` has the pods as admission sees them, with their defaults.
-async fn subject(name: &str, cluster: Cluster, policies: &Policies, stored: &[(Value, Value)]) -> Subject {
+pub async fn subject(name: &str, cluster: Cluster, policies: &Policies, stored: &[(Value, Value)]) -> Subject {
     let case = |(i, (sent, stored)): (usize, &(Value, Value))| {
         Case::new(sent.to_string().into(), Expected::Created(policies.validate(&review(i, stored)).allowed()))
     };
@@ -98,6 +98,18 @@ async fn calling(name: &str, site: &Site, policies: &Policies, stored: &[(Value,
     Subject { ours, ..subject(name, cluster, policies, stored).await }
 }
 
+/// Gives each pod as a client sends it, and as admission sees it.
+pub async fn as_stored(plain: &Cluster, manifest: impl Fn(usize) -> Value) -> Vec<(Value, Value)> {
+    let mut stored = Vec::new();
+    for i in 0..pods::COUNT {
+        let sent = with(manifest(i), json!({"metadata": {"uid": null, "creationTimestamp": null}, "status": null}));
+        let reply = plain.dry_run(&sent).await;
+        assert_eq!(reply.status, 201, "{}", reply.text());
+        stored.push((sent, reply.json()));
+    }
+    stored
+}
+
 pub async fn measure(site: &Site, policies: &Policies, plan: Plan, results: &mut Results) {
     let natives: Vec<_> = policies.documents.iter().flat_map(native).collect();
     if natives.is_empty() {
@@ -105,14 +117,7 @@ pub async fn measure(site: &Site, policies: &Policies, plan: Plan, results: &mut
     }
     let (plain, enforcing) = (start().await, start().await);
     let policies = install(&enforcing, policies, natives).await;
-    let mut stored = Vec::new();
-    for i in 0..pods::COUNT {
-        let sent =
-            with(pods::manifest(i), json!({"metadata": {"uid": null, "creationTimestamp": null}, "status": null}));
-        let reply = plain.dry_run(&sent).await;
-        assert_eq!(reply.status, 201, "{}", reply.text());
-        stored.push((sent, reply.json()));
-    }
+    let stored = as_stored(&plain, pods::manifest).await;
     let mut subjects = [
         subject("kube-apiserver alone", plain, &Policies::of("none", Vec::new()), &stored).await,
         calling("With one trivial policy in tollgate", site, &Policies::trivial(), &stored).await,
@@ -124,7 +129,9 @@ pub async fn measure(site: &Site, policies: &Policies, plan: Plan, results: &mut
     plan.find_peaks(&mut subjects).await;
     let stolen = plan.find_latencies(&mut subjects).await;
     report::table("Pod creates", &subjects, stolen);
-    [(2, 3), (1, 3), (2, 0)].iter().for_each(|(one, other)| report::compare(&subjects[*one], &subjects[*other]));
+    [(2, 3), (1, 3), (2, 1), (2, 0)]
+        .iter()
+        .for_each(|(one, other)| report::compare(&subjects[*one], &subjects[*other]));
     results.panels.push(Panel::new("Pod creates a second", &subjects));
     results.wrong += subjects.iter().map(Subject::wrong).sum::<usize>();
 }

@@ -19,6 +19,8 @@ const FALLBACKS: [&str; 6] =
 
 pub struct Case {
     pub body: Bytes,
+    /// It goes here, and not to its subject's path.
+    pub path: Option<&'static str>,
     expected: Expected,
     /// An answer that was found right. The load shares its cores with the servers, so it parses no second one.
     known: RefCell<Option<Bytes>>,
@@ -27,6 +29,8 @@ pub struct Case {
 pub enum Expected {
     /// An AdmissionReview with these messages of denial.
     Denials(BTreeSet<String>),
+    /// An AdmissionReview with this verdict.
+    Allowed(bool),
     /// OPA's list, with violations of these constraints.
     Violations(BTreeSet<String>),
     /// kube-apiserver's status, by whether the pod is admitted.
@@ -41,7 +45,11 @@ pub fn review(i: usize, pod: &Value) -> Bytes {
 
 impl Case {
     pub fn new(body: Bytes, expected: Expected) -> Self {
-        Self { body, expected, known: RefCell::default() }
+        Self { body, path: None, expected, known: RefCell::default() }
+    }
+
+    pub fn sent_to(self, path: &'static str) -> Self {
+        Self { path: Some(path), ..self }
     }
 
     pub fn reviews(policies: &Policies, pod: fn(usize) -> Value) -> Vec<Self> {
@@ -55,7 +63,7 @@ impl Case {
     pub fn is_denied(&self) -> bool {
         match &self.expected {
             Expected::Denials(all) | Expected::Violations(all) => !all.is_empty(),
-            Expected::Created(is_created) => !is_created,
+            Expected::Created(is_admitted) | Expected::Allowed(is_admitted) => !is_admitted,
             Expected::Patched(_) => false,
         }
     }
@@ -72,6 +80,7 @@ impl Case {
             Expected::Created(true) => reply.status == 201,
             Expected::Created(false) => matches!(reply.status, 401 | 403 | 413 | 422) && !fell_back(),
             _ if reply.status != 200 || fell_back() => false,
+            Expected::Allowed(is_allowed) => reply.json()["response"]["allowed"] == *is_allowed,
             Expected::Patched(objects) => patched(&objects[0], &reply.json()["response"]) == objects[1],
             Expected::Violations(names) => texts(&reply.json(), "constraint") == *names,
             Expected::Denials(messages) => {

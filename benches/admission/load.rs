@@ -120,7 +120,7 @@ impl<'a> Run<'a> {
         let headers = &headers[..if matches!(subject.peer, Peer::Apiserver(_)) { 2 } else { 1 }];
         let call = async |mut client: Client, number: u32, since: Instant| {
             let case = &subject.cases[(first + number as usize) % subject.cases.len()];
-            let reply = client.send("POST", &subject.path, headers, case.body.clone()).await;
+            let reply = client.send("POST", case.path.unwrap_or(&subject.path), headers, case.body.clone()).await;
             (client, since.elapsed(), reply.is_ok_and(|reply| case.is_answered_by(&reply)))
         };
         let cpu_before = subject.cpu_time();

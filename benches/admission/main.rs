@@ -13,6 +13,7 @@ mod opa;
 mod plugins;
 mod pods;
 mod policies;
+mod realistic;
 mod report;
 mod scaling;
 mod signatures;
@@ -28,6 +29,7 @@ use tollgate_rig::{Cluster, Site};
 
 use crate::load::{Plan, SLICE};
 use crate::policies::Policies;
+use crate::subject::{Layout, Subject};
 
 const LIBRARY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/library");
 const CONSTRAINTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/admission/constraints");
@@ -65,6 +67,10 @@ struct Flags {
     /// Measure instead how memory develops in this many minutes of full load
     #[arg(long, value_name = "MINUTES", value_parser = positive, conflicts_with_all = ["only", "against", "chart"])]
     soak: Option<f64>,
+    /// Measure instead these policies with five mutations, a signature check and a quota, through kube-apiserver and directly
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["policies", "only", "against", "chart", "plugins"])]
+    realistic: Option<PathBuf>,
+
     /// Measure instead what PodSecurity and LimitRanger cost, in the engine alone
     #[arg(long, conflicts_with_all = ["policies", "only", "against", "chart", "soak", "connections"])]
     plugins: bool,
@@ -109,13 +115,21 @@ async fn main() -> ExitCode {
         plugins::measure(&site, length * flags.rounds.into());
         return ExitCode::SUCCESS;
     }
-    let sets = flags.policies.iter().map(|path| Policies::read(path)).collect::<Result<Vec<_>, _>>();
+    let paths = if flags.realistic.is_some() { flags.realistic.as_slice() } else { &flags.policies };
+    let sets = paths.iter().map(|path| Policies::read(path)).collect::<Result<Vec<_>, _>>();
     let Ok(sets) = sets.inspect_err(|error| eprintln!("{error}")) else { return ExitCode::from(2) };
     let plan = Plan { rounds: flags.rounds, length, slice: SLICE, connections: flags.connections };
-    let (runs, mut results) = (|part| flags.soak.is_none() && flags.only.contains(&part), Results::default());
+    let runs = |part| flags.soak.is_none() && flags.realistic.is_none() && flags.only.contains(&part);
+    let (soak, mut results) = (flags.soak.map(|minutes| Duration::from_secs_f64(60.0 * minutes)), Results::default());
     Cluster::certify(&site);
-    if let Some(minutes) = flags.soak {
-        soak::measure(&site, &sets, Duration::from_secs_f64(60.0 * minutes), plan, &mut results).await;
+    if flags.realistic.is_some() {
+        realistic::measure(&site, &sets[0], soak, plan, &mut results).await;
+    } else if let Some(length) = soak {
+        let mut subjects = Vec::new();
+        for policies in &sets {
+            subjects.push(Subject::tollgate(&site, policies, Layout::Split).await);
+        }
+        soak::measure(&subjects, length, plan, &mut results).await;
     }
     for policies in sets.iter().filter(|_| runs(Part::Creates)) {
         apiserver::measure(&site, policies, plan, &mut results).await;

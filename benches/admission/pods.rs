@@ -49,7 +49,8 @@ pub fn large_pod(i: usize) -> Value {
     managed(large)
 }
 
-fn managed(mut pod: Value) -> Value {
+pub fn managed(mut pod: Value) -> Value {
+    pod["metadata"]["managedFields"].take();
     let fields = json!({"f:metadata": field_set(&pod["metadata"]), "f:spec": field_set(&pod["spec"])});
     pod["metadata"]["managedFields"] = json!([{"manager": "kube-controller-manager", "operation": "Update",
         "apiVersion": "v1", "time": "2026-01-01T00:00:00Z", "fieldsType": "FieldsV1", "fieldsV1": fields}]);

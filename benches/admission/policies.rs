@@ -32,6 +32,10 @@ impl Policies {
         Self::load(name, Vec::new(), documents).unwrap()
     }
 
+    pub fn with(&self, name: &str, added: Vec<Value>) -> Self {
+        Self::load(name, self.paths.clone(), added).unwrap()
+    }
+
     pub fn trivial() -> Self {
         Self::of("trivial", vec![validating("trivial", "object.metadata.name != ''", json!({}))])
     }

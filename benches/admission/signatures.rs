@@ -1,7 +1,7 @@
 //! What a verification costs once it is cached, beside the same policy on images that it is not about.
 
-use serde_json::json;
-use tollgate_rig::fixtures::own;
+use serde_json::{Value, json};
+use tollgate_rig::fixtures::{own, with};
 use tollgate_rig::{Protocol, Registry, Site};
 
 use crate::case::{Case, Expected, review};
@@ -10,16 +10,26 @@ use crate::policies::Policies;
 use crate::subject::{Layout, Subject};
 use crate::{LIBRARY, Results, pods, report};
 
-pub async fn measure(site: &Site, plan: Plan, results: &mut Results) {
-    let registry = Registry::start().await;
-    let image = format!("{}@{}", registry.image("app:1"), registry.push("app:1"));
-    let key = registry.key("release");
+/// Gives an image with its digest, and the public key that it is signed with.
+pub fn signed_image(registry: &Registry) -> (String, String) {
+    let (image, key) = (format!("{}@{}", registry.image("app:1"), registry.push("app:1")), registry.key("release"));
     registry.sign("app:1", "release", tollgate_rig::Layout::Tag);
+    (image, key)
+}
+
+/// Gives a ClusterPolicy that wants the registry's images signed with a key.
+pub fn rule(registry: &Registry, key: &str) -> Value {
     let attestors = json!([{"entries": [{"keys": {"publicKeys": key, "rekor": {"ignoreTlog": true}}}]}]);
     let rule = json!({"name": "signed", "match": {"any": [{"resources": {"kinds": ["Pod"]}}]},
         "verifyImages": [{"imageReferences": [registry.image("*")], "attestors": attestors}]});
-    let mut classic = own("ClusterPolicy", "signed", json!({"validationFailureAction": "Enforce", "rules": [rule]}));
-    classic["apiVersion"] = "kyverno.io/v1".into();
+    let policy = own("ClusterPolicy", "signed", json!({"validationFailureAction": "Enforce", "rules": [rule]}));
+    with(policy, json!({"apiVersion": "kyverno.io/v1"}))
+}
+
+pub async fn measure(site: &Site, plan: Plan, results: &mut Results) {
+    let registry = Registry::start().await;
+    let (image, key) = signed_image(&registry);
+    let classic = rule(&registry, &key);
     let mut native =
         tollgate_policy::files::read(&[format!("{LIBRARY}/signed-images/policy.yaml").into()]).unwrap().remove(0).json;
     for (position, value) in [(0, json!([registry.image("")])), (1, json!([key])), (4, json!(true))] {

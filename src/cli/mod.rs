@@ -261,6 +261,10 @@ pub struct Leading {
     #[arg(long, env = "TOLLGATE_MANAGE_RESOURCES_AS", value_name = "USER", requires = "manage_resources")]
     pub manage_resources_as: Option<String>,
 
+    /// Run adopted policies of that sort without registering the webhook that checks their authors' rights
+    #[arg(long, env = "TOLLGATE_TRUST_POLICY_AUTHORS", requires = "manage_resources")]
+    pub trust_policy_authors: bool,
+
     /// Do not warn whoever applies a workload that its pods would be refused
     #[arg(long, env = "TOLLGATE_DISABLE_WORKLOAD_WARNINGS")]
     pub disable_workload_warnings: bool,

@@ -18,7 +18,15 @@ const MAX_DELETIONS: usize = 100_000;
 const MAX_TROUBLES: usize = 100;
 
 fn trigger<'a>(source: &'a Source, object: &'a Document, done: &'a HashSet<Place>) -> Trigger<'a> {
-    Trigger { source, object, operations: Operations::BOTH, is_changed: false, exists: &|_| true, done }
+    Trigger {
+        source,
+        object,
+        operations: Operations::BOTH,
+        is_changed: false,
+        needs_write_after: None,
+        exists: &|_| true,
+        done,
+    }
 }
 
 impl Run<'_> {

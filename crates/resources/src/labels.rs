@@ -19,8 +19,10 @@ const SOURCE: &str = "generate.kyverno.io/source-uid";
 /// Kyverno puts this on a source, and its copies inherit it.
 const IS_A_SOURCE: &str = "generate.kyverno.io/clone-source";
 
+pub(crate) const OWN_MANAGER: &str = "tollgate";
+
 /// The field managers of tollgate and of Kyverno's releases.
-const AUTHORS: [&str; 4] = ["tollgate", "background-controller", "kyverno", "kyverno-generate"];
+const AUTHORS: [&str; 4] = [OWN_MANAGER, "background-controller", "kyverno", "kyverno-generate"];
 
 /// An owner is a task as the labels of its objects name it.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]

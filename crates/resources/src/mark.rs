@@ -6,6 +6,7 @@ use tollgate_engine::counting::identity;
 use tollgate_policy::Task;
 use tollgate_value::{Arena, Value, json::borrow};
 
+use crate::labels::OWN_MANAGER;
 use crate::place::metadata;
 use crate::run::Operations;
 
@@ -45,6 +46,15 @@ impl Mark {
         let writes =
             metadata["managedFields"].as_array().into_iter().flatten().filter(|it| it["subresource"].is_null());
         Some(Self { created: writes.filter_map(|it| second(it["time"].as_str()?)).max()?, ..mark })
+    }
+
+    /// Tells whether an older object has been changed since this mark by tasks and by nobody else, as far as its
+    /// `managedFields` show.
+    pub(crate) fn precedes_only_own_writes(self, object: &Json) -> bool {
+        let is_later = |entry: &&Json| entry["time"].as_str().and_then(second) >= Some(self.created);
+        let mut later =
+            object["metadata"]["managedFields"].as_array().into_iter().flatten().filter(is_later).peekable();
+        later.peek().is_some() && later.all(|entry| entry["manager"] == OWN_MANAGER)
     }
 
     /// Gives what has happened to an object since this mark. Within the mark's own second, that cannot be told.

@@ -17,6 +17,7 @@ use tollgate_value::{Document, Value};
 
 use crate::inventory::{Inventory, Owned};
 use crate::kinds::Kinds;
+use crate::mark::Mark;
 use crate::place::{Place, metadata};
 use crate::reads::Reads;
 use crate::write::{Refusal, Writer};
@@ -53,6 +54,8 @@ pub struct Trigger<'a> {
     pub operations: Operations,
     /// Somebody has just written it, so it may take over an object that it shares with another trigger.
     pub is_changed: bool,
+    /// It is no trigger if only tasks have changed it since this mark.
+    pub needs_write_after: Option<Mark>,
     /// Tells whether the trigger with a uid may still exist.
     pub exists: &'a (dyn Fn(&str) -> bool + Sync),
     /// An earlier try has changed these targets.
@@ -193,6 +196,16 @@ impl Run<'_> {
             return visit;
         }
         let (acted, request, missing) = self.judge(trigger, &mut visit).await;
+        if let (Acted::Wants(_), Some(since)) = (&acted, trigger.needs_write_after) {
+            match self.site.api.get(&place.path()).await {
+                Ok(Some(stored)) if !since.precedes_only_own_writes(&stored) => {}
+                Ok(_) => return Visit::default(),
+                Err(error) => {
+                    visit.fail(format!("cannot read {place}: {error}"));
+                    return visit;
+                }
+            }
+        }
         visit.has_matched = matches!(acted, Acted::Wants(_));
         if let Acted::Failed(cause) = &acted {
             visit.fail(format!("for {place}: {cause}"));

@@ -422,5 +422,10 @@ fn announce(engine: &Engine, previous: Option<&Engine>) {
     if engine.policies().is_empty() && engine.tasks().is_empty() {
         tracing::warn!("there are no policies, so every request is allowed");
     }
-    tracing::info!(policies = engine.policies().len(), version = engine.version(), "loaded policies");
+    tracing::info!(
+        policies = engine.policies().len(),
+        tasks = engine.tasks().len(),
+        version = engine.version(),
+        "loaded policies"
+    );
 }

@@ -114,7 +114,7 @@ impl Plan {
             exempt_namespaces: self.exempt_namespaces,
         };
         let mut planner =
-            Planner { site: site.into(), engine, report: Report::new(self.format, "plan", "write", true) };
+            Planner { site: site.into(), engine, report: Report::new(self.format, "plan", "result", true) };
         for task in &chosen {
             planner.plan(task, false).await?;
         }
@@ -227,7 +227,15 @@ impl Planner<'_> {
                     Some(_) => Operations::BOTH,
                     None => as_existing | since.map_or(Operations::NONE, |mark| mark.changes(Mark::of(object.value()))),
                 };
-                let trigger = Trigger { source, object, operations, is_changed: false, exists: &|_| true, done };
+                let trigger = Trigger {
+                    source,
+                    object,
+                    operations,
+                    is_changed: false,
+                    needs_write_after: None,
+                    exists: &|_| true,
+                    done,
+                };
                 let visit = loop {
                     let visit =
                         Run { site, engine, task, inventory: &inventory, reads, writer: lister }.visit(&trigger).await;

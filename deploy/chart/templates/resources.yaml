@@ -1,5 +1,8 @@
 {{- if .Values.manageResources }}
 {{- if .Values.shadow }}{{ fail "manageResources cannot be used with shadow, which changes nothing in the cluster" }}{{ end }}
+{{- if and (hasKey (include "tollgate.policies.files" . | fromJson) "library-copy-pull-secret.yaml") (not (regexMatch "\"(secrets|\\*)\"" (toJson .Values.rbac.managed))) }}
+{{- fail "library.copy-pull-secret needs secrets in rbac.managed" }}
+{{- end }}
 {{- $name := printf "%s-resources" .Release.Name }}
 {{- $part := dict "root" . "role" "resources" }}
 # No pod runs as this account. The controller impersonates it for policies that generate, change and delete objects.

@@ -149,7 +149,7 @@ async fn a_quota_that_cannot_work_says_why_in_its_status() {
             json!({"configmaps": 9}),
             json!({"partitionBy": "object.metadata.labels.app"}),
             "PartitionFailed",
-            "not counted",
+            "unlabelled, so they are not counted",
         ),
         (json!({"pods": "-1"}), json!({}), "Invalid", "spec.hard.pods: is negative; failurePolicy applies"),
     ] {

@@ -151,7 +151,7 @@ fn monitors_find_every_pod_and_rules_and_dashboards_arrive_whole() {
 #[ignore = "needs helm"]
 fn the_library_is_installed_whole_or_with_its_settings() {
     let chosen = |library: Value| -> Vec<_> {
-        render(&json!({"library": library, "manageResources": true}))
+        render(&json!({"library": library, "manageResources": true, "rbac": {"managed": [{"apiGroups": [""], "resources": ["secrets"]}]}}))
             .unwrap()
             .into_iter()
             .flat_map(|it| if it["kind"] == "ConfigMap" { policy_files(&it) } else { vec![it] })

@@ -9,6 +9,8 @@ use crate::registration::chart::{policy_files, render};
 async fn the_charts_roles_are_enough_for_what_it_lists_and_for_nothing_else() {
     let library = json!({"default-network-policy": {"enabled": true}});
     assert_contains(&render(&json!({"library": library})).unwrap_err(), "needs manageResources");
+    let copying_secrets = json!({"manageResources": true, "library": {"copy-pull-secret": {"enabled": true}}});
+    assert_contains(&render(&copying_secrets).unwrap_err(), "needs secrets in rbac.managed");
     let objects = render(&json!({"manageResources": true, "adopt": ["kyverno"], "library": library})).unwrap();
     let of_kind =
         |ending: &'static str| objects.iter().filter(move |it| it["kind"].as_str().unwrap().ends_with(ending));
@@ -26,6 +28,12 @@ async fn the_charts_roles_are_enough_for_what_it_lists_and_for_nothing_else() {
     let (identity, files) =
         (cluster.kubeconfig_of("tollgate", "tollgate-controller"), format!("--policies={}", site.policies().display()));
     flags.extend([&*identity, &*files, "--lease-namespace=tollgate"]);
+    let unchecked = site.command("controller", &flags).output().unwrap();
+    assert_contains(
+        &String::from_utf8_lossy(&unchecked.stderr),
+        "a webhook checks the rights of whoever applies a policy",
+    );
+    flags.push(TRUST);
     let server = site.start("controller", &flags).await;
     server.wait_for_metric("tollgate_tasks", &["working"], 1.0).await;
 

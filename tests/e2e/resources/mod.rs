@@ -18,6 +18,7 @@ use crate::adoption::{adopting, enforce, with_definitions};
 use crate::site;
 
 const MANAGE: &str = "--manage-resources";
+const TRUST: &str = "--trust-policy-authors";
 
 async fn managing() -> (Site, Cluster, Tollgate) {
     adopting(&[MANAGE]).await
@@ -36,7 +37,8 @@ async fn controller(site: &Site, cluster: &Cluster, flags: &[&str]) -> Tollgate 
     cluster
         .send("DELETE", "/apis/coordination.k8s.io/v1/namespaces/default/leases/tollgate-default", &Value::Null)
         .await;
-    site.start("controller", &[&[&*cluster.kubeconfig("admin"), "--adopt=kyverno", MANAGE], flags].concat()).await
+    site.start("controller", &[&[&*cluster.kubeconfig("admin"), "--adopt=kyverno", MANAGE, TRUST], flags].concat())
+        .await
 }
 
 fn kyverno(kind: &str, name: &str, spec: Value) -> Value {

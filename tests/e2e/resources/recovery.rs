@@ -139,3 +139,40 @@ async fn a_leader_that_wakes_up_without_its_lease_writes_nothing() {
     assert_eq!(writes(&paused).await, 0.0);
     assert!(!exists(cluster, &map_in("shop", "kept")).await);
 }
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and kubectl"]
+async fn a_restart_takes_no_write_of_a_task_for_a_trigger_and_no_missing_file_for_a_deletion() {
+    let (site, cluster) = bare().await;
+    let (cluster, kept) = (&cluster, generating("kept", json!({})));
+    let old = cluster.create(&space("old", "kept")).await;
+    // Times in objects are whole seconds.
+    tokio::time::sleep(Duration::from_millis(1100)).await;
+    site.write_documents("policies.yaml", &[generating("filed", json!({}))]);
+    let mut first = controller(&site, cluster, &[&format!("--policies={}", site.policies().display())]).await;
+    enforce(cluster, &kept).await;
+    cluster.create(&space("filed", "filed")).await;
+    let filed = appears(cluster, &map_in("filed", "filed")).await;
+    let mutate = json!({"mutateExistingOnPolicyUpdate": true, "targets": [{"apiVersion": "v1", "kind": "Namespace", "name": "old"}],
+        "patchStrategicMerge": {"metadata": {"labels": {"seen": "yes"}}}});
+    let labelling = with_rule("filed", "Namespace", json!({"mutate": mutate}));
+    cluster.create(&with(labelling, json!({"metadata": {"name": "labels"}}))).await;
+    cluster.wait_for(&old, "/metadata/labels/seen", "yes").await;
+    first.kill();
+
+    site.write_documents("policies.yaml", &[validating("other", "true", json!({}))]);
+    let _second = controller(&site, cluster, &[]).await;
+    catch_up(cluster, &kept).await;
+    let record = map_in("default", "tollgate-default-resources");
+    eventually("the file's task is forgotten", async || {
+        !appears(cluster, &record).await.to_string().contains("ClusterPolicy/filed")
+    })
+    .await;
+    assert!(!exists(cluster, &map_in("old", "kept")).await);
+    assert_eq!(appears(cluster, &filed).await, filed);
+    edit(cluster, &old, json!({"metadata": {"labels": {"by": "hand"}}})).await;
+    appears(cluster, &map_in("old", "kept")).await;
+
+    let missing = generating("missing", json!({"apiVersion": "example.com/v1", "kind": "Widget"}));
+    says(cluster, &cluster.create(&missing).await, "NoSuchKind").await;
+}

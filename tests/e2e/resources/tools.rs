@@ -23,6 +23,8 @@ fn check_shows_what_would_be_generated_but_no_secret() {
     for (changes, text) in [
         (json!({"kind": null}), "spec.rules[0].generate.kind: is missing"),
         (json!({"clone": {"name": "a"}}), "must have exactly one of data, clone, cloneList, foreach"),
+        (json!({"kind": "Configmap"}), "generate.kind: v1 has no kind \"Configmap\""),
+        (json!({"namespace": null}), "generate.namespace: is missing"),
         (json!({"synchronise": true}), "generate.synchronise: unknown field"),
         (json!({"synchronize": "yes"}), "generate.synchronize: must be true or false"),
         (json!({"name": "{{serviceAccountName}}"}), "does not support the variable serviceAccountName"),

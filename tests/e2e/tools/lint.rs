@@ -31,6 +31,12 @@ fn each_kind_of_mistake_is_found() {
         (validating("a", "variables.all.all(c, has(c.livenessProbe.httpGt))", variables), "unknown-field", "httpGet"),
         (validating("a", "true", on("", &["CREATE"], &["pod"])), "unknown-resource", "pods"),
         (validating("a", "true", on("", &["CREATE"], &["deployments"])), "unknown-resource", "apps"),
+        (quota("a", json!({"pods": 1, "count/deployments": 0}), json!({})), "unknown-resource", "apps"),
+        (
+            own("UniquenessPolicy", "a", json!({"resources": ["ingresses"], "keys": "['a']"})),
+            "unknown-resource",
+            "networking",
+        ),
         (unbound, "unbound", "binding"),
         (mutating("a", append, json!({})), "not-idempotent", "/spec/containers"),
         (validating("a", images, json!({})), "subresource-bypass", "pods/ephemeralcontainers"),

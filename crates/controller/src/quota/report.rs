@@ -122,7 +122,9 @@ fn condition(state: &State<'_>) -> Option<(&'static str, String)> {
         State::NoLedger => {
             return Some(("NoLedger", "the controller was started without --redis, so nothing is counted".into()));
         }
-        State::LedgerUnavailable => return Some(("LedgerUnavailable", "the controller cannot use Redis".into())),
+        State::LedgerUnavailable => {
+            return Some(("LedgerUnavailable", "the controller cannot use Redis; its log says why".into()));
+        }
         State::LedgerInUse => {
             return Some(("LedgerInUse", "another deployment uses this ledger; give each its own --ledger".into()));
         }
@@ -150,12 +152,14 @@ fn condition(state: &State<'_>) -> Option<(&'static str, String)> {
             "NotNamespaced",
             format!("only objects in namespaces count, and {} are in none", cluster_scoped.join(", ")),
         ),
-        (_, Some(_)) if has_keys => {
-            ("KeysFailed", "keys or owner fails for some objects that exist, so they claim nothing".into())
-        }
-        (_, Some(_)) => {
-            ("PartitionFailed", "partitionBy fails for some objects that exist, so they are not counted".into())
-        }
+        (_, Some(_)) if has_keys => (
+            "KeysFailed",
+            format!("keys or owner fails for some objects, such as {}, so they claim nothing", tally.first_failure()),
+        ),
+        (_, Some(_)) => (
+            "PartitionFailed",
+            format!("partitionBy fails for some objects, such as {}, so they are not counted", tally.first_failure()),
+        ),
         _ if !not_served.is_empty() => {
             (READY, format!("{enforced}; the cluster does not serve {}", not_served.join(", ")))
         }

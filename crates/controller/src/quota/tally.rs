@@ -181,6 +181,11 @@ impl Tally {
         fullest(partitions).unwrap_or((0, self.counting.quota.limits[position].amount))
     }
 
+    /// Names one of the objects for which an expression fails.
+    pub fn first_failure(&self) -> &str {
+        self.placed.iter().filter(|(_, it)| it.partition.is_none()).map(|(name, _)| &**name).min().unwrap_or_default()
+    }
+
     /// Gives one partition's usage and amount of the limit at `position`.
     pub fn figures(&self, partition: &Arc<str>, position: usize) -> (u128, u64) {
         let used = self.totals.get(&Some(partition.clone())).map_or(0, |total| total.used[position]);

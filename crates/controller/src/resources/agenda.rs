@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tollgate_resources::{Operations, Place, Visit};
+use tollgate_resources::{Mark, Operations, Place, Visit};
 use tollgate_value::{Document, footprint};
 
 use super::writer::Chain;
@@ -30,6 +30,8 @@ pub(super) struct Entry {
     pub owed: Operations,
     /// At every visit, the trigger is shown to a task that synchronizes as these.
     pub standing: Operations,
+    /// See [`tollgate_resources::Trigger`].
+    pub needs_write_after: Option<Mark>,
     pub chain: Chain,
     pub done: HashSet<Place>,
     pub troubles: Vec<String>,
@@ -66,6 +68,7 @@ impl Agenda {
             object: None,
             owed: Operations::NONE,
             standing: Operations::NONE,
+            needs_write_after: None,
             chain: Chain::default(),
             done: HashSet::new(),
             troubles: Vec::new(),

@@ -95,6 +95,10 @@ impl Shared {
                 let owner = Owner::new(&task.task, &*self.engine().await);
                 let record = self.store.open(task, &self.api, owner).await.map_err(|cause| ("NoRecord", cause))?;
                 let sources = self.site.sources(&task.task).await.map_err(|cause| ("NoSuchKind", cause))?;
+                // Only a rule spells out the kinds that it writes. Those of code in CEL are guesses.
+                for name in task.task.writes.iter().filter(|name| !task.task.rule.is_empty() && !name.is_wildcard()) {
+                    self.site.kinds.all(name).await.map_err(|cause| ("NoSuchKind", cause))?;
+                }
                 match rights::lacked_by_client(&self.site.api, &self.site.kinds, &task.task).await {
                     Ok(None) => Ok((record, sources)),
                     Ok(Some(lack)) => Err(("Forbidden", lack)),
@@ -158,9 +162,10 @@ impl Shared {
             let slot = match old.remove(&id) {
                 Some(slot) if slot.runs.is_none() => slot,
                 earlier => {
+                    let was_seen = earlier.is_some();
                     let inventory = earlier
                         .map_or_else(|| Arc::new(Inventory::new(record.owner.clone()).into()), |it| it.inventory);
-                    let work = retirement::run(self.clone(), id.clone(), record, inventory.clone());
+                    let work = retirement::run(self.clone(), id.clone(), record, was_seen, inventory.clone());
                     Slot { runs: None, inventory, handle: Some(AbortOnDropHandle::new(tokio::spawn(work))) }
                 }
             };

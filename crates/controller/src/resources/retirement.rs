@@ -14,7 +14,16 @@ use super::writer::{Chain, TaskWriter};
 /// It is tried again after the first time, and then ever later.
 const RETRIES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(60)];
 
-pub(super) async fn run(shared: Arc<Shared>, id: String, record: Record, inventory: Arc<Mutex<Inventory>>) {
+/// `was_seen` says that this leader has had the task.
+pub(super) async fn run(
+    shared: Arc<Shared>,
+    id: String,
+    mut record: Record,
+    was_seen: bool,
+    inventory: Arc<Mutex<Inventory>>,
+) {
+    // A file that this process never had may only have been forgotten, or be newer than the process.
+    record.deletes_with_policy &= was_seen || record.policy.is_some();
     let (inventory, mut pause) = (&mut *inventory.lock().await, RETRIES[0]);
     loop {
         match retire(&shared, &id, &record, inventory).await {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 use tollgate_engine::{Effect, TargetQuery};
 use tollgate_policy::selector::Selector;
-use tollgate_policy::{KindName, ParamKind};
+use tollgate_policy::{KindName, ParamKind, built_in};
 use tollgate_value::{Document, Value};
 
 use super::each::{Head, Reader};
@@ -96,6 +96,14 @@ impl<'a> Generator<'a> {
             if reader.home.is_some_and(|home| place.json != home) {
                 return place.invalid("must be the namespace of the policy");
             }
+        }
+        let [api_version, kind, namespace, _] = IDENTITY.map(|name| field.get(name).json.as_str().unwrap_or_default());
+        match built_in::is_namespaced(api_version.split_once('/').map_or("", |(group, _)| group), kind) {
+            Some(true) if namespace.is_empty() => return field.get("namespace").invalid("is missing"),
+            None if api_version == "v1" && !kind.is_empty() && !kind.contains("{{") => {
+                return field.get("kind").invalid(format!("v1 has no kind {kind:?}"));
+            }
+            _ => {}
         }
         let required: &[&str] = if sort == "cloneList" { &[] } else { &["apiVersion", "kind", "name"] };
         Ok(Self {

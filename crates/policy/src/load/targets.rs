@@ -59,8 +59,12 @@ impl Loader {
             Target::in_list(&format!("spec.{field}.resourceRules"), &spec[field]["resourceRules"], names)
         };
         let of_dialects = self.dialects.iter().flat_map(|dialect| dialect.targets(spec));
-        let targets: Vec<_> =
-            ["matchConstraints", "matchResources"].into_iter().flat_map(in_rules).chain(of_dialects).collect();
+        let targets: Vec<_> = ["matchConstraints", "matchResources"]
+            .into_iter()
+            .flat_map(in_rules)
+            .chain(of_dialects)
+            .chain(counted(document))
+            .collect();
         let wrong: Vec<_> = targets.iter().filter_map(|target| Some((target, target.problem()?))).collect();
         let voids_policy = wrong.len() == targets.len();
         let unknown = |(target, problem): (&Target<'_>, _)| Unknown {
@@ -69,6 +73,27 @@ impl Loader {
             voids_policy,
         };
         wrong.into_iter().map(unknown).collect()
+    }
+}
+
+/// Gives what a UniquenessPolicy or a ClusterQuota names as `resource.group`. Any other limit stands for some resource.
+fn counted(document: &Document) -> Vec<Target<'_>> {
+    fn target(field: String, written: &str) -> Target<'_> {
+        let (name, group) = written.split_once('.').unwrap_or((written, ""));
+        Target { field, groups: vec![group], versions: Vec::new(), name, is_kind: false }
+    }
+    let spec = &document.json["spec"];
+    match document.kind() {
+        "UniquenessPolicy" => texts(&spec["resources"])
+            .into_iter()
+            .enumerate()
+            .map(|(i, it)| target(format!("spec.resources[{i}]"), it))
+            .collect(),
+        "ClusterQuota" => {
+            let limits = spec["hard"].as_object().into_iter().flat_map(|hard| hard.keys());
+            limits.map(|name| target(format!("spec.hard.{name}"), name.strip_prefix("count/").unwrap_or("*"))).collect()
+        }
+        _ => Vec::new(),
     }
 }
 

@@ -265,6 +265,7 @@ impl<'a> Follower<'a> {
         let (has_objects, mut standing) = (self.inventory.of_trigger(uid).next().is_some(), Operations::NONE);
         if task.synchronizes() {
             let as_existing = if task.includes_existing { Operations::CREATE } else { Operations::NONE };
+
             standing = if has_objects { Operations::BOTH } else { self.record.since.changes(mark) | as_existing };
         } else if is_listed && self.is_passing && task.includes_existing {
             owed = owed | Operations::CREATE;
@@ -278,7 +279,12 @@ impl<'a> Follower<'a> {
             is_listed && standing != Operations::NONE && (!task.is_unpredictable || !has_objects || is_new_task);
         let is_due = owed != Operations::NONE || is_checked || (chain.is_some() && has_objects);
         if is_due || (is_listed && has_objects) {
+            // A list can show writes from before a restart, which the gate does not remember.
+            let counts_as_existing = task.includes_existing && (task.synchronizes() || self.is_passing);
+            let is_in_doubt = is_listed && task.ignores_own_writes && !has_objects && !counts_as_existing;
             let entry = self.agenda.entry(uid);
+            entry.needs_write_after =
+                Some(self.record.since).filter(|since| is_in_doubt && mark.created < since.created);
             if owed != Operations::NONE {
                 entry.done.clear();
             }

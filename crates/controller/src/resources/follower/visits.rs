@@ -94,6 +94,7 @@ impl Follower<'_> {
                                 object: &object,
                                 operations,
                                 is_changed,
+                                needs_write_after: entry.needs_write_after,
                                 exists: &exists,
                                 done: &entry.done,
                             })
