@@ -1,11 +1,11 @@
 //! Dry-run pod creates through four kube-apiservers: without policies, with native ones, with the same in tollgate, and
 //! with a trivial one there, which shows what calling any webhook costs.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tollgate_rig::fixtures::{namespace, rule, with};
-use tollgate_rig::{Cluster, Site, eventually};
+use tollgate_rig::{Cluster, Site};
 
 use crate::case::{Case, Expected, review};
 use crate::chart::Panel;
@@ -83,7 +83,11 @@ pub async fn subject(name: &str, cluster: Cluster, policies: &Policies, stored: 
     };
     let cases: Vec<_> = stored.iter().enumerate().map(case).collect();
     for (case, (sent, _)) in cases.iter().zip(stored) {
-        eventually("the policies are in force", async || case.is_answered_by(&cluster.dry_run(sent).await)).await;
+        let start = Instant::now();
+        while let Some(wrong) = Some(cluster.dry_run(sent).await).filter(|reply| !case.is_answered_by(reply)) {
+            assert!(start.elapsed().as_secs() < 20, "the policies are not in force: {}", wrong.text());
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
     }
     let path = format!("{}?dryRun=All", Cluster::collection(&stored[0].0));
     let subject = Subject::new(name, policies, (cluster.address, cluster.path("")), &path);

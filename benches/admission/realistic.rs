@@ -26,9 +26,7 @@ fn mutations() -> Vec<(String, Value)> {
             "Object{spec: Object.spec{containers: [Object.spec.containers{name: object.spec.containers[0].name, \
              env: [Object.spec.containers.env{name: 'CLUSTER', value: 'by-policy'}]}]}}",
         ),
-        apply_configuration(
-            "Object{spec: Object.spec{imagePullSecrets: [Object.spec.imagePullSecrets{name: 'by-policy'}]}}",
-        ),
+        json_patch("[JSONPatch{op: 'add', path: '/spec/imagePullSecrets', value: [{'name': 'by-policy'}]}]"),
         json_patch(
             "object.spec.tolerations.exists(t, t.key == 'by-policy') ? [] : [JSONPatch{op: 'add', path: '/spec/tolerations/-', \
              value: {'key': 'by-policy', 'operator': 'Exists'}}]",
@@ -102,7 +100,7 @@ pub async fn measure(site: &Site, given: &Policies, soak: Option<Duration>, plan
     })
     .await;
     let own = Vec::from_iter(mutations().into_iter().map(|(name, spec)| policy(&name, spec)));
-    let limits = json!({"pods": "1M", "requests.cpu": "1M", "requests.memory": "1Ei"});
+    let limits = json!({"pods": "1M", "requests.cpu": "1M", "requests.memory": "1Pi"});
     let added = [own.clone(), vec![signatures::rule(&registry, &key), quota("all", limits, json!({}))]].concat();
     let all = given.with("realistic", added);
     let mut subjects = vec![whole(site, given, &all, &redis, &pods).await];
