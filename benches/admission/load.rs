@@ -23,6 +23,8 @@ pub struct Sample {
     /// In milliseconds.
     pub p50: f64,
     pub p99: f64,
+    /// This leaves out the time by which the load itself was late.
+    pub p99_from_sending: f64,
     /// Of the servers alone, in microseconds for each right answer.
     pub cpu: f64,
     /// Failed calls, wrong verdicts, and verdicts that came from a failure policy.
@@ -103,7 +105,8 @@ struct Run<'a> {
     idle: Vec<Client>,
     cpu: Duration,
     elapsed: Duration,
-    latencies: Vec<Duration>,
+    /// Each is from when its request was due, and from when it was sent.
+    latencies: Vec<[Duration; 2]>,
     wrong: usize,
 }
 
@@ -120,8 +123,9 @@ impl<'a> Run<'a> {
         let headers = &headers[..if matches!(subject.peer, Peer::Apiserver(_)) { 2 } else { 1 }];
         let call = async |mut client: Client, number: u32, since: Instant| {
             let case = &subject.cases[(first + number as usize) % subject.cases.len()];
+            let sent = Instant::now();
             let reply = client.send("POST", case.path.unwrap_or(&subject.path), headers, case.body.clone()).await;
-            (client, since.elapsed(), reply.is_ok_and(|reply| case.is_answered_by(&reply)))
+            (client, [since.elapsed(), sent.elapsed()], reply.is_ok_and(|reply| case.is_answered_by(&reply)))
         };
         let cpu_before = subject.cpu_time();
         let (start, mut ticker) = (Instant::now(), Ticker::new(interval.unwrap_or(length)));
@@ -148,13 +152,14 @@ impl<'a> Run<'a> {
     }
 
     fn finish(self) -> Sample {
-        let Self { cpu, elapsed, mut latencies, wrong, .. } = self;
+        let Self { cpu, elapsed, latencies, wrong, .. } = self;
         let cpu = cpu.as_secs_f64() * 1e6 / latencies.len().max(1) as f64;
-        latencies.sort();
-        let percentile = |percent: usize| {
+        let percentile = |clock: usize, percent: usize| {
+            let mut latencies = Vec::from_iter(latencies.iter().map(|it| it[clock]));
+            latencies.sort();
             latencies.get(latencies.len() * percent / 100).map_or(f64::INFINITY, |it| it.as_secs_f64() * 1e3)
         };
         let rate = latencies.len() as f64 / elapsed.as_secs_f64();
-        Sample { rate, p50: percentile(50), p99: percentile(99), cpu, wrong }
+        Sample { rate, p50: percentile(0, 50), p99: percentile(0, 99), p99_from_sending: percentile(1, 99), cpu, wrong }
     }
 }

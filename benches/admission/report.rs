@@ -15,16 +15,30 @@ pub fn memory(subject: &Subject, figure: impl Fn((u64, u64)) -> u64) -> String {
 
 pub fn table(title: &str, subjects: &[Subject], stolen: f64) {
     let latency = "p50, p99 at half that (ms)";
-    head(title, &["Policies", "Under test", "Denied", "Peak (/s)", latency, "CPU (us)", "Peak memory (MiB)", "Wrong"]);
+    head(
+        title,
+        &[
+            "Policies",
+            "Under test",
+            "Denied",
+            "Peak (/s)",
+            latency,
+            "p99 from sending (ms)",
+            "CPU (us)",
+            "Peak memory (MiB)",
+            "Wrong",
+        ],
+    );
     for subject in subjects {
         println!(
-            "| {} | {} | {}% | {:.0} | {:.2}, {:.2} | {:.0} | {} | {} |",
+            "| {} | {} | {}% | {:.0} | {:.2}, {:.2} | {:.2} | {:.0} | {} | {} |",
             subject.policies,
             subject.name,
             100 * subject.cases.iter().filter(|case| case.is_denied()).count() / subject.cases.len(),
             subject.rate(),
             median(subject.paced.iter().map(|sample| sample.p50)),
             median(subject.paced.iter().map(|sample| sample.p99)),
+            median(subject.paced.iter().map(|sample| sample.p99_from_sending)),
             subject.cpu(),
             memory(subject, |(_, peak)| peak),
             subject.wrong(),

@@ -171,8 +171,10 @@ impl Admission<'_> {
             };
             answer.stages += stages;
             let result = result.and_then(|response| {
-                off_the_reactor(self.body.len() + response.patch.len(), || draft.apply(&response.patch))
-                    .map(|()| response)
+                off_the_reactor(self.body.len() + response.patch.len(), || {
+                    draft.apply(&response.patch, response.patch_is_diff)
+                })
+                .map(|()| response)
             });
             ran.extend(result.iter().flat_map(|response| &response.policy_ids).map(|id| (pool_call.pool, *id)));
             if seen.is_none() && result.as_ref().is_ok_and(|response| response.reinvocable) {

@@ -1,12 +1,14 @@
 //! The object as the pools so far have left it.
 //!
-//! Most requests get one patch, which is checked against a borrowed view of the object. The object is read into a tree that
+//! Most requests get one patch. A worker's own diff is passed on as it is, and any other patch is checked against a borrowed
+//! view of the object. The object is read into a tree that
 //! can be written out again only if another call follows.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 use json_patch::{Patch, PatchOperation};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use tollgate_value::diff::{diff, diff_trees};
@@ -16,13 +18,16 @@ use tollgate_value::{Arena, Value, json, patch, scan};
 use crate::pool::Failure;
 use tollgate_proto::MAX_REVIEW_BYTES;
 
+const MALFORMED: Failure = Failure::BadAnswer("its patch is malformed");
 const UNFIT: Failure = Failure::BadAnswer("its patch does not apply");
 
 pub(crate) struct Draft<'a> {
     body: &'a Bytes,
     object: Range<usize>,
     /// This is the first change, until there are trees.
-    first: Patch,
+    first: Bytes,
+    /// These are its paths, each with whether it is added.
+    first_paths: Vec<(String, bool)>,
     /// These are the object as it was sent, and as it is now.
     trees: Option<(Json, Json)>,
     pub changes: usize,
@@ -35,7 +40,7 @@ fn not_json() -> Failure {
 impl<'a> Draft<'a> {
     /// `object` is the place of the object in the review's `body`.
     pub fn new(body: &'a Bytes, object: Range<usize>) -> Self {
-        Self { body, object, first: Patch::default(), trees: None, changes: 0 }
+        Self { body, object, first: Bytes::new(), first_paths: Vec::new(), trees: None, changes: 0 }
     }
 
     fn tree(&mut self) -> Result<&mut Json, Failure> {
@@ -44,7 +49,7 @@ impl<'a> Draft<'a> {
             None => {
                 let sent: Json = parse(&self.body[self.object.clone()]).ok_or_else(not_json)?;
                 let mut current = sent.clone();
-                json_patch::patch(&mut current, &self.first).or(Err(UNFIT))?;
+                json_patch::patch(&mut current, &parse::<Patch>(&self.first).ok_or(MALFORMED)?).or(Err(UNFIT))?;
                 (sent, current)
             }
         };
@@ -65,29 +70,57 @@ impl<'a> Draft<'a> {
     }
 
     /// A patch that fails changes nothing.
-    pub fn apply(&mut self, patch: &[u8]) -> Result<(), Failure> {
+    pub fn apply(&mut self, patch: &Bytes, is_diff: bool) -> Result<(), Failure> {
         if patch.is_empty() {
             return Ok(());
         }
-        let patch: Patch = parse(patch).ok_or(Failure::BadAnswer("its patch is malformed"))?;
-        if self.changes == 0 {
-            self.first = smallest(&self.body[self.object.clone()], &patch)?;
-        } else {
+        let whole = || parse::<Patch>(patch).ok_or(MALFORMED);
+        if self.changes > 0 {
+            let patch = whole()?;
             json_patch::patch(self.tree()?, &patch).or(Err(UNFIT))?;
+        } else if is_diff {
+            let heads = parse::<Vec<Head>>(patch).ok_or(MALFORMED)?;
+            self.first_paths = heads.into_iter().map(|Head { op, path }| (path, op == Verb::Add)).collect();
+            self.first = patch.clone();
+        } else {
+            (self.first, self.first_paths) = written(&smallest(&self.body[self.object.clone()], &whole()?)?);
         }
         self.changes += 1;
         Ok(())
     }
 
     /// Gives one patch for all changes, with its paths, or none if the changes cancel out.
-    pub fn into_patch(self, has_private_keys: bool) -> Option<(Vec<u8>, Vec<String>)> {
-        let patch = self.trees.map_or(self.first, |(sent, current)| diff_trees(&sent, &current));
-        let paths = patch.iter().map(|operation| match (operation, operation.path().parent()) {
-            (PatchOperation::Add(_), Some(parent)) if has_private_keys => format!("{parent}/*"),
-            _ => operation.path().to_string(),
-        });
-        Some((serde_json::to_vec(&patch).ok().filter(|_| !patch.is_empty())?, paths.collect()))
+    pub fn into_patch(self, has_private_keys: bool) -> Option<(Bytes, Vec<String>)> {
+        let (patch, paths) =
+            self.trees.map_or((self.first, self.first_paths), |(sent, current)| written(&diff_trees(&sent, &current)));
+        let shown = |(path, is_added): (String, bool)| match path.rsplit_once('/') {
+            Some((parent, _)) if is_added && has_private_keys => format!("{parent}/*"),
+            _ => path,
+        };
+        (!paths.is_empty()).then(|| (patch, paths.into_iter().map(shown).collect()))
     }
+}
+
+/// This is an operation of a diff, without its value.
+#[derive(Deserialize)]
+struct Head {
+    op: Verb,
+    path: String,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Verb {
+    Add,
+    Remove,
+    Replace,
+    Move,
+    Copy,
+}
+
+fn written(patch: &Patch) -> (Bytes, Vec<(String, bool)>) {
+    let paths = patch.iter().map(|it| (it.path().to_string(), matches!(it, PatchOperation::Add(_))));
+    (serde_json::to_vec(patch).expect("a patch has only JSON values").into(), paths.collect())
 }
 
 /// Gives the smallest patch that changes `object` as `patch` does.

@@ -21,6 +21,6 @@ pub(crate) fn answer(fleet: &Fleet, envelope: &Envelope<'_>, body: &[u8]) -> Vec
         Some(json!([{"op": "replace", "path": path, "value": answer.to_string()}]).to_string().into_bytes())
     };
     let mut answer = Answer::default();
-    answer.patch = patch();
+    answer.patch = patch().map(Into::into);
     answer.encode(Phase::Mutate, envelope)
 }

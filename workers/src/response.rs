@@ -18,6 +18,7 @@ pub(crate) struct Occasion {
 pub(crate) fn response(engine: &Engine, outcome: Outcome, occasion: Occasion, rest: ReviewResponse) -> ReviewResponse {
     let mut response = ReviewResponse {
         verdict: if outcome.allowed() { Verdict::Allow } else { Verdict::Deny }.into(),
+        patch_is_diff: outcome.patch.is_some(),
         patch: outcome.patch.unwrap_or_default().into(),
         reinvocable: outcome.reinvocable,
         overloaded: outcome.overloaded,

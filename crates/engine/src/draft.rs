@@ -101,6 +101,6 @@ impl<'k> Draft<'k> {
     pub(crate) fn into_patch(self) -> Option<Vec<u8>> {
         Some(diff(self.sent, self.current))
             .filter(|patch| !patch.is_empty())
-            .map(|patch| patch.to_string().into_bytes())
+            .map(|patch| serde_json::to_vec(&patch).expect("a patch has only JSON values"))
     }
 }

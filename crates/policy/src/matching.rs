@@ -206,7 +206,12 @@ impl Rule {
     }
 
     fn matches_but_for_version(&self, request: &Attributes<'_>) -> bool {
+        let initial = request.resource.resource.bytes().next();
         let names_resource = |name: &String| {
+            // Most rules are for other resources.
+            if name.bytes().next().is_some_and(|first| first != b'*' && Some(first) != initial) {
+                return false;
+            }
             let slash = name.bytes().position(|byte| byte == b'/');
             let (resource, subresource) = slash.map_or((&**name, ""), |at| (&name[..at], &name[at + 1..]));
             (resource == "*" || is_same(resource, request.resource.resource))

@@ -38,6 +38,9 @@ pub struct DoubleText(pub f64);
 
 impl fmt::Display for DoubleText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if (1e-4..1e6).contains(&self.0.abs()) {
+            return write!(f, "{}", self.0);
+        }
         let shortest = format!("{:e}", self.0);
         // Of two forms that are equally short and near, Go takes the even one.
         let places = shortest.split(['.', 'e']).nth(1).filter(|_| shortest.contains('.')).map_or(0, str::len);

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::Engine;
+use bytes::Bytes;
 use serde::Serialize;
 use serde_json::json;
 use tollgate_policy::Phase;
@@ -34,7 +35,7 @@ const MAX_MESSAGE_BYTES: usize = 16 << 10;
 pub(crate) struct Answer {
     pub denials: Vec<Denial>,
     pub fallbacks: Vec<Fallback>,
-    pub patch: Option<Vec<u8>>,
+    pub patch: Option<Bytes>,
     pub patched_paths: Vec<String>,
     /// The keys that the patch adds must not be told.
     pub has_private_keys: bool,

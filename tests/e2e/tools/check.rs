@@ -182,3 +182,19 @@ fn no_report_has_a_secrets_contents() {
             .lacks("cGxhbnRl");
     }
 }
+
+#[test]
+fn policies_with_one_admission_condition_each_get_their_own_value_of_it() {
+    let with_condition = |name, condition: &str, is_on: bool| {
+        validating(name, "false", json!({"admissionCondition": condition, "parameters": {"on": is_on}}))
+    };
+    let site = site(&[
+        with_condition("a", "params.on", false),
+        with_condition("b", "params.on", true),
+        with_condition("c", "request.name == 'web'", true),
+        with_condition("d", "request.name == 'web'", false),
+        with_condition("e", "request.name != 'web'", true),
+    ]);
+    check(&site, "", &[pod("web")]).gives(1, &["b says no", "c says no", "d says no"]).lacks("a says").lacks("e says");
+    check(&site, "", &[pod("db")]).gives(1, &["b says no", "e says no"]).lacks("c says").lacks("d says");
+}

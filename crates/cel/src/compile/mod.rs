@@ -69,6 +69,11 @@ impl Program {
         self.0.inputs & (1 << input) != 0
     }
 
+    /// Gives a number that is equal for two live programs only if they share their code.
+    pub fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     /// Gives the expression's [`Syntax::words`], each once.
     pub fn words(&self) -> &[String] {
         &self.0.words

@@ -12,6 +12,7 @@ pub(crate) const OBJECT: usize = 0;
 pub(crate) const OLD_OBJECT: usize = 1;
 pub(crate) const REQUEST: usize = 2;
 pub(crate) const NAMESPACE_OBJECT: usize = 3;
+pub(crate) const PARAMS: usize = 4;
 
 /// A compiler holds what the steps of one policy share while they are compiled.
 pub struct Compiler<'a> {

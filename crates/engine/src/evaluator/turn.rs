@@ -5,11 +5,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use tollgate_cel::{Error, Frame};
+use tollgate_cel::{Error, Frame, Program};
 use tollgate_policy::{AUDIT_UID, Spec};
 use tollgate_value::text::truncate;
 use tollgate_value::{Arena, Document, Halt, Limits, Value};
 
+use super::compiler::PARAMS;
 use super::{Compiled, NAMESPACE_OBJECT};
 use crate::failure::{Cause, Failure};
 use crate::review::{Note, Review};
@@ -81,18 +82,37 @@ impl<'a> Turn<'a> {
         if self.review.request.get("uid").as_str() == Some(AUDIT_UID) {
             return false;
         }
-        recycle(arena);
-        let mut frame = self.frame(arena, self.review.object, None);
-        frame.set_budget(CONDITIONS_BUDGET);
-        if self.compiled.conventions().conditions_see_namespace && condition.reads(NAMESPACE_OBJECT) {
-            frame.set_input(NAMESPACE_OBJECT, self.review.namespace().unwrap_or(Value::Null));
-        }
-        let is_false = matches!(frame.test(condition), Ok(false));
+        let holds = self.shared_value(condition, arena).or_else(|| {
+            recycle(arena);
+            let mut frame = self.frame(arena, self.review.object, None);
+            frame.set_budget(CONDITIONS_BUDGET);
+            if self.compiled.conventions().conditions_see_namespace && condition.reads(NAMESPACE_OBJECT) {
+                frame.set_input(NAMESPACE_OBJECT, self.review.namespace().unwrap_or(Value::Null));
+            }
+            frame.test(condition).ok()
+        });
+        let is_false = holds == Some(false);
         if is_false {
             self.review.note_spared();
             self.note(|| self.compiled.conventions().filtered_out.into());
         }
         is_false
+    }
+
+    /// Gives the value of a condition that needs nothing but the request. All of an engine's policies have the same filters,
+    /// so one evaluation serves them all. It runs without a host, so anything that depends on the policy is an error.
+    fn shared_value(&self, condition: &Program, arena: &mut Arena) -> Option<bool> {
+        let Review { object, old_object, request, last_filter, .. } = self.review;
+        if let Some((_, value)) = last_filter.get().filter(|(identity, _)| *identity == condition.identity()) {
+            return Some(value);
+        } else if condition.reads(NAMESPACE_OBJECT) || condition.reads(PARAMS) || !self.spec().reads.is_empty() {
+            return None;
+        }
+        recycle(arena);
+        let inputs = [*object, *old_object, *request, Value::Null];
+        let mut frame = Frame::new(&self.compiled.code.environment, arena, &inputs, self.limits());
+        frame.set_budget(CONDITIONS_BUDGET);
+        frame.test(condition).ok().inspect(|value| last_filter.set(Some((condition.identity(), *value))))
     }
 
     /// Tells whether the match conditions hold. A false condition outranks another's error, and the policy's own.

@@ -3,7 +3,7 @@
 mod effects;
 mod text;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -93,6 +93,8 @@ pub struct Review<'a> {
     bytes: &'a [u8],
     namespace: OnceCell<Option<Arc<Document>>>,
     only_removes_finalizers: OnceCell<bool>,
+    /// This has the identity of the last `admissionCondition` that needed nothing but the request, and its value.
+    pub(crate) last_filter: Cell<Option<(usize, bool)>>,
     pub(crate) background: Option<Background>,
     is_secret: bool,
 }
@@ -133,7 +135,7 @@ impl<'a> Review<'a> {
             sending: Sending::Once,
             bytes,
             usage: OnceCell::new(),
-
+            last_filter: Cell::new(None),
             facts,
             notes: None,
             background: None,
@@ -219,7 +221,7 @@ impl<'a> Review<'a> {
             state: self.state,
             sending: Sending::Once,
             usage: OnceCell::new(),
-
+            last_filter: Cell::new(None),
             facts: self.facts,
             notes: None,
             background: None,
