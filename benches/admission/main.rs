@@ -29,6 +29,7 @@ use tollgate_rig::{Cluster, Site};
 
 use crate::load::{Plan, SLICE};
 use crate::policies::Policies;
+use crate::realistic::Trial;
 use crate::subject::{Layout, Subject};
 
 const LIBRARY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/library");
@@ -70,6 +71,10 @@ struct Flags {
     /// Measure instead these policies with five mutations, a signature check and a quota, through kube-apiserver and directly
     #[arg(long, value_name = "PATH", conflicts_with_all = ["policies", "only", "against", "chart", "plugins"])]
     realistic: Option<PathBuf>,
+
+    /// Send the realistic set this many reviews while workers are killed, frozen and drained, and gateways are replaced
+    #[arg(long, value_name = "REVIEWS", requires = "realistic", conflicts_with = "soak")]
+    faults: Option<usize>,
 
     /// Measure instead what PodSecurity and LimitRanger cost, in the engine alone
     #[arg(long, conflicts_with_all = ["policies", "only", "against", "chart", "soak", "connections"])]
@@ -123,7 +128,8 @@ async fn main() -> ExitCode {
     let (soak, mut results) = (flags.soak.map(|minutes| Duration::from_secs_f64(60.0 * minutes)), Results::default());
     Cluster::certify(&site);
     if flags.realistic.is_some() {
-        realistic::measure(&site, &sets[0], soak, plan, &mut results).await;
+        let trial = soak.map(Trial::Soak).or(flags.faults.map(Trial::Faults)).unwrap_or(Trial::Speed);
+        realistic::measure(&site, &sets[0], trial, plan, &mut results).await;
     } else if let Some(length) = soak {
         let mut subjects = Vec::new();
         for policies in &sets {

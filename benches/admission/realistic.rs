@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tollgate_rig::fixtures::{
     self, apply_configuration, json_patch, mutating, patched, policy, quota, rule, validating,
 };
-use tollgate_rig::{Cluster, Protocol, Redis, Registry, Site, Tollgate, eventually};
+use tollgate_rig::{Cluster, Protocol, Redis, Registry, Site, Tollgate, eventually, faults};
 
 use crate::apiserver::{self, as_stored};
 use crate::case::{Case, Expected, review};
@@ -90,7 +90,16 @@ async fn called_directly(site: &Site, subject: Subject, given: &Policies, pods: 
     (Subject { cases, ours: subject.ours, policies: subject.policies, ..direct }, subject.peer)
 }
 
-pub async fn measure(site: &Site, given: &Policies, soak: Option<Duration>, plan: Plan, results: &mut Results) {
+/// The set is either timed, or kept under load in one of two ways.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Trial {
+    Speed,
+    Soak(Duration),
+    /// The fault run goes on for this many reviews.
+    Faults(usize),
+}
+
+pub async fn measure(site: &Site, given: &Policies, trial: Trial, plan: Plan, results: &mut Results) {
     let (registry, redis, plain) = (Registry::start().await, Redis::start(&[]).await, apiserver::start().await);
     let (image, key) = signatures::signed_image(&registry);
     let pods = as_stored(&plain, |i| {
@@ -106,7 +115,7 @@ pub async fn measure(site: &Site, given: &Policies, soak: Option<Duration>, plan
     let mut subjects = vec![whole(site, given, &all, &redis, &pods).await];
     wait_until_it_mutates(&subjects[0], &pods[1].0).await;
 
-    if soak.is_none() {
+    if trial == Trial::Speed {
         let label = "[JSONPatch{op: 'add', path: '/metadata/labels/seen', value: 'yes'}]";
         let trivial =
             vec![mutating("label", label, json!({})), validating("name", "object.metadata.name != ''", json!({}))];
@@ -132,10 +141,24 @@ pub async fn measure(site: &Site, given: &Policies, soak: Option<Duration>, plan
         results.wrong += subjects.iter().map(Subject::wrong).sum::<usize>();
     }
 
-    let (direct, _cluster) = called_directly(site, subjects.into_iter().next().unwrap(), given, &pods).await;
+    let (direct, Peer::Apiserver(cluster)) =
+        called_directly(site, subjects.into_iter().next().unwrap(), given, &pods).await
+    else {
+        unreachable!()
+    };
     let mut subjects = [direct];
-    if let Some(length) = soak {
+    if let Trial::Soak(length) = trial {
         return soak::measure(&subjects, length, plan, results).await;
+    } else if let Trial::Faults(reviews) = trial {
+        let [Subject { cases, path, .. }] = &subjects;
+        let load = faults::Load {
+            worker_flags: [all.flags(), vec![cluster.kubeconfig("admin")]].concat(),
+            gateway_flags: vec![format!("--redis={}", redis.url())],
+            reviews: cases.iter().map(|case| (case.path.unwrap_or(path), case.body.clone())).collect(),
+            is_right: &|i, reply| cases[i].is_answered_by(reply),
+        };
+        let report = faults::run(&Site::new(env!("CARGO_BIN_EXE_tollgate")), &load, reviews, 3, "2s", 1).await;
+        return results.wrong += usize::from(!report.print());
     }
     plan.find_peaks(&mut subjects).await;
     let stolen = plan.find_latencies(&mut subjects).await;

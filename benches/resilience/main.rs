@@ -5,7 +5,6 @@ mod flood;
 mod overload;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 use tollgate_rig::{Site, faults};
@@ -39,14 +38,7 @@ fn site() -> Site {
 }
 
 async fn run_faults(flags: &Flags) -> bool {
-    let faults::Report { allowed, denied, faults, slowest, rounds, retries } =
-        faults::run(&site(), flags.reviews, 10, "2s", flags.seed).await;
-    println!(
-        "Faults: {allowed} allowed and {denied} denied through {rounds} rounds, with {retries} retries; {} wrong or failed; the slowest took {slowest:.0?}",
-        faults.len()
-    );
-    faults.iter().for_each(|fault| println!("  {fault}"));
-    faults.is_empty() && slowest < Duration::from_secs(1)
+    faults::run(&site(), &faults::Load::default(), flags.reviews, 10, "2s", flags.seed).await.print()
 }
 
 #[tokio::main(flavor = "current_thread")]

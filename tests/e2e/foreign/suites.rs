@@ -53,7 +53,7 @@ fn a_kyverno_test_passes_and_each_wrong_result_fails() {
         ("policy: listed-registries", "policy: listed", 2, "no such policy"),
         ("resources: [shop/own]", "resources: [own, gone], failOnMissingResources: true", 1, "not among the suite's"),
         ("resources: [shop/own]", "resourceSpecs: [{kind: Pod, name: own}]", 0, "6 cases: 6 passed"),
-        ("patchedResources:", "generatedResource:", 2, "does not support the generation"),
+        ("patchedResources:", "generatedResource:", 2, "the rule generates nothing"),
         ("result: pass, patchedResources: patched", "result: fail, patchedResources: patched", 1, "pass, not fail"),
         ("result: pass, patchedResources: patched", "result: fail, patchedResources: resources", 0, "6 passed"),
         ("result: pass, patchedResources: patched", "result: fail, patchedResources: values", 0, "1 skipped"),

@@ -222,6 +222,8 @@ async fn every_query_has_data_and_every_metric_is_well_formed_and_documented() {
     }
     // Only a controller that registers the webhooks has it.
     exported.insert("tollgate_registration_current".into());
+    // Only one that runs tasks has these, and the tests of tasks read them.
+    exported.extend(["tollgate_tasks", "tollgate_task_writes_total"].map(String::from));
     let page = read("docs/metrics.md");
     let documented = code_spans(&page).filter(|name| name.starts_with("tollgate_")).map(String::from).collect();
     assert_eq!(exported.symmetric_difference(&documented).collect::<Vec<_>>(), [""; 0]);

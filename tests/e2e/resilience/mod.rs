@@ -43,6 +43,6 @@ async fn under_traffic<T>(service: &Service, job: impl Future<Output = T>) -> T 
 
 #[tokio::test]
 async fn no_answer_is_wrong_or_lost_through_two_rounds_of_faults() {
-    let report = faults::run(&site(&[]), 5_000, 2, "10s", 1).await;
+    let report = faults::run(&site(&[]), &faults::Load::default(), 5_000, 2, "10s", 1).await;
     assert!(report.faults.is_empty() && report.retries > 0.0 && report.allowed == report.denied, "{report:#?}");
 }

@@ -58,10 +58,12 @@ impl Cluster {
         let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
         let version = Command::new("kube-apiserver").arg("--version").output().unwrap().stdout;
         let newer = [
-            "--feature-gates=MutatingAdmissionPolicy=true,DRAExtendedResource=true",
+            "--feature-gates=MutatingAdmissionPolicy=true",
             "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         ];
-        let newer = newer.into_iter().filter(|_| version[..] >= b"Kubernetes v1.34"[..]);
+        let is_emulating = apiserver_flags.iter().any(|flag| flag.starts_with("--emulated-version"));
+        let devices = (!is_emulating).then_some("--feature-gates=DRAExtendedResource=true");
+        let newer = newer.into_iter().chain(devices).filter(|_| version[..] >= b"Kubernetes v1.34"[..]);
         // Without a controller manager, nothing creates service accounts.
         let without_node = Some("--disable-admission-plugins=ServiceAccount")
             .filter(|_| !apiserver_flags.iter().any(|flag| flag.contains("-admission-plugins=")));

@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::fixtures::*;
-use crate::{Authority, Service, Signal, Site, Tollgate, eventually, free_port, mount};
+use crate::{Authority, Reply, Service, Signal, Site, Tollgate, eventually, free_port, mount};
 
 const CALLERS: usize = 16;
 const WORKERS: usize = 4;
@@ -26,8 +26,51 @@ pub struct Report {
     pub retries: f64,
 }
 
+impl Report {
+    fn answers(&self) -> usize {
+        self.allowed + self.denied
+    }
+
+    /// Prints the figures, and tells whether every answer was right and came within a second.
+    pub fn print(&self) -> bool {
+        let Self { allowed, denied, faults, slowest, rounds, retries } = self;
+        println!(
+            "Faults: {allowed} allowed and {denied} denied through {rounds} rounds, with {retries} retries; {} wrong or failed; the slowest took {slowest:.0?}",
+            faults.len()
+        );
+        faults.iter().for_each(|fault| println!("  {fault}"));
+        faults.is_empty() && *slowest < Duration::from_secs(1)
+    }
+}
+
+/// A load is what the callers send, over and over, and what the servers need for it besides the run's own policies.
+pub struct Load<'a> {
+    pub worker_flags: Vec<String>,
+    pub gateway_flags: Vec<String>,
+    /// Each has its path.
+    pub reviews: Vec<(&'a str, Bytes)>,
+    /// It is given the position of the review.
+    pub is_right: &'a dyn Fn(usize, &Reply) -> bool,
+}
+
+/// By default, one pod is allowed and one is denied.
+impl Default for Load<'_> {
+    fn default() -> Self {
+        let pods = [labelled(pod("web"), json!({"owner": "a"})), pod("web")];
+        Self {
+            worker_flags: Vec::new(),
+            gateway_flags: Vec::new(),
+            reviews: pods.iter().map(|pod| ("/validate", create(pod).to_string().into())).collect(),
+            is_right: &|i, reply| {
+                reply.text().ends_with(["\"allowed\":true}}", "'owner' denied request: owner says no\"}]}}}}"][i])
+            },
+        }
+    }
+}
+
 struct Deployment<'a> {
     site: &'a Site,
+    load: &'a Load<'a>,
     addresses: [String; WORKERS],
     budget: String,
     authority: Authority,
@@ -35,25 +78,18 @@ struct Deployment<'a> {
 }
 
 impl Deployment<'_> {
+    async fn start(&self, role: &str, own: &[&str], of_load: &[String]) -> Tollgate {
+        let shared = ["--peer-name=tollgate", &self.budget].into_iter().chain(of_load.iter().map(String::as_str));
+        self.site.start(role, &Vec::from_iter(own.iter().copied().chain(shared))).await
+    }
+
     async fn worker(&self, i: usize) -> Tollgate {
-        self.site
-            .start(
-                "worker",
-                &["--listen", &self.addresses[i], "--peer-name=tollgate", "--shutdown-delay=300ms", &self.budget],
-            )
-            .await
+        self.start("worker", &["--listen", &self.addresses[i], "--shutdown-delay=300ms"], &self.load.worker_flags).await
     }
 
     async fn gateway(&self) -> Tollgate {
-        let flags = [
-            "--workers",
-            &self.addresses.join(","),
-            "--peer-name=tollgate",
-            "--shutdown-delay=1s",
-            "--max-connection-age=2s",
-            &self.budget,
-        ];
-        self.site.start("gateway", &flags).await
+        let flags = ["--workers", &self.addresses.join(","), "--shutdown-delay=1s", "--max-connection-age=2s"];
+        self.start("gateway", &flags, &self.load.gateway_flags).await
     }
 
     /// The verdicts stay as they are. The policy that denies is rewritten, and another comes and goes.
@@ -92,10 +128,11 @@ impl Deployment<'_> {
 }
 
 /// Goes on until there have been `reviews` and `rounds`.
-pub async fn run(site: &Site, reviews: usize, rounds: usize, budget: &str, seed: u64) -> Report {
+pub async fn run(site: &Site, load: &Load<'_>, reviews: usize, rounds: usize, budget: &str, seed: u64) -> Report {
     let addresses = [(); WORKERS].map(|()| format!("127.0.0.1:{}", free_port()));
     let mut deployment = Deployment {
         site,
+        load,
         addresses,
         budget: format!("--budget={budget}"),
         authority: Authority::new("authority"),
@@ -107,21 +144,21 @@ pub async fn run(site: &Site, reviews: usize, rounds: usize, budget: &str, seed:
     let mut gateway = deployment.gateway().await;
     let (service, report, is_done) = (Service::new(&gateway), RefCell::new(Report::default()), Cell::new(false));
 
-    let bodies =
-        [labelled(pod("web"), json!({"owner": "a"})), pod("web")].map(|pod| Bytes::from(create(&pod).to_string()));
     let callers = join_all((0..CALLERS).map(async |_| {
         let mut caller = service.caller();
         while !is_done.get() {
-            for (body, ending) in
-                bodies.iter().zip(["\"allowed\":true}}", "'owner' denied request: owner says no\"}]}}}}"])
-            {
+            for (i, (path, body)) in load.reviews.iter().enumerate() {
                 let start = Instant::now();
-                let reply = caller.post("/validate", body.clone()).await;
+                let reply = caller.post(path, body.clone()).await;
                 let report = &mut *report.borrow_mut();
                 report.slowest = report.slowest.max(start.elapsed());
                 match &reply {
-                    Ok(reply) if reply.text().ends_with(ending) => {
-                        *if *body == bodies[0] { &mut report.allowed } else { &mut report.denied } += 1
+                    Ok(reply) if (load.is_right)(i, reply) => {
+                        *if reply.text().contains("\"allowed\":true") {
+                            &mut report.allowed
+                        } else {
+                            &mut report.denied
+                        } += 1
                     }
                     _ if report.faults.len() < 10 => report.faults.push(format!("{reply:?}")),
                     _ => is_done.set(true),
@@ -132,7 +169,7 @@ pub async fn run(site: &Site, reviews: usize, rounds: usize, budget: &str, seed:
 
     let faults = async {
         let (mut round, mut retries) = (0, 0.0);
-        while !is_done.get() && (round < rounds || 2 * report.borrow().denied < reviews) {
+        while !is_done.get() && (round < rounds || report.borrow().answers() < reviews) {
             round += 1;
             gateway.wait_for_metric("tollgate_pool_workers", &[], WORKERS as f64).await;
             let mut order: Vec<_> = (0..WORKERS).collect();

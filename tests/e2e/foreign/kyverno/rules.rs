@@ -220,7 +220,7 @@ fn a_field_that_is_not_honoured_is_refused_by_name() {
     let deep = (0..70).fold(json!("a"), |inner, _| json!({"a": inner}));
     let nested = format!("{}a{}", "{{".repeat(9), " }}".repeat(9)).replace("{{", "{{ ");
     for (policy, said) in [
-        (mutating(json!({"targets": [{"kind": "Pod"}]})), "spec.rules[0].mutate.targets: tollgate does not support"),
+        (mutating(json!({"targets": [{"kind": "Pod"}]})), "spec.rules[0].mutate: must have exactly one of"),
         (validating(json!({"patern": {}})), "spec.rules[0].validate.patern: unknown field"),
         (
             validating(json!({"foreach": [{"list": "a", "denny": {}}]})),

@@ -292,6 +292,9 @@ impl Run<'_> {
         if let Some(task) = task.filter(|_| found.is_none() || self.targets.iter().any(|it| it.json == resource.json)) {
             return self.judge_task(engine, task, field, expected, resource).await;
         }
+        if found.is_some() && (expected.generated_resource.is_some() || !expected.generated_resources.is_empty()) {
+            return Err(self.document.error(&format!("{field}.generatedResource"), "the rule generates nothing"));
+        }
         let Some((policy, mutates)) = found else {
             // Kyverno passes over a rule that the policy does not have.
             if expected.result != "fail" && engine.policies().iter().any(is_meant) {
