@@ -151,13 +151,18 @@ pub async fn measure(site: &Site, given: &Policies, trial: Trial, plan: Plan, re
         return soak::measure(&subjects, length, plan, results).await;
     } else if let Trial::Faults(reviews) = trial {
         let [Subject { cases, path, .. }] = &subjects;
+        let own = Site::new(env!("CARGO_BIN_EXE_tollgate"));
         let load = faults::Load {
-            worker_flags: [all.flags(), vec![cluster.kubeconfig("admin")]].concat(),
+            worker_flags: [
+                all.flags(),
+                vec![format!("--policies={}", own.policies().display()), cluster.kubeconfig("admin")],
+            ]
+            .concat(),
             gateway_flags: vec![format!("--redis={}", redis.url())],
             reviews: cases.iter().map(|case| (case.path.unwrap_or(path), case.body.clone())).collect(),
             is_right: &|i, reply| cases[i].is_answered_by(reply),
         };
-        let report = faults::run(&Site::new(env!("CARGO_BIN_EXE_tollgate")), &load, reviews, 3, "2s", 1).await;
+        let report = faults::run(&own, &load, reviews, 3, "2s", 1).await;
         return results.wrong += usize::from(!report.print());
     }
     plan.find_peaks(&mut subjects).await;
