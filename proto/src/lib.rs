@@ -15,6 +15,9 @@ pub use prost::Message;
 pub const MAX_REVIEW_BYTES: usize = 32 << 20;
 /// The largest gRPC message, in either direction.
 pub const MAX_MESSAGE_BYTES: usize = MAX_REVIEW_BYTES + (1 << 20);
+/// These are the largest messages of `ReviewMany`, where each holds up those behind it.
+pub const MAX_STREAMED_REQUEST_BYTES: usize = 64 << 10;
+pub const MAX_STREAMED_ANSWER_BYTES: usize = 256 << 10;
 
 /// Leaves out the review, which may hold a Secret.
 impl std::fmt::Debug for ReviewRequest {

@@ -22,7 +22,7 @@ use tonic_health::pb::health_client::HealthClient;
 
 use crate::{assert_contains, site};
 
-async fn connect(address: SocketAddr, trust: &Path, identity: Option<&Path>) -> Option<http2::SendRequest<Body>> {
+pub async fn connect(address: SocketAddr, trust: &Path, identity: Option<&Path>) -> Option<http2::SendRequest<Body>> {
     let stream = connect_tls(address, trust, identity, Protocol::Http2).await.ok()?;
     let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.ok()?;
     tokio::spawn(connection);
@@ -126,6 +126,7 @@ impl PolicyWorker for Foreign {
         Ok(Response::new(match review["request"]["name"].as_str().unwrap() {
             "patch" => ReviewResponse { patch: patch("/spec/priority"), ..allow },
             "bad-patch" => ReviewResponse { patch: patch("/no/parent"), ..allow },
+            "bad-diff" => ReviewResponse { patch: r#"[{"op": "add"}]"#.into(), patch_is_diff: true, ..allow },
             "deny" => ReviewResponse { verdict: Verdict::Deny.into(), ..allow },
             "empty" => ReviewResponse::default(),
             _ => return Err(Status::internal("broken")),
@@ -148,6 +149,7 @@ async fn a_worker_of_another_make_is_obeyed_but_cannot_admit_by_accident() {
     assert_eq!(patch(&gateway.validate(&review("patch")).await), Value::Null);
     for (name, expected) in [
         ("bad-patch", "Custom 'check' denied request: pool 'custom' gave an unusable answer: its patch does not apply"),
+        ("bad-diff", "its patch is malformed"),
         ("deny", "pool 'custom' denied the request without explanation"),
         ("empty", "it has no verdict"),
         ("broken", "failed with gRPC status Internal"),

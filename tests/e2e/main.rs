@@ -23,6 +23,7 @@ mod requests;
 mod resilience;
 mod resources;
 mod status;
+mod streams;
 mod structure;
 mod tools;
 

@@ -13,6 +13,7 @@ mod saturation;
 mod server;
 mod slow;
 mod snapshot;
+mod stream;
 mod worker;
 
 pub use server::serve;

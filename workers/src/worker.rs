@@ -6,19 +6,21 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwapOption;
 use futures_util::StreamExt;
 use metrics::{Counter, counter, describe_counter};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio_stream::wrappers::WatchStream;
 use tollgate_engine::{
     AdmissionReview, Checker, Engines, Facts, InvalidReview, LIGHT_REVIEW_BYTES, Lookups, Outcome, Paused, Progress,
     Sending, Want,
 };
 use tollgate_policy::Phase;
-use tollgate_proto::{PolicyWorker, ReviewRequest, ReviewResponse, RoutingTable, WatchRoutesRequest};
+use tollgate_proto::{
+    NumberedRequest, NumberedResponse, PolicyWorker, ReviewRequest, ReviewResponse, RoutingTable, WatchRoutesRequest,
+};
 use tollgate_serve::Drain;
 use tollgate_serve::trace::Span;
 use tollgate_value::secrets;
 use tonic::codegen::BoxStream;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 use crate::account::Account;
 use crate::placement::Placement;
@@ -27,6 +29,7 @@ use crate::routes::{holdings, routes, unread_kinds};
 use crate::saturation::Saturation;
 use crate::slow::{self, SlowLane};
 use crate::snapshot::{Families, Snapshot};
+use crate::stream::{self, Answers};
 
 use tollgate_proto as proto;
 
@@ -48,6 +51,8 @@ struct Inner {
     table: watch::Sender<RoutingTable>,
     placement: Placement,
     slow: SlowLane,
+    /// This is the room for reviews that come on streams, in bytes.
+    room: Arc<Semaphore>,
     shed: Counter,
     saturation: Saturation,
     budget: Duration,
@@ -83,6 +88,7 @@ impl Worker {
             saturation: Saturation::export(name.clone(), slow.clone(), cores),
             placement: Placement::new(),
             slow,
+            room: Semaphore::new(stream::ROOM).into(),
             shed: counter!("tollgate_worker_shed_total", "pool" => name),
             budget,
             drain,
@@ -130,6 +136,44 @@ impl Worker {
 
     pub(crate) fn announce_draining(&self) {
         self.0.table.send_modify(|table| table.draining = true);
+    }
+
+    pub(crate) async fn answer(&self, request: ReviewRequest, span: Span) -> Result<ReviewResponse, Status> {
+        let start = Instant::now();
+        if let Some(pool) = self.0.pool.as_ref().filter(|pool| **pool != request.pool) {
+            return Err(Status::failed_precondition(format!("this worker serves the pool {pool:?}")));
+        }
+        let deadline = start + Duration::from_micros(request.timeout_micros).min(self.0.budget);
+        let phase = match request.phase() {
+            proto::Phase::Check => return Box::pin(self.check(request, deadline)).await,
+            proto::Phase::Mutate => Phase::Mutate,
+            proto::Phase::Validate => Phase::Validate,
+            proto::Phase::Unspecified => return Err(Status::invalid_argument("the phase is missing")),
+        };
+        let snapshot = self
+            .0
+            .snapshot
+            .load_full()
+            .ok_or_else(|| Status::unavailable("the worker has not read its policies yet"))?;
+        if !request.version.is_empty() && request.version != snapshot.engine.version() {
+            return Ok(ReviewResponse { other_version: true, ..ReviewResponse::default() });
+        }
+        let (is_preview, text) = (request.preview, request.review.clone());
+        let received = Received { review: AdmissionReview::new(text.clone()), request }.into();
+        let (call, mut queued) = (Call { received, facts: None, phase, deadline }, Duration::ZERO);
+        let outcome = self.judge(&snapshot, call, &mut queued).await?;
+        let account = Account { engine: &snapshot.engine, outcome: &outcome, queued, elapsed: start.elapsed() };
+        account.trace(&span);
+        if !is_preview {
+            snapshot.record(&outcome);
+        }
+        self.0.saturation.add(outcome.reports.iter().map(|report| report.elapsed).sum());
+        let mutations = outcome.reports.iter().filter(|_| phase == Phase::Mutate);
+        let policy_ids = mutations.map(|report| snapshot.engine.policies()[report.policy].id).collect();
+        let rest = ReviewResponse { policy_ids, ..account.response() };
+        let may_have_secret = outcome.findings().next().is_some()
+            && (snapshot.may_copy_secrets || str::from_utf8(&text).map_or(true, secrets::may_be_in));
+        Ok(response(&snapshot.engine, outcome, Occasion { is_preview, may_have_secret }, rest))
     }
 
     async fn check(&self, request: ReviewRequest, deadline: Instant) -> Result<ReviewResponse, Status> {
@@ -299,41 +343,14 @@ impl PolicyWorker for Worker {
     }
 
     async fn review(&self, request: Request<ReviewRequest>) -> Result<Response<ReviewResponse>, Status> {
-        let (start, span) = (Instant::now(), Span::follow("evaluate", request.metadata().as_ref()));
-        let request = request.into_inner();
-        if let Some(pool) = self.0.pool.as_ref().filter(|pool| **pool != request.pool) {
-            return Err(Status::failed_precondition(format!("this worker serves the pool {pool:?}")));
-        }
-        let deadline = start + Duration::from_micros(request.timeout_micros).min(self.0.budget);
-        let phase = match request.phase() {
-            proto::Phase::Check => return self.check(request, deadline).await.map(Response::new),
-            proto::Phase::Mutate => Phase::Mutate,
-            proto::Phase::Validate => Phase::Validate,
-            proto::Phase::Unspecified => return Err(Status::invalid_argument("the phase is missing")),
-        };
-        let snapshot = self
-            .0
-            .snapshot
-            .load_full()
-            .ok_or_else(|| Status::unavailable("the worker has not read its policies yet"))?;
-        if !request.version.is_empty() && request.version != snapshot.engine.version() {
-            return Ok(Response::new(ReviewResponse { other_version: true, ..ReviewResponse::default() }));
-        }
-        let (is_preview, text) = (request.preview, request.review.clone());
-        let received = Received { review: AdmissionReview::new(text.clone()), request }.into();
-        let (call, mut queued) = (Call { received, facts: None, phase, deadline }, Duration::ZERO);
-        let outcome = self.judge(&snapshot, call, &mut queued).await?;
-        let account = Account { engine: &snapshot.engine, outcome: &outcome, queued, elapsed: start.elapsed() };
-        account.trace(&span);
-        if !is_preview {
-            snapshot.record(&outcome);
-        }
-        self.0.saturation.add(outcome.reports.iter().map(|report| report.elapsed).sum());
-        let mutations = outcome.reports.iter().filter(|_| phase == Phase::Mutate);
-        let policy_ids = mutations.map(|report| snapshot.engine.policies()[report.policy].id).collect();
-        let rest = ReviewResponse { policy_ids, ..account.response() };
-        let may_have_secret = outcome.findings().next().is_some()
-            && (snapshot.may_copy_secrets || str::from_utf8(&text).map_or(true, secrets::may_be_in));
-        Ok(Response::new(response(&snapshot.engine, outcome, Occasion { is_preview, may_have_secret }, rest)))
+        let span = Span::follow("evaluate", request.metadata().as_ref());
+        self.answer(request.into_inner(), span).await.map(Response::new)
+    }
+
+    async fn review_many(
+        &self,
+        requests: Request<Streaming<NumberedRequest>>,
+    ) -> Result<Response<BoxStream<NumberedResponse>>, Status> {
+        Ok(Response::new(Box::pin(Answers::new(self.clone(), self.0.room.clone(), requests.into_inner()))))
     }
 }

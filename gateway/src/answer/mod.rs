@@ -174,7 +174,7 @@ impl Answer {
         let review = Review { api_version: envelope.api_version, kind: "AdmissionReview", response };
         // Serializing strings cannot fail, and an empty body would admit nothing.
         let length = review.response.status.as_ref().map_or(0, |status| status.message.len());
-        let mut body = Vec::with_capacity(256 + 3 * length);
+        let mut body = Vec::with_capacity(256 + 3 * length + review.response.patch.as_ref().map_or(0, String::len));
         serde_json::to_writer(&mut body, &review).map(|()| body).unwrap_or_default()
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, timeout_at};
-use tollgate_proto::{ReviewRequest, ReviewResponse};
+use tollgate_proto::{MAX_STREAMED_REQUEST_BYTES, ReviewRequest, ReviewResponse};
 use tollgate_serve::trace::Span;
 
 use super::Failure;
@@ -40,6 +40,7 @@ async fn ask(
     span: &Span,
 ) -> Result<ReviewResponse, Failure> {
     let mut names_policies = request.version.is_empty() || !link.checks_version;
+    let mut may_share = request.review.len() < MAX_STREAMED_REQUEST_BYTES;
     loop {
         let timeout_micros = worker_time(deadline, request.review.len()).as_micros() as u64;
         let mut request = ReviewRequest { timeout_micros, ..request.clone() };
@@ -47,8 +48,9 @@ async fn ask(
             request.version.clear();
             request.policy_ids.extend(pool_call.into_iter().flat_map(PoolCall::routes).map(|route| route.policy_id));
         }
-        match link.review(request, span).await {
+        match link.review(request, may_share, span).await {
             Ok(ReviewResponse { other_version: true, .. }) if !names_policies => names_policies = true,
+            Err(Failure::TooLarge) if may_share => may_share = false,
             result => return result,
         }
     }

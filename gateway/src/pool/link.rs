@@ -26,6 +26,7 @@ use tonic_health::pb::health_client::HealthClient;
 
 use super::error::WorkerError;
 use super::health::{Conduct, Health};
+use super::stream::ReviewStream;
 use super::{Failure, meters};
 
 /// A worker that has been silent for this long is probed, and has frozen if it stays so for the second.
@@ -40,6 +41,7 @@ pub(super) enum Transport {
 pub(super) struct Remote {
     address: SocketAddr,
     reviews: PolicyWorkerClient<Connection>,
+    stream: ReviewStream,
     health: HealthClient<Connection>,
 }
 
@@ -77,7 +79,7 @@ impl Transport {
         let health = HealthClient::with_origin(Connection(sender.clone()), origin.clone());
         let reviews =
             PolicyWorkerClient::with_origin(Connection(sender), origin).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Ok(Self::Grpc(Box::new(Remote { address, reviews, health })))
+        Ok(Self::Grpc(Box::new(Remote { address, stream: ReviewStream::open(reviews.clone()), reviews, health })))
     }
 
     pub async fn watch_routes(&self) -> Result<BoxStream<RoutingTable>, Status> {
@@ -101,31 +103,46 @@ impl Link {
         Self { transport, pool: pool.to_owned(), checks_version, health: Health::new().into() }
     }
 
-    pub async fn review(&self, request: ReviewRequest, parent: &Span) -> Result<ReviewResponse, Failure> {
+    /// Unless it `may_share` the worker's stream, the review gets a call of its own.
+    pub async fn review(
+        &self,
+        request: ReviewRequest,
+        may_share: bool,
+        parent: &Span,
+    ) -> Result<ReviewResponse, Failure> {
         let span = parent.child("tollgate.worker.v1.PolicyWorker/Review", SpanKind::Client);
         span.set("tollgate.pool", || request.pool.clone());
         if let Transport::Grpc(remote) = &self.transport {
             span.set("network.peer.address", || remote.address.ip().to_string());
         }
-        let mut request = Request::new(request);
-        span.pass_on(request.metadata_mut().as_mut());
-        self.send(request).await.inspect_err(|failure| span.fail(failure.cause()))
+        self.send(request, may_share, &span).await.inspect_err(|failure| span.fail(failure.cause()))
     }
 
-    async fn send(&self, request: Request<ReviewRequest>) -> Result<ReviewResponse, Failure> {
+    async fn send(&self, request: ReviewRequest, may_share: bool, span: &Span) -> Result<ReviewResponse, Failure> {
         struct InFlight<'a>(&'a Mutex<Health>);
         impl Drop for InFlight<'_> {
             fn drop(&mut self) {
                 self.0.lock().in_flight -= 1;
             }
         }
+        let traced = |request| {
+            let mut request = Request::new(request);
+            span.pass_on(request.metadata_mut().as_mut());
+            request
+        };
         let remote = match &self.transport {
-            Transport::Local(worker) => return Ok(worker.review(request).await?.into_inner()),
+            Transport::Local(worker) => return Ok(worker.review(traced(request)).await?.into_inner()),
             Transport::Grpc(remote) => remote,
         };
         self.health.lock().in_flight += 1;
         let (_counted, start) = (InFlight(&self.health), Instant::now());
-        let result = remote.reviews.clone().review(request).await.map(Response::into_inner).map_err(Failure::from);
+        let result = match if may_share && !span.is_recording() { remote.stream.send(request) } else { Err(request) } {
+            Ok(sent) => sent.answer().await,
+            // Boxed, since a call's state is several times that of the rest.
+            Err(request) => {
+                Box::pin(async { Ok(remote.reviews.clone().review(traced(request)).await?.into_inner()) }).await
+            }
+        };
         let conduct = match &result {
             Ok(ReviewResponse { overloaded: true, .. }) | Err(Failure::Overloaded) => Conduct::Shed,
             Err(Failure::Refused) => Conduct::Refused,

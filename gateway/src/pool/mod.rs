@@ -9,6 +9,7 @@ mod health;
 mod holdings;
 mod link;
 mod meters;
+mod stream;
 mod tables;
 mod view;
 
