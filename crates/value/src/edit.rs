@@ -8,6 +8,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::text::is_same;
 use crate::value::copy;
 use crate::weight::{TREE_MAP, TREE_NODE};
 use crate::{Arena, Entry, Map, Value, footprint};
@@ -62,7 +63,10 @@ impl<'k: 'n, 'n> Fields<'k, 'n> {
     }
 
     fn unchanged(&self) -> impl Iterator<Item = &'k Entry<'k>> {
-        self.kept.entries().iter().filter(|(key, _)| !key.as_str().is_some_and(|name| self.changes.contains_key(name)))
+        // Most edits change one field of each map on their path, and comparing with its name is quicker than a search.
+        let only = self.changes.keys().next().filter(|_| self.changes.len() == 1).copied();
+        let is_changed = move |name| only.map_or_else(|| self.changes.contains_key(name), |only| is_same(only, name));
+        self.kept.entries().iter().filter(move |(key, _)| !key.as_str().is_some_and(is_changed))
     }
 
     fn changed(&self) -> impl Iterator<Item = (&'n str, &Node<'k, 'n>)> {

@@ -199,8 +199,11 @@ impl State {
             // The kind can have gone since the policy was matched.
             self.check(kind, "paramKind")?;
         }
+        if let Some(files) = files {
+            return files.select(reference, namespace).map_err(Failure::error);
+        }
         let mut none = Table::default();
         none.namespaced = built_in::is_namespaced(group, &kind.kind);
-        files.unwrap_or(&none).select(reference, namespace).map_err(Failure::error)
+        none.select(reference, namespace).map_err(Failure::error)
     }
 }
