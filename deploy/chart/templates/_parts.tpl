@@ -165,6 +165,32 @@ argocd.argoproj.io/compare-options: IgnoreExtraneous
 kustomize.toolkit.fluxcd.io/prune: disabled
 {{- end }}
 
+{{/*
+A ConfigMap of "files" that is kept. It also takes "root" and "name".
+
+Before 4.2, Helm fails a rollback to an object that is in the cluster but not in the current release. So a hook takes the
+ConfigMap's place and is deleted, and the rollback then creates it again. The hook has the files too, since a pod may start
+in between. Where Helm only renders, there is no rollback, and the second object would clash with the first.
+*/}}
+{{- define "tollgate.keptFiles" -}}
+{{- $annotations := list (include "tollgate.kept" .root) }}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}
+{{- $annotations = append $annotations "helm.sh/hook: pre-rollback\nhelm.sh/hook-delete-policy: before-hook-creation,hook-succeeded" }}
+{{- end }}
+{{- range $position, $own := $annotations }}
+{{- if $position }}{{ print "\n---\n" }}{{ end -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $.name }}
+  namespace: {{ quote $.root.Release.Namespace }}
+  labels: {{- include "tollgate.selector" (dict "root" $.root "role" "policies") | nindent 4 }}
+  annotations: {{- $own | nindent 4 }}
+immutable: true
+data: {{- toYaml $.files | nindent 2 }}
+{{- end }}
+{{- end }}
+
 {{- define "tollgate.policies.name" -}}
 {{ .Release.Name }}-policies-{{ include "tollgate.policies.files" . | sha256sum | trunc 10 }}
 {{- end }}

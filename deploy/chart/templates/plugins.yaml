@@ -14,15 +14,7 @@
 {{- range $name, $configuration := . }}
 {{- $plugins = append $plugins (dict "name" $name "configuration" $configuration) }}
 {{- end }}
+{{- $text := toJson (dict "apiVersion" "apiserver.config.k8s.io/v1" "kind" "AdmissionConfiguration" "plugins" $plugins) }}
 # Named and kept as the policies' ConfigMap is.
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: {{ include "tollgate.plugins.name" $ }}
-  namespace: {{ quote $.Release.Namespace }}
-  labels: {{- include "tollgate.selector" (dict "root" $ "role" "policies") | nindent 4 }}
-  annotations: {{- include "tollgate.kept" $ | nindent 4 }}
-immutable: true
-data:
-  admission.yaml: {{ toJson (dict "apiVersion" "apiserver.config.k8s.io/v1" "kind" "AdmissionConfiguration" "plugins" $plugins) | quote }}
+{{ include "tollgate.keptFiles" (dict "root" $ "name" (include "tollgate.plugins.name" $) "files" (dict "admission.yaml" $text)) }}
 {{- end }}

@@ -35,6 +35,41 @@ pub fn policy_files(map: &Value) -> Vec<Value> {
     files.flat_map(|file| parse(file).unwrap()).map(|document| document.json).collect()
 }
 
+/// Installs the chart, or upgrades it. No pod runs.
+pub fn install(cluster: &Cluster, values: &Value) {
+    let (chart, file) = (concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/chart"), cluster.path("values.json"));
+    std::fs::write(&file, values.to_string()).unwrap();
+    helm(cluster, &["upgrade", "--install", "--create-namespace", "tollgate", chart, "-f", file.to_str().unwrap()]);
+}
+
+fn helm(cluster: &Cluster, arguments: &[&str]) {
+    let place = [&*cluster.kubeconfig("admin"), "--namespace=tollgate"].map(str::to_owned);
+    let output = Command::new("helm").args(place).args(arguments).output().unwrap();
+    assert!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and helm"]
+async fn a_rollback_brings_back_any_earlier_files_and_keeps_the_later_ones() {
+    let cluster = Cluster::start().await;
+    let text = |version: usize| validating(&format!("version-{version}"), "true", json!({})).to_string();
+    for version in 1..=3 {
+        let plugins = json!({"configuration": {"PodSecurity": {"exemptions": {"usernames": [version.to_string()]}}}});
+        install(&cluster, &json!({"policies": {"a.yaml": text(version)}, "plugins": plugins}));
+    }
+    for version in [2, 1, 3, 3] {
+        helm(&cluster, &["rollback", "tollgate", &version.to_string()]);
+        let workers = cluster.get("/apis/apps/v1/namespaces/tollgate/deployments/tollgate-worker-default").await.json();
+        let volumes = workers["spec"]["template"]["spec"]["volumes"].as_array().unwrap();
+        let name = &volumes.iter().find(|it| it["name"] == "policies").unwrap()["configMap"]["name"];
+        let maps = cluster.get("/api/v1/namespaces/tollgate/configmaps").await.json()["items"].take();
+        let mounted = maps.as_array().unwrap().iter().find(|it| it["metadata"]["name"] == *name).unwrap();
+        assert_eq!((&mounted["data"]["a.yaml"], maps.as_array().unwrap().len()), (&json!(text(version)), 6));
+        assert_eq!(mounted["metadata"]["annotations"]["helm.sh/resource-policy"], "keep");
+    }
+    install(&cluster, &json!({"policies": {"a.yaml": text(1)}}));
+}
+
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
 async fn every_object_is_valid_every_pod_restricted_and_every_flag_known() {
