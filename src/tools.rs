@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use tollgate_cluster::Api;
+use tollgate_controller::webhooks::Exemptions;
 use tollgate_sources::{Sources, StateWanted};
 use tollgate_tools::audit::Audit;
 use tollgate_tools::check::Check;
@@ -61,10 +62,11 @@ async fn start(tool: Tool) -> Result<Grade> {
         }
         Tool::Audit(flags) => audit(flags.namespace.clone(), flags).await?.run().await?,
         Tool::Plan(flags) => {
+            let (sources, controller) = sources_and_controller(&flags.policies, true, None).await?;
             let plan = Plan {
-                sources: sources(&flags.policies, true, None).await?,
+                sources,
                 policies: flags.policy,
-                exempt_namespaces: flags.exempt_namespaces,
+                exempt_namespaces: [flags.exempt_namespaces, exempt_namespaces(&controller)].concat(),
                 budget: flags.policies.budget.budget,
                 format: flags.output,
             };
@@ -96,9 +98,26 @@ async fn audit(home: Option<String>, flags: cli::tools::Audit) -> Result<Audit> 
     })
 }
 
+/// Gives the namespaces that an installed controller with these arguments leaves out. The chart writes each as `--name=value`.
+fn exempt_namespaces(arguments: &[String]) -> Vec<String> {
+    let values = |flag| arguments.iter().filter_map(move |it| it.strip_prefix(flag)).flat_map(|it| it.split(','));
+    let Some((own, _)) = values("--webhook-service=").find_map(|it| it.split_once('/')) else { return Vec::new() };
+    let disabled = Vec::from_iter(values("--disable-exemptions=").filter_map(|it| it.parse().ok()));
+    let more = Vec::from_iter(values("--exempt-namespaces=").map(str::to_owned));
+    Exemptions::new(&disabled, &more, Some(own), "").namespaces()
+}
+
+async fn sources(flags: &Policies, needs_cluster: bool, home: Option<String>) -> Result<Sources> {
+    Ok(sources_and_controller(flags, needs_cluster, home).await?.0)
+}
+
 /// With a cluster, a tool also takes the files of the tollgate that is installed there, and adopts what that does. It
-/// keeps to `home` if its user may not read the policies and the Namespaces.
-async fn sources(flags: &Policies, needs_cluster: bool, mut home: Option<String>) -> Result<Sources> {
+/// keeps to `home` if its user may not read the policies and the Namespaces. The list has the installed controller's arguments.
+async fn sources_and_controller(
+    flags: &Policies,
+    needs_cluster: bool,
+    mut home: Option<String>,
+) -> Result<(Sources, Vec<String>)> {
     let cluster = match &flags.kubeconfig {
         _ if flags.in_cluster => Some(Api::in_cluster()),
         None if !needs_cluster && flags.context.is_none() => None,
@@ -118,7 +137,7 @@ async fn sources(flags: &Policies, needs_cluster: bool, mut home: Option<String>
     };
     let adoption =
         if flags.adoption.adopt.is_empty() { Adoption::among(&installed.arguments)? } else { flags.adoption.clone() };
-    Ok(Sources {
+    let sources = Sources {
         adoption: adoption.adoption(false),
         installed: installed.documents,
         controller: None,
@@ -131,5 +150,6 @@ async fn sources(flags: &Policies, needs_cluster: bool, mut home: Option<String>
         with_backends: false,
         refuses_tasks: false,
         strict: true,
-    })
+    };
+    Ok((sources, installed.arguments))
 }

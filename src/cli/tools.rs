@@ -183,7 +183,7 @@ pub struct Plan {
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub policy: Vec<String>,
 
-    /// Leave these namespaces out, as the controller does its own
+    /// Leave these namespaces out, besides those that an installed tollgate does
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub exempt_namespaces: Vec<String>,
 

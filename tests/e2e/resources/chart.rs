@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::assert_contains;
-use crate::registration::chart::{policy_files, render};
+use crate::registration::chart::{install, policy_files, render};
+use crate::tools::run;
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver, kubectl and helm"]
@@ -45,4 +46,28 @@ async fn the_charts_roles_are_enough_for_what_it_lists_and_for_nothing_else() {
     appears(&cluster, &network).await;
     appears(&cluster, &map_in("shop", "kept")).await;
     assert!(!exists(&cluster, &secret_in("bank", "copy", "")).await);
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver, kubectl and helm"]
+async fn a_plan_leaves_out_the_namespaces_that_the_installed_controller_does() {
+    let (site, cluster) = bare().await;
+    let rule = json!({"name": "all", "match": {"any": [{"resources": {"kinds": ["Namespace"]}}]}, "generate": {
+        "generateExisting": true, "apiVersion": "v1", "kind": "ConfigMap", "name": "made",
+        "namespace": "{{request.object.metadata.name}}", "data": {"data": {"a": "b"}}}});
+    let policy = json!({"apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": "all"}, "spec": {"rules": [rule]}});
+    site.write_documents("policies.yaml", &[policy]);
+    cluster.create_all(&["shop", "vault"].map(|name| namespace(name, json!({})))).await;
+    let planned = async |exemptions: Value| {
+        install(&cluster, &json!({"exemptions": exemptions}));
+        // The controller would fill this in.
+        let webhook = json!({"name": "none.tollgate.dev", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+            "clientConfig": {"service": {"namespace": "tollgate", "name": "tollgate"}}});
+        let path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/tollgate";
+        assert_eq!(cluster.send("PATCH", path, &json!({"webhooks": [webhook]})).await.status, 200);
+        let plan = run(&site, &format!("plan --policies policies {}", cluster.kubeconfig("admin")));
+        ["shop", "vault", "tollgate"].map(|name| plan.gives(0, &[]).out.contains(&format!("{name}/made")))
+    };
+    assert_eq!(planned(json!({"namespaces": ["vault"]})).await, [true, false, false]);
+    assert_eq!(planned(json!({"disable": ["own-namespace"]})).await, [true, true, true]);
 }
