@@ -23,7 +23,7 @@ pub struct Convert {
 impl Convert {
     /// If anything is refused, nothing is printed, since the output is piped into `kubectl apply`.
     pub fn run(self) -> Result<Grade, Error> {
-        let (mut documents, unreadable) = input::read_policies(&self.paths)?;
+        let input::PolicyFiles { mut documents, unreadable, .. } = input::read_policies(&self.paths)?;
         documents.retain(|it| !it.is_for_a_tool());
         let loader = DIALECTS.loader();
         documents

@@ -67,18 +67,34 @@ pub(crate) fn find(paths: &[PathBuf], search: Search) -> Result<Vec<Input>, Erro
     Ok(listed.chain(stdin.into_iter().take(1).map(|path| (path, false))).map(input).collect())
 }
 
-/// The documents of the policy files under `paths`, and why each of the others cannot be read.
-pub(crate) fn read_policies(paths: &[PathBuf]) -> Result<(Vec<Document>, Vec<Error>), Error> {
-    let (mut documents, mut errors) = (Vec::new(), Vec::new());
+/// This is what was found in the policy files.
+pub(crate) struct PolicyFiles {
+    pub documents: Vec<Document>,
+    /// These say why a file or a document cannot be read.
+    pub unreadable: Vec<Error>,
+    /// These are the names of the files that have nothing but comments and space.
+    pub empty: Vec<String>,
+}
+
+pub(crate) fn read_policies(paths: &[PathBuf]) -> Result<PolicyFiles, Error> {
+    let (mut documents, mut unreadable, mut empty) = (Vec::new(), Vec::new(), Vec::new());
     for mut input in find(paths, Search::Policies)? {
-        input.collect(|_| true, &mut documents, &mut errors);
+        let before = documents.len() + unreadable.len();
+        let is_passed_over = input.collect(|_| true, &mut documents, &mut unreadable);
+        let is_ours = !is_passed_over && input.reader.tolerance != Tolerance::Familiar && input.path != *"-";
+        empty.extend((is_ours && documents.len() + unreadable.len() == before).then_some(input.name));
     }
-    Ok((DIALECTS.loader().without_samples(documents), errors))
+    Ok(PolicyFiles { documents: DIALECTS.loader().without_samples(documents), unreadable, empty })
 }
 
 impl Input {
-    /// Adds the documents whose text is `wanted`, and the errors, to the two lists.
-    pub fn collect(&mut self, wanted: impl Fn(&str) -> bool, documents: &mut Vec<Document>, errors: &mut Vec<Error>) {
+    /// Adds the documents whose text is `wanted`, and the errors, to the two lists. Tells whether the file is another tool's.
+    pub fn collect(
+        &mut self,
+        wanted: impl Fn(&str) -> bool,
+        documents: &mut Vec<Document>,
+        errors: &mut Vec<Error>,
+    ) -> bool {
         let result = self.read(wanted, &mut |found| {
             match found {
                 Found::Document(document) => documents.push(document),
@@ -87,10 +103,11 @@ impl Input {
             }
             ControlFlow::Continue(())
         });
-        match result {
-            Ok(true) if self.reader.tolerance == Tolerance::Unfamiliar => notice(&files::passed_over(&self.name)),
-            result => errors.extend(result.err()),
+        let is_passed_over = result.map_err(|error| errors.push(error)) == Ok(true);
+        if is_passed_over && self.reader.tolerance == Tolerance::Unfamiliar {
+            notice(&files::passed_over(&self.name));
         }
+        is_passed_over
     }
 
     /// Visits the documents whose text is `wanted`, and tells whether the file is another tool's. A second call finds the

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tollgate_rig::fixtures::*;
 
-use super::{ROOT, on, run};
+use super::{ROOT, on, run, save};
 use crate::site;
 
 /// The checks that find something, and the report.
@@ -13,6 +13,17 @@ fn lint(documents: &[Value]) -> (Vec<String>, String) {
     assert!(rows.iter().all(|row| row["file"] == "policies/policies.yaml" && row["line"].is_u64()), "{rows:?}");
     assert_eq!(result.code == 0, rows.is_empty());
     (rows.iter().map(|row| row["findings"][0]["rule"].as_str().unwrap().to_owned()).collect(), result.out)
+}
+
+#[test]
+fn a_file_that_would_stop_a_server_for_having_no_documents_is_found() {
+    let site = site(&[validating("a", "true", json!({}))]);
+    save(&site, "policies/kustomization.yaml", "");
+    run(&site, "lint policies").gives(0, &[]);
+    for text in ["", "# Later.\n", "\u{feff}---\r\n"] {
+        save(&site, "policies/later.yaml", text);
+        run(&site, "lint policies").gives(1, &["policies/later.yaml", "empty-file"]);
+    }
 }
 
 #[test]

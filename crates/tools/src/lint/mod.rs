@@ -37,7 +37,8 @@ fn row(level: &'static str, check: &str, location: String, subject: String, mess
 
 impl Lint {
     pub async fn run(self) -> Result<Grade, Error> {
-        let ((mut documents, unreadable), mut samples) = (input::read_policies(&self.paths)?, Vec::new());
+        let input::PolicyFiles { mut documents, unreadable, empty } = input::read_policies(&self.paths)?;
+        let mut samples = Vec::new();
         let mut rows: Vec<_> = unreadable.into_iter().map(Row::broken).collect();
         let invalid = |error: tollgate_policy::Error| Row {
             grade: Grade::Error,
@@ -76,6 +77,8 @@ impl Lint {
             }
             Err(error) => rows.push(invalid(error)),
         }
+        let message = "the file has no documents, which keeps the chart's servers from starting; delete it";
+        rows.extend(empty.into_iter().map(|name| row("warning", "empty-file", name, String::new(), message.into())));
         let mut report = Report::new(self.format, "lint", "problem", true);
         rows.iter().try_for_each(|row| report.add(row))?;
         Ok(report.finish()?)
