@@ -17,6 +17,7 @@ ADVICE = """\
 | --- | --- | --- |
 | `evaluation`, `policy timeout` | Slowest policy | Revert it, give it a `timeout`, or move it to a `pool` of its own |
 | `queue`, `grpc`, `overloaded`, `pool timeout` | Most saturated pool | Raise `maxReplicas`, unless one policy is the cost |
+| `policy lookup` | Firing alerts | Restore the registry or service that policies ask |
 | `pool no_workers` | Smallest pool | Read its pods' events and logs |
 | `ledger` | Redis | Restore it. Until then, quotas and limits fall to their `failurePolicy`. |
 | `gateway` | CPU, below | Add gateways |
