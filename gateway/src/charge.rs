@@ -17,12 +17,17 @@ use crate::pool::View;
 
 const NO_LEDGER: &str = "this gateway was started without --redis, so it cannot count";
 const CLOSED: &str = "its usage is not known yet: the controller has not counted it, or is rebuilding the ledger";
+const KEYS_CLOSED: &str =
+    "the keys in use are not known yet: the controller has not listed them, or is rebuilding the ledger";
 const FULL: (&str, &str) = ("ledger_full", "the ledger is full");
 /// The quotas that one request may be charged to. Tenants can create ResourceQuotas, and Redis serves nobody else while
 /// it works on one request.
 const MAX_QUOTAS: usize = 1000;
 /// What a client is told to wait when the ledger cannot count.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// client-go sleeps for as long as it is told, ten times, before it gives the error. A longer wait than this would hang
+/// kubectl and hold up a controller's work for others, so the client is told `RETRY_AFTER` and soon learns of the limit.
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 enum Outcome {
@@ -213,7 +218,7 @@ impl Charger<'_> {
             answer,
             Denial { policy, message, code: 429, reason: "TooManyRequests".into(), whole, ..Denial::default() },
         );
-        answer.retry_after = answer.retry_after.max(wait);
+        answer.retry_after = answer.retry_after.max(if wait > LONGEST_RETRY { RETRY_AFTER } else { wait });
     }
 
     fn settle_keys(&self, answer: &mut Answer, quota: &QuotaCharge, uniqueness: &Uniqueness, taken: &[Excess]) {
@@ -251,7 +256,8 @@ impl Charger<'_> {
         match standing {
             Standing::Fits => self.count(&quota.policy, Outcome::Granted),
             Standing::Closed => {
-                self.fail(answer, Outcome::Closed, &quota.policy, quota_failure(quota), "not_counted", CLOSED)
+                let cause = if quota.uniqueness.is_some() { KEYS_CLOSED } else { CLOSED };
+                self.fail(answer, Outcome::Closed, &quota.policy, quota_failure(quota), "not_counted", cause)
             }
             Standing::Exceeds(excesses) => {
                 if let Some(uniqueness) = &quota.uniqueness {

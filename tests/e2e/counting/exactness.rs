@@ -134,7 +134,7 @@ async fn generated_names_count_apart_and_a_finalizer_can_always_be_removed() {
     assert_eq!(patch(json!({"metadata": {"labels": {"takes": "the-token"}}})).await.status, 200);
     let reply = patch(json!({"metadata": {"finalizers": [], "labels": {"and": "more"}}})).await;
     assert_eq!(reply.status, 429, "{}", reply.text());
-    assert!(reply.headers["retry-after"].to_str().unwrap().parse::<u32>().unwrap() > 86_000);
+    assert_eq!(reply.headers["retry-after"], "1", "a client must not sleep for the day");
     assert_eq!(patch(json!({"metadata": {"finalizers": ["example.com/b"]}})).await.status, 200);
     stack.worker.signal(tollgate_rig::Signal::KILL);
     assert_eq!(patch(json!({"metadata": {"finalizers": null}})).await.status, 200, "even without a worker");

@@ -29,8 +29,17 @@ async fn each_key_has_a_bucket_and_a_refusal_says_when_to_come_back() {
         status["message"],
         "pods \"web\" is forbidden: RateLimit 'users' denied request: rate limit exceeded (1 per 1h, in bursts of 2)"
     );
-    assert!(status["reason"] == "TooManyRequests" && status["details"]["retryAfterSeconds"].as_u64() > Some(3500));
+    assert!(status["reason"] == "TooManyRequests" && status["details"]["retryAfterSeconds"] == 1);
     assert_contains(denial(&server.validate(&by("denied")).await), "named says no; RateLimit 'users'");
+}
+
+#[tokio::test]
+async fn a_short_wait_is_told_in_full() {
+    let site = site(&[rate_limit("all", 1, "10s", json!({}))]);
+    let server = site.start("serve", &[]).await;
+    assert_eq!(server.validate(&by("a")).await["allowed"], true);
+    let seconds = server.validate(&by("a")).await["status"]["details"]["retryAfterSeconds"].as_u64().unwrap();
+    assert!((2..=10).contains(&seconds), "{seconds}");
 }
 
 #[tokio::test]
