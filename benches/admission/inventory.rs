@@ -1,4 +1,4 @@
-//! What `data.inventory` costs a Rego policy, for one object that it names and for a loop over all of a kind.
+//! What other objects cost a policy that reads them: one by its name in Rego, and all of a kind in each dialect that can.
 
 use serde_json::{Value, json};
 use tollgate_rig::Site;
@@ -9,21 +9,13 @@ use crate::policies::Policies;
 use crate::subject::{Layout, Subject};
 use crate::{Results, report};
 
-const BODIES: [(&str, &str); 2] = [
-    (
-        "One Ingress by its name",
-        r#"other := data.inventory.namespace["team-7"]["networking.k8s.io/v1"].Ingress["web-7"]"#,
-    ),
-    ("A loop over all Ingresses", r#"other := data.inventory.namespace[_][_].Ingress[_]"#),
-];
-
 fn ingress(number: usize) -> Value {
     json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress",
         "metadata": {"name": format!("web-{number}"), "namespace": format!("team-{}", number % 100)},
         "spec": {"rules": [{"host": format!("web-{number}.example.com")}]}})
 }
 
-fn policy(body: &str) -> Value {
+fn rego(body: &str) -> Value {
     let source = format!(
         "package hosts\nviolation[{{\"msg\": \"taken\"}}] {{\n{body}\nother.spec.rules[_].host == input.review.name\n}}"
     );
@@ -31,11 +23,34 @@ fn policy(body: &str) -> Value {
         "matchConstraints": {"resourceRules": [rule("", &["CREATE"], &["pods"])]}, "rego": {"source": source}}})
 }
 
+fn policies() -> [(&'static str, Value); 4] {
+    let call = json!({"urlPath": "/apis/networking.k8s.io/v1/ingresses", "jmesPath": "items[].spec.rules[].host"});
+    let is_taken = json!({"key": "{{ request.name }}", "operator": "AnyIn", "value": "{{ hosts }}"});
+    let classic = json!({"apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": "hosts"}, "spec": {
+        "background": false, "rules": [{"name": "hosts", "match": {"any": [{"resources": {"kinds": ["Pod"]}}]},
+        "context": [{"name": "hosts", "apiCall": call}],
+        "validate": {"failureAction": "Enforce", "deny": {"conditions": {"any": [is_taken]}}}}]}});
+    let expression = "resource.List('networking.k8s.io/v1', 'ingresses', '').items\
+        .all(it, it.spec.rules.all(rule, rule.host != request.name))";
+    let cel = json!({"apiVersion": "policies.kyverno.io/v1", "kind": "ValidatingPolicy", "metadata": {"name": "hosts"}, "spec": {
+        "validationActions": ["Deny"], "matchConstraints": {"resourceRules": [rule("", &["CREATE"], &["pods"])]},
+        "validations": [{"expression": expression}]}});
+    [
+        (
+            "Rego, one Ingress by its name",
+            rego(r#"other := data.inventory.namespace["team-7"]["networking.k8s.io/v1"].Ingress["web-7"]"#),
+        ),
+        ("Rego, all Ingresses", rego("other := data.inventory.namespace[_][_].Ingress[_]")),
+        ("Kyverno's `apiCall`, all Ingresses", classic),
+        ("Kyverno's `resource.List`, all Ingresses", cel),
+    ]
+}
+
 pub async fn measure(site: &Site, plan: Plan, results: &mut Results) {
     let mut subjects = Vec::new();
-    for (name, body) in BODIES {
+    for (name, policy) in policies() {
         for count in [1_000, 10_000] {
-            let documents = (0..count).map(ingress).chain([policy(body)]).collect();
+            let documents = (0..count).map(ingress).chain([policy.clone()]).collect();
             let policies = Policies::of("inventory", documents);
             let subject = Subject::tollgate(site, &policies, Layout::Split).await;
             subjects.push((subject.named(&format!("{name}, of {count}")), policies));

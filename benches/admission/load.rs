@@ -14,8 +14,9 @@ use tollgate_rig::{Client, Protocol};
 use crate::subject::{Peer, Subject};
 
 pub const SLICE: Duration = Duration::from_millis(100);
-/// The first requests of a slice meet cold caches, and must stay far under 1% of it.
 const PACED_SLICE: Duration = Duration::from_secs(1);
+/// A subject that has waited for its turn has cold caches, and has given memory back. Its first requests would be the p99.
+const LEAD_IN: Duration = Duration::from_millis(100);
 
 pub struct Sample {
     /// Right answers a second.
@@ -66,6 +67,9 @@ impl Plan {
         for _ in 0..self.length.div_duration_f64(self.slice).ceil() as usize {
             for run in &mut runs {
                 let interval = is_paced.then(|| Duration::from_secs_f64(2.0 / run.subject.rate().max(1.0)));
+                if is_paced {
+                    run.lead_in(interval).await;
+                }
                 run.slice(self.slice, interval).await;
             }
         }
@@ -115,6 +119,14 @@ impl<'a> Run<'a> {
         let connect = async |_| Client::tls(subject.address, &subject.trust, Protocol::Http1).await.unwrap();
         let idle = join_all((0..connections).map(connect)).await;
         Self { subject, idle, cpu: Duration::ZERO, elapsed: Duration::ZERO, latencies: Vec::new(), wrong: 0 }
+    }
+
+    /// Only its wrong answers count.
+    async fn lead_in(&mut self, interval: Option<Duration>) {
+        let (answers, cpu, elapsed) = (self.latencies.len(), self.cpu, self.elapsed);
+        self.slice(LEAD_IN, interval).await;
+        self.latencies.truncate(answers);
+        (self.cpu, self.elapsed) = (cpu, elapsed);
     }
 
     async fn slice(&mut self, length: Duration, interval: Option<Duration>) {

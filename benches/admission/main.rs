@@ -90,7 +90,7 @@ enum Part {
     Reviews,
     /// Policies that add a label, beside policies that check one
     Mutations,
-    /// Rego that reads `data.inventory`
+    /// Policies that read other objects
     Inventory,
     /// The first set of Kyverno's policies beside the other ones, and `check` beside `kyverno apply`
     Kyverno,
