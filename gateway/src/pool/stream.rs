@@ -51,8 +51,9 @@ impl ReviewStream {
             if let Ok(mut answers) = client.review_many(ReceiverStream::new(requests)).await {
                 state.lock().is_open = true;
                 while let Ok(Some(answer)) = answers.get_mut().message().await {
-                    let caller = state.lock().waiting.remove(&answer.number);
-                    caller.map(|caller| caller.send(answer));
+                    if let Some(caller) = state.lock().waiting.remove(&answer.number) {
+                        let _ = caller.send(answer);
+                    }
                 }
             }
             *state.lock() = State::default();
