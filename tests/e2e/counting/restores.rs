@@ -144,7 +144,8 @@ async fn a_restored_lease_and_restored_statuses_are_brought_up_to_date() {
         quota("two", json!({"pods": 2}), json!({})),
         "/apis/coordination.k8s.io/v1/namespaces/default/leases/tollgate-default",
     );
-    stack.controller.wait_until_ready().await;
+    // A controller is ready before it has the Lease.
+    stack.controller.wait_for_metric("tollgate_controller_leader", &[], 1.0).await;
     // The backup has another holder, another epoch and no statuses.
     stack.controller.signal(Signal::STOP);
     stack.add(&two).await;

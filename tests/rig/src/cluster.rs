@@ -285,7 +285,9 @@ impl Cluster {
     pub async fn wait_for(&self, object: &Value, pointer: &str, value: impl Into<Value>) -> Value {
         let (value, start) = (value.into(), Instant::now());
         loop {
-            let stored = self.get(&Self::location(object)).await.json();
+            // A kube-apiserver that has just started may answer with an error in plain text.
+            let reply = self.get(&Self::location(object)).await;
+            let stored = if reply.status == 200 { reply.json() } else { json!({"status": reply.text()}) };
             if stored.pointer(pointer) == Some(&value) {
                 return stored;
             }
