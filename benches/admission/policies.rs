@@ -23,9 +23,20 @@ pub struct Policies {
 }
 
 impl Policies {
+    /// Policies that act on stored objects are left out, since `serve` refuses them without a cluster.
     pub fn read(path: &Path) -> Result<Self, String> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        Self::load(&name, vec![path.to_owned()], Vec::new())
+        let all = Self::load(&name, vec![path.to_owned()], Vec::new())?;
+        if all.engine.tasks().is_empty() {
+            return Ok(all);
+        }
+        let has_task = |document: &&Value| {
+            let mut tasks = all.engine.tasks().iter().map(|it| &it.task);
+            tasks.any(|task| document["kind"] == *task.kind && document["metadata"]["name"] == *task.name)
+        };
+        let (left_out, kept): (Vec<_>, Vec<_>) = all.documents.iter().partition(has_task);
+        println!("- {name}: policies that are left out, since they act on stored objects: {}", left_out.len());
+        Self::load(&name, Vec::new(), kept.into_iter().cloned().collect())
     }
 
     pub fn of(name: &str, documents: Vec<Value>) -> Self {
