@@ -25,9 +25,6 @@ const OWN_WORDS: [&str; 6] = [
 /// Kyverno reads on after a malformed index, or after a call of something that is no name. It may then fail in any way.
 const READ_ON: [&str; 4] = ["Expected tRbracket", "Expected tColon or tNumber", "is not an integer", "token: tLparen"];
 
-/// Kyverno finds a bad escape in a quoted name before a later mistake. Tollgate may refuse the query for either.
-const BAD_ESCAPE: &str = "in string escape code";
-
 /// `TOLLGATE_SEED` picks another seed.
 fn random() -> Rng {
     Rng::with_seed(std::env::var("TOLLGATE_SEED").map_or(1, |seed| seed.parse().unwrap()))
@@ -80,7 +77,6 @@ fn compare(input: &Json, queries: impl Iterator<Item = String>, mut worded: usiz
             ours.is_like(theirs)
         }
         (Answer::Refused(why), _) if READ_ON.iter().any(|it| why.contains(it)) => true,
-        (Answer::Refused(_), Answer::Refused(why)) if why.contains(BAD_ESCAPE) => true,
         _ => ours == theirs,
     };
     let (crashes, answers): (Vec<_>, Vec<_>) =
