@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use tollgate_value::Arena;
+
 use super::Comparison::{self, Equal, Greater, GreaterOrEqual, Less, LessOrEqual, NotEqual};
-use super::{SyntaxError, mistake};
+use super::{SyntaxError, mistake, read_json};
 
 /// The names are those that Kyverno's messages have after a `t`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,10 +50,11 @@ impl fmt::Display for Kind {
     }
 }
 
-/// A token has its text as it was written, with any quotes.
+/// A token has its text as it was written, with any quotes. A quoted name alone has the name that it spells.
 pub(super) type Token<'a> = (Kind, &'a str);
 
-pub(super) fn tokens(mut text: &str) -> Result<Vec<Token<'_>>, SyntaxError> {
+/// Quoted names are decoded here, since Kyverno reports a bad escape in one before any mistake of grammar.
+pub(super) fn tokens<'a>(arena: &'a Arena, mut text: &'a str) -> Result<Vec<Token<'a>>, SyntaxError> {
     let mut tokens = Vec::with_capacity(16);
     loop {
         text = text.trim_start_matches([' ', '\t', '\n', '\r']);
@@ -59,8 +62,12 @@ pub(super) fn tokens(mut text: &str) -> Result<Vec<Token<'_>>, SyntaxError> {
             return Ok(tokens);
         }
         let (kind, length) = first_token(text)?;
-        tokens.push((kind, &text[..length]));
-        text = &text[length..];
+        let (written, rest) = text.split_at(length);
+        tokens.push(match kind {
+            Kind::QuotedIdentifier => (kind, read_json(arena, written)?.as_str().unwrap_or_default()),
+            _ => (kind, written),
+        });
+        text = rest;
     }
 }
 

@@ -3,7 +3,7 @@
 mod lexer;
 mod parser;
 
-use tollgate_value::{Name, Value};
+use tollgate_value::{Arena, Name, Value, json};
 
 pub(crate) use self::parser::parse;
 use crate::functions::Function;
@@ -22,6 +22,14 @@ pub struct SyntaxError(String);
 
 fn mistake<T>(message: impl Into<String>) -> Result<T, SyntaxError> {
     Err(SyntaxError(message.into()))
+}
+
+/// Reads a literal or a quoted name.
+fn read_json<'a>(arena: &'a Arena, text: &'a str) -> Result<Value<'a>, SyntaxError> {
+    if is_too_deep(text) {
+        return mistake(format!("a literal is nested more than {MAX_NESTING} levels deep"));
+    }
+    json::parse(arena, text).or_else(|error| mistake(format!("invalid JSON: {error}")))
 }
 
 /// Tells whether JSON nests too deep to be read on what an expression leaves of the stack.

@@ -4,10 +4,10 @@
 //! rely on that, so this parser is as lax.
 
 use bumpalo::collections::Vec as ArenaVec;
-use tollgate_value::{Arena, Value, json};
+use tollgate_value::{Arena, Value};
 
 use super::lexer::{self, Kind, Token};
-use super::{MAX_LENGTH, MAX_NESTING, Members, Node, Projection, SyntaxError, is_too_deep, mistake};
+use super::{MAX_LENGTH, MAX_NESTING, Members, Node, Projection, SyntaxError, mistake, read_json};
 use crate::{Expression, functions};
 
 type Parsed<'a, T = Node<'a>> = Result<T, SyntaxError>;
@@ -35,7 +35,7 @@ pub(crate) fn parse<'a>(arena: &'a Arena, text: &'a str) -> Result<Expression<'a
     if text.len() > MAX_LENGTH {
         return mistake(format!("the expression is longer than {MAX_LENGTH} bytes"));
     }
-    let tokens = lexer::tokens(text)?;
+    let tokens = lexer::tokens(arena, text)?;
     let mut parser = Parser { arena, rest: &tokens, depth: 0, height: 0, unknown_function: None };
     let root = parser.whole()?;
     match parser.peek(0) {
@@ -106,9 +106,9 @@ impl<'a> Parser<'_, 'a> {
             Kind::QuotedIdentifier if self.eat(Kind::Lparen) => {
                 mistake("Can't have quoted identifier as function Name.")
             }
-            Kind::QuotedIdentifier => self.quoted_name(text).map(|name| Node::Field(name.into())),
+            Kind::QuotedIdentifier => Ok(Node::Field(text.into())),
             Kind::StringLiteral => Ok(Node::Literal(Value::String(self.unquoted(text, "\\'")))),
-            Kind::JsonLiteral => self.json(self.unquoted(text, "\\`")).map(Node::Literal),
+            Kind::JsonLiteral => read_json(self.arena, self.unquoted(text, "\\`")).map(Node::Literal),
             Kind::Current => Ok(Node::Current),
             Kind::Star => self.projection(Node::Current, Members::Values, kind),
             Kind::Lbracket if matches!(self.peek(0), Kind::Number | Kind::Colon) => self.brackets(Node::Current),
@@ -245,8 +245,7 @@ impl<'a> Parser<'_, 'a> {
         let mut fields = ArenaVec::new_in(self.arena);
         loop {
             let name = match self.take() {
-                (Kind::UnquotedIdentifier, name) => name,
-                (Kind::QuotedIdentifier, text) => self.quoted_name(text)?,
+                (Kind::UnquotedIdentifier | Kind::QuotedIdentifier, name) => name,
                 _ => return mistake("Expected tQuotedIdentifier or tUnquotedIdentifier"),
             };
             self.expect(Kind::Colon)?;
@@ -277,17 +276,6 @@ impl<'a> Parser<'_, 'a> {
     fn unquoted(&self, text: &'a str, escaped: &str) -> &'a str {
         let inner = &text[1..text.len() - 1];
         if inner.contains(escaped) { self.arena.alloc_str(&inner.replace(escaped, &escaped[1..])) } else { inner }
-    }
-
-    fn quoted_name(&self, text: &'a str) -> Parsed<'a, &'a str> {
-        self.json(text).map(|name| name.as_str().unwrap_or_default())
-    }
-
-    fn json(&self, text: &'a str) -> Parsed<'a, Value<'a>> {
-        if is_too_deep(text) {
-            return mistake(format!("a literal is nested more than {MAX_NESTING} levels deep"));
-        }
-        json::parse(self.arena, text).or_else(|error| mistake(format!("invalid JSON: {error}")))
     }
 }
 

@@ -65,3 +65,11 @@ fn damaged_expressions_are_read_or_refused_as_in_kyverno() {
     let input = json!({"a": [{"a": 1, "b": [2]}, 3], "b": {"a": "x"}});
     compare(&input, texts.filter(is_stable), scale(20));
 }
+
+#[test]
+#[ignore = "needs kyverno"]
+fn a_bad_escape_in_a_quoted_name_is_reported_in_the_same_order_as_in_kyverno() {
+    let others = ["`", "'", "#", ")", "a b", "[?", "`1`"];
+    let texts = others.iter().flat_map(|other| [format!(r#""\q" || {other}"#), format!(r#"{other} || "\q""#)]);
+    compare(&json!({}), texts.chain([r#""\q"(a)"#.into(), r#"{"a":"\`"}`[].a"#.into()]), usize::MAX);
+}
