@@ -50,7 +50,7 @@ impl fmt::Display for Kind {
     }
 }
 
-/// A token has its text as it was written, with any quotes. A quoted name alone has the name that it spells.
+/// A token has its text as it was written, with any quotes. The exception is a quoted name, whose text is decoded.
 pub(super) type Token<'a> = (Kind, &'a str);
 
 /// Quoted names are decoded here, since Kyverno reports a bad escape in one before any mistake of grammar.
