@@ -1,8 +1,6 @@
 //! What expressions can ask of the world outside their inputs.
 
-use std::sync::Arc;
-
-use tollgate_value::{Document, Value};
+use tollgate_value::Value;
 
 use crate::{Eval, Frame};
 
@@ -15,12 +13,8 @@ pub trait Host {
     fn authorize(&self, access: &Access<'_>) -> Result<Decision, Unanswered>;
 
     /// The objects of the collection that was declared at `position`, by namespace and name. `None` stands for any.
-    fn objects(
-        &self,
-        position: usize,
-        namespace: Option<&str>,
-        name: Option<&str>,
-    ) -> Result<&[Arc<Document>], Unanswered>;
+    fn objects(&self, position: usize, namespace: Option<&str>, name: Option<&str>)
+    -> Result<&[Value<'_>], Unanswered>;
 
     /// Runs the function of this name that was declared as one [of the host](crate::Function::of_host).
     fn call<'a>(&'a self, name: &str, frame: &mut Frame<'a>, operands: &[Value<'a>]) -> Eval<'a>;

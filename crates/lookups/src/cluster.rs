@@ -49,11 +49,7 @@ struct ClusterReader {
 }
 
 fn found(result: Result<Option<Document>, impl ToString>) -> Fact {
-    Fact::Objects(
-        result
-            .map(|object| Found { objects: object.map(Arc::new).into_iter().collect(), more: 0 })
-            .map_err(Failure::error),
-    )
+    Fact::Objects(result.map(|object| Found::all(object.map(Arc::new))).map_err(Failure::error))
 }
 
 /// Gives a reader that asks kube-apiserver, and keeps in `live` what many reviews need.
@@ -112,13 +108,13 @@ impl ClusterReader {
                 let _place = self.listing.acquire().await.ok()?;
                 let listed = self.api.pods(&namespace, MAX_PODS).await.map_err(Failure::error);
                 Some(Fact::Objects(
-                    listed.map(|(pods, more)| Found { objects: pods.into_iter().map(Arc::new).collect(), more }),
+                    listed.map(|(pods, more)| Found { more, ..Found::all(pods.into_iter().map(Arc::new)) }),
                 ))
             }
             Want::Objects { kind, namespace, name } => {
                 let _place = self.places.acquire().await.ok()?;
                 let objects = self.api.objects(&kind, namespace.as_deref(), name.as_deref()).await;
-                Some(Fact::Objects(objects.map(|objects| Found { objects, more: 0 }).map_err(Failure::error)))
+                Some(Fact::Objects(objects.map(Found::all).map_err(Failure::error)))
             }
             Want::Mapping(kind) => self.mapping(kind).await,
             Want::Images { .. } | Want::Outside(_) => None,
@@ -140,7 +136,7 @@ impl ClusterReader {
     }
 
     async fn mapping(&self, kind: [String; 2]) -> Option<Fact> {
-        let fact = |mapping| Some(Fact::Objects(Ok(Found { objects: vec![mapping], more: 0 })));
+        let fact = |mapping| Some(Fact::Objects(Ok(Found::all([mapping]))));
         if let Some((known, _)) =
             self.mappings.lock().get(&kind).filter(|(_, since)| since.elapsed() < MAPPING_LIFETIME)
         {

@@ -36,7 +36,7 @@ pub fn with_backends(cluster: Option<Reader>) -> Reader {
             let backends = backends.clone();
             Box::pin(async move {
                 let status = backends.review((kubeconfig, review), backoff, lifetimes).await;
-                let found = status.map(|status| Found { objects: vec![status], more: 0 });
+                let found = status.map(|status| Found::all([status]));
                 Some(Fact::Objects(found.map_err(Failure::error)))
             })
         }

@@ -178,9 +178,7 @@ impl<'a> Call<'a> {
     pub fn list(&self, kind: &BuiltInKind) -> Admission<Vec<Value<'a>>> {
         let mut found = Vec::new();
         for namespace in [self.request.namespace].into_iter().filter(|name| !name.is_empty()).chain([""]) {
-            found.extend(
-                self.turn.review.objects(kind.into(), Some(namespace), None)?.iter().map(|object| object.value()),
-            );
+            found.extend(self.turn.review.objects(kind.into(), Some(namespace), None)?);
         }
         Ok(found)
     }
@@ -192,10 +190,10 @@ impl<'a> Call<'a> {
             Ok(found) if !found.is_empty() || !self.has_cluster() => found,
             _ => {
                 let want = Want::Object { kind, namespace: namespace.to_owned(), name: name.to_owned() };
-                &self.read(want, format_args!("cannot read the {} {}", kind.kind, Quoted(name)))?.objects
+                self.read(want, format_args!("cannot read the {} {}", kind.kind, Quoted(name)))?.objects.values()
             }
         };
-        Ok(found.first().map(|object| object.value()))
+        Ok(found.first().copied())
     }
 
     /// Whether the requester may do this. A refusal is never taken from the cache, so a new grant counts at once.

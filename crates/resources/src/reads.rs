@@ -72,11 +72,11 @@ impl Reads {
             let objects =
                 site.api.objects(&kind, namespace.as_deref(), name.as_deref()).await.map_err(Failure::error)?;
             let bytes = objects.iter().map(|it| footprint(&it.value(), usize::MAX)).sum();
-            Ok((Found { objects, more: 0 }, bytes))
+            Ok((Found::all(objects), bytes))
         };
         let answer = self.0.lock().entry(place.clone()).or_insert_with(|| fetch.boxed().shared()).clone();
         let (found, _) = answer.await?;
-        log.lock().missing.extend((found.objects.is_empty() && !place.name.is_empty()).then_some(place));
+        log.lock().missing.extend((found.objects.values().is_empty() && !place.name.is_empty()).then_some(place));
         Ok(found)
     }
 }

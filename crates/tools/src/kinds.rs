@@ -60,7 +60,7 @@ async fn served(key: &[String; 2], engine: &Engine) -> Option<(String, bool)> {
     let Fact::Objects(Ok(found)) = engine.read(Want::Mapping(key.clone()), std::time::Duration::MAX).await? else {
         return None;
     };
-    let mapping = found.objects.first()?.value();
+    let mapping = found.objects.values().first()?;
     Some((
         mapping.get("resource").as_str()?.to_owned(),
         matches!(mapping.get("namespaced"), tollgate_value::Value::Bool(true)),

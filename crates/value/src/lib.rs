@@ -2,9 +2,9 @@
 //! knows nothing of policies.
 //!
 //! [`json::parse`] reads text into a [`Value`] that borrows from the text and from an [`Arena`]. A [`Document`] is a value
-//! that owns its memory. [`edit`] changes a value while sharing all that stays the same, [`patch`] applies a JSON Patch in
-//! that way, and [`diff`] finds the patch between two values. A [`Budget`] stops an evaluation that takes too many steps,
-//! too much memory or too much time.
+//! that owns its memory, and a [`Listing`] is a list of documents. [`edit`] changes a value while sharing all that stays
+//! the same, [`patch`] applies a JSON Patch in that way, and [`diff`] finds the patch between two values. A [`Budget`]
+//! stops an evaluation that takes too many steps, too much memory or too much time.
 
 mod budget;
 pub mod diff;
@@ -13,6 +13,7 @@ pub mod duration;
 pub mod edit;
 pub mod go;
 pub mod json;
+mod listing;
 mod name;
 pub mod patch;
 pub mod quantity;
@@ -27,6 +28,7 @@ pub use budget::{Budget, Halt, Limits, memory};
 pub use bumpalo::Bump as Arena;
 pub use document::{Document, footprint};
 pub use go::Quoted;
+pub use listing::Listing;
 pub use name::Name;
 pub use scan::MAX_DEPTH;
 pub use stack::{map_on_parser_stacks, with_parser_stack};

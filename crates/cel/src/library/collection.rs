@@ -38,7 +38,5 @@ pub(super) fn objects<'a>(
     frame.scan(namespace.map_or(0, str::len) + name.map_or(0, str::len))?;
     let found = frame.or_error(frame.host()?.objects(*position as usize, namespace, name))?;
     frame.charge(10 + found.len(), 0)?;
-    let mut objects = frame.buffer(found.len())?;
-    objects.extend(found.iter().map(|object| object.value()));
-    Ok(List(objects.into_bump_slice()))
+    Ok(List(found))
 }

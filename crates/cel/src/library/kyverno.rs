@@ -153,7 +153,10 @@ fn list<'a>(frame: &mut Frame<'a>, of: Value<'a>, namespace: &str, labels: Value
     let has_labels = |object: &Value<'_>| {
         labels.fields().all(|(key, value)| object.get("metadata").get("labels").get(key).as_str() == value.as_str())
     };
-    let items = frame.list(all.items().iter().copied().filter(has_labels))?;
+    let items = match labels.fields().next() {
+        None => all,
+        Some(_) => frame.list(all.items().iter().copied().filter(has_labels))?,
+    };
     Ok(map(frame, [("items", items)]))
 }
 

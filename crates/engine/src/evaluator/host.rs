@@ -1,10 +1,8 @@
 //! Answers what a policy's expressions ask of the cluster.
 
-use std::sync::Arc;
-
 use serde_json::{Value as Json, json};
 use tollgate_cel::{Access, Decision, Error, Eval, Frame, Host, Target, Unanswered};
-use tollgate_value::{Document, Value};
+use tollgate_value::Value;
 
 use super::Turn;
 use crate::failure::Failure;
@@ -36,7 +34,7 @@ impl Host for Turn<'_> {
         position: usize,
         namespace: Option<&str>,
         name: Option<&str>,
-    ) -> Result<&[Arc<Document>], Unanswered> {
+    ) -> Result<&[Value<'_>], Unanswered> {
         let kind = self.spec().reads[position].as_kind();
         self.reach(&kind, namespace)
             .and_then(|namespace| self.review.objects(kind, namespace, name))

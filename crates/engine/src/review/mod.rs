@@ -11,7 +11,7 @@ use std::time::Duration;
 use elsa::FrozenMap;
 use tollgate_policy::matching::{Attributes, Operation, Resource};
 use tollgate_policy::{Expansion, ParamKind, finalizers};
-use tollgate_value::{Arena, Document, Map, Value};
+use tollgate_value::{Arena, Document, Listing, Map, Value};
 
 use crate::failure::Failure;
 use crate::findings::Verdict;
@@ -86,7 +86,7 @@ pub struct Review<'a> {
     /// Why policies passed it over, by their ids. It is `None` unless that is to be explained.
     pub(crate) notes: Option<RefCell<Notes>>,
     /// What policies have looked up, which stays as it was found until the review ends.
-    lookups: FrozenMap<Lookup, Vec<Arc<Document>>>,
+    lookups: FrozenMap<Lookup, Arc<Listing>>,
     /// These keep the answers that policies have borrowed, by their addresses.
     answers: FrozenMap<usize, Arc<Document>>,
     wanted: RefCell<Vec<(Want, Duration)>>,
@@ -258,20 +258,20 @@ impl<'a> Review<'a> {
         kind: ParamKind,
         namespace: Option<&str>,
         name: Option<&str>,
-    ) -> Result<&[Arc<Document>], Failure> {
+    ) -> Result<&[Value<'_>], Failure> {
         self.note_spared();
         let key = (kind, namespace.map(str::to_owned), name.map(str::to_owned));
         if let Some(found) = self.lookups.get(&key) {
-            return Ok(found);
+            return Ok(found.values());
         }
         let found = match self.background.is_some() && self.state.live.is_some() {
             true => self.objects_on_demand(&key)?,
             false => self.state.objects(&key.0, namespace, name)?,
         };
-        Ok(if found.is_empty() { &[] } else { self.lookups.insert(key, found) })
+        Ok(if found.values().is_empty() { &[] } else { self.lookups.insert(key, found).values() })
     }
 
-    fn objects_on_demand(&self, (kind, namespace, name): &Lookup) -> Result<Vec<Arc<Document>>, Failure> {
+    fn objects_on_demand(&self, (kind, namespace, name): &Lookup) -> Result<Arc<Listing>, Failure> {
         let want = Want::Objects { kind: kind.clone(), namespace: namespace.clone(), name: name.clone() };
         match self.facts.and_then(|facts| facts.objects(&want)) {
             Some(found) => found.clone().map(|found| found.objects).inspect_err(|_| self.note_failed_lookup()),

@@ -51,8 +51,8 @@ impl Engine {
     /// This changes with the objects of a kind that policies are given, or with those of one name.
     pub fn digest_of_objects(&self, kind: &ParamKind, name: Option<&str>) -> Option<u64> {
         let objects = self.state.objects(kind, None, name).ok()?;
-        Some(digest(objects.iter().map(|object| match object.value().get("metadata").get("resourceVersion") {
-            Value::Null => object.value(),
+        Some(digest(objects.values().iter().map(|object| match object.get("metadata").get("resourceVersion") {
+            Value::Null => *object,
             version => version,
         })))
     }

@@ -13,7 +13,7 @@ use lru::LruCache;
 use tollgate_cel::Decision;
 use tollgate_policy::ParamKind;
 use tollgate_policy::built_in::BuiltInKind;
-use tollgate_value::Document;
+use tollgate_value::{Document, Listing};
 
 use crate::failure::Failure;
 use crate::outside::{Answer, Question};
@@ -82,9 +82,16 @@ pub enum Fact {
 /// These are the objects that one read returned.
 #[derive(Clone)]
 pub struct Found {
-    pub objects: Vec<Arc<Document>>,
+    pub objects: Arc<Listing>,
     /// How many were left out.
     pub more: usize,
+}
+
+impl Found {
+    /// Makes the result of a read that left nothing out.
+    pub fn all(objects: impl IntoIterator<Item = Arc<Document>>) -> Self {
+        Self { objects: Arc::new(Listing::from_iter(objects)), more: 0 }
+    }
 }
 
 /// A reader fetches what a [`Want`] names. It gives `None` if it learnt nothing.

@@ -12,7 +12,7 @@ use serde_json::Value as Json;
 use tollgate_policy::matching::Resource;
 use tollgate_policy::selector::NAMESPACE_NAME_LABEL;
 use tollgate_policy::{ParamKind, ParamRef, built_in};
-use tollgate_value::{Document, Value};
+use tollgate_value::{Document, Listing, Value};
 
 use crate::failure::Failure;
 use crate::outside::Outside;
@@ -71,6 +71,7 @@ impl State {
     pub fn new(objects: Vec<tollgate_policy::Document>) -> Self {
         let mut state = Self::default();
         objects.into_iter().for_each(|object| state.add(object.json));
+        state.tables.values_mut().flat_map(|kinds| kinds.values_mut()).for_each(Table::pack);
         state
     }
 
@@ -161,23 +162,25 @@ impl State {
         kind: &ParamKind,
         namespace: Option<&str>,
         name: Option<&str>,
-    ) -> Result<Vec<Arc<Document>>, Failure> {
-        let in_files =
-            self.table(kind.group_version().0, &kind.kind).into_iter().flat_map(|it| it.find(namespace, name));
-        let in_files: Vec<_> = in_files.cloned().collect();
+    ) -> Result<Arc<Listing>, Failure> {
+        let files = self.table(kind.group_version().0, &kind.kind);
         if let Some(live) = &self.live
             && let Some(Ok(table)) = live.params.read().get(kind)
         {
-            return Ok(table
-                .find(namespace, name)
-                .chain(in_files.iter().filter(|it| !table.has(it)))
-                .cloned()
-                .collect());
+            let mut only_in_files =
+                files.into_iter().flat_map(|it| it.find(namespace, name)).filter(|it| !table.has(it)).peekable();
+            return Ok(match only_in_files.peek() {
+                None => table.list(namespace, name),
+                Some(_) => Arc::new(table.find(namespace, name).chain(only_in_files).cloned().collect()),
+            });
         }
         self.check(kind, "reads")?;
         // The watch may have delivered the kind just now.
         let is_live = self.live.as_ref().is_some_and(|live| live.params.read().get(kind).is_some_and(Result::is_ok));
-        if is_live { self.objects(kind, namespace, name) } else { Ok(in_files) }
+        if is_live {
+            return self.objects(kind, namespace, name);
+        }
+        Ok(files.map_or_else(|| Arc::new(Listing::from_iter([])), |files| files.list(namespace, name)))
     }
 
     /// The params that `reference` selects for a request in `namespace`: the cluster's, and those only in files.

@@ -118,17 +118,20 @@ fn watched<'a>(turn: &Turn<'a>, arena: &'a Arena, place: &Place<'_>, query: &str
         let has_labels = |object: &Value<'_>| {
             labels.iter().all(|(key, value)| object.get("metadata").get("labels").get(key).as_str() == Some(value))
         };
-        let items = Vec::from_iter(found.iter().map(|it| it.value()).filter(has_labels));
+        let items = match labels[..] {
+            [] => found,
+            _ => arena.alloc_slice_copy(&Vec::from_iter(found.iter().copied().filter(has_labels))),
+        };
         let fields = [
             ("apiVersion", Value::String(&read.api_version)),
-            ("items", Value::List(arena.alloc_slice_copy(&items))),
+            ("items", Value::List(items)),
             ("kind", Value::String(arena.alloc_str(&format!("{}List", read.kind)))),
             ("metadata", Value::record(arena, [])),
         ];
         return Some(Ok(Value::record(arena, fields)));
     };
     let missing = || Err(Lack::Refused.because(format_args!("{} {name:?} not found", place.resource)));
-    found.first().map(|it| Ok(it.value())).or_else(|| (!has_cluster).then(missing))
+    found.first().copied().map(Ok).or_else(|| (!has_cluster).then(missing))
 }
 
 pub(crate) fn request<'a>(

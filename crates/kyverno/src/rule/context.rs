@@ -189,6 +189,6 @@ fn config_map<'a>(
     let found = scope.turn.review.objects(kind, Some(namespace), Some(name)).map_err(Stop::Failed)?;
     let missing =
         || Stop::error(format_args!("failed to get configmap {namespace}/{name} : configmaps {name:?} not found"));
-    let found = found.first().ok_or_else(missing)?.value();
+    let found = found.first().ok_or_else(missing)?;
     Ok(Value::record(scope.heap.arena, ["data", "metadata"].map(|field| (field, found.get(field)))))
 }

@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 use tollgate_engine::{Effect, TargetQuery};
 use tollgate_policy::selector::Selector;
 use tollgate_policy::{KindName, ParamKind, built_in};
-use tollgate_value::{Document, Value};
+use tollgate_value::Value;
 
 use super::each::{Head, Reader};
 use super::read::{Field, Read};
@@ -151,20 +151,20 @@ impl<'a> Generator<'a> {
             // Nothing is copied onto itself.
             "clone" if (from, source) == (namespace, name) => Ok(()),
             "clone" => match find(api_version, kind, Some(source))?.first() {
-                Some(found) => object(copy(scope, found.value())?, name, true),
+                Some(found) => object(copy(scope, *found)?, name, true),
                 None => no_copies(kind, Some(name.into()), Some(format!("{kind} {}", [from, source].join("/")))),
             },
             _ if from == namespace => Ok(()),
             _ => {
                 let selector = selector(scope, content.get("selector"))?;
                 let is_selected =
-                    |it: &&Document| selector.matches(|key| it.value().get("metadata").get("labels").get(key).as_str());
+                    |it: &Value<'_>| selector.matches(|key| it.get("metadata").get("labels").get(key).as_str());
                 for written in content.get("kinds").items().iter().filter_map(|it| it.as_str()) {
                     let (api_version, kind) = written.rsplit_once('/').unwrap_or(("v1", written));
                     no_copies(kind, None, None)?;
-                    for found in find(api_version, kind, None)?.iter().map(|it| &**it).filter(is_selected) {
-                        let name = found.value().get("metadata").get("name").as_str().unwrap_or_default();
-                        object(copy(scope, found.value())?, name, true)?;
+                    for found in find(api_version, kind, None)?.iter().copied().filter(is_selected) {
+                        let name = found.get("metadata").get("name").as_str().unwrap_or_default();
+                        object(copy(scope, found)?, name, true)?;
                     }
                 }
                 Ok(())

@@ -102,6 +102,7 @@ impl ImagePolicyWebhook {
         let status = call
             .read(want, "cannot have the images reviewed")?
             .objects
+            .documents()
             .first()
             .cloned()
             .ok_or_else(|| Failure::error("the backend gave no status"))?;

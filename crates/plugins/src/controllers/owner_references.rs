@@ -48,12 +48,12 @@ fn may_block(call: &Call<'_>, owner: Value<'_>) -> Admission {
     let want = Want::Mapping([api_version.into(), kind.into()]);
     let was_read = call.turn.review.facts.is_some_and(|facts| facts.objects(&want).is_some());
     let found = match call.has_cluster().then(|| call.read(want, "cannot find the owner's resource")).transpose() {
-        Ok(found) => found.and_then(|found| found.objects.first()),
+        Ok(found) => found.and_then(|found| found.objects.values().first()),
         // A broken aggregated API must not stop an administrator.
         Err(_) if was_read && may_finalize_anything()? => return Ok(()),
         Err(cause) => return Err(cause.into()),
     };
-    let Some(mapping) = found.map(|mapping| mapping.value()) else {
+    let Some(mapping) = found else {
         if may_finalize_anything()? {
             return Ok(());
         }

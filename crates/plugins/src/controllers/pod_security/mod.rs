@@ -187,7 +187,7 @@ impl PodSecurity {
 
     fn warn_of_existing_pods(&self, call: &mut Call<'_>, namespace: &str, standard: Standard) -> Admission {
         let listed = match call.has_cluster() {
-            true => call.read(Want::Pods(namespace.to_owned()), "").map(|found| (&found.objects[..], found.more)),
+            true => call.read(Want::Pods(namespace.to_owned()), "").map(|found| (found.objects.values(), found.more)),
             false => call.turn.review.objects(BuiltInKind::POD.into(), Some(namespace), None).map(|pods| (pods, 0)),
         };
         let Ok((pods, more)) = listed else {
@@ -197,7 +197,7 @@ impl PodSecurity {
         let cluster = call.turn.review.state.minor_version();
         // By their reasons: the first pod by name, and how many others.
         let mut offenders = HashMap::<String, (&str, usize)>::new();
-        for pod in pods.iter().map(|pod| pod.value()).filter(|pod| !self.has_exempt_runtime(*pod)) {
+        for pod in pods.iter().copied().filter(|pod| !self.has_exempt_runtime(*pod)) {
             call.check_clock()?;
             let reasons: Vec<_> = violations(pod, standard, cluster).into_iter().map(|(reason, _)| reason).collect();
             if !reasons.is_empty() {
