@@ -39,6 +39,8 @@ pub enum Error {
     Transport(String),
     #[error("kube-apiserver's answer has an unexpected form")]
     Malformed,
+    #[error("the server answers 404 for /api/v1, so it is not a kube-apiserver; check its address in the kubeconfig")]
+    NotKubernetes,
     #[error(
         "kube-apiserver's watch cache disagrees with etcd, as it does after a restore; restart every kube-apiserver"
     )]

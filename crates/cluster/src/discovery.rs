@@ -104,7 +104,10 @@ impl Api {
             },
         };
         for api_version in api_versions {
-            let list = self.get(&prefix(&api_version)).await?.unwrap_or_default();
+            let list = match self.get(&prefix(&api_version)).await? {
+                None if api_version == "v1" => return Err(Error::NotKubernetes),
+                list => list.unwrap_or_default(),
+            };
             let is_main = |resource: &&Json| resource["name"].as_str().is_some_and(|name| !name.contains('/'));
             if let Some(resource) =
                 items(&list["resources"]).iter().filter(is_main).find(|resource| resource[field] == value)

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use tollgate_rig::fixtures::*;
-use tollgate_rig::{Cluster, eventually};
+use tollgate_rig::{Cluster, Web, eventually};
 
 use super::{on, run, secret};
 use crate::{apply, assert_contains, join, site};
@@ -93,4 +93,18 @@ async fn the_controller_writes_counts_and_a_bounded_sample_to_status_and_metrics
     cluster.wait_for(&owned(), "/status/audit/violations", 29).await;
     cluster.send("DELETE", &Cluster::location(&owned()), &Value::Null).await;
     eventually("its series go", async || server.metric("tollgate_audit_objects", &[]).await.is_none()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_server_that_is_no_kube_apiserver_is_named_as_the_cause() {
+    let web = Web::start(None, async |_| Web::reply(404, &[], "no such page")).await;
+    let kubeconfig = json!({"apiVersion": "v1", "kind": "Config", "current-context": "c", "users": [{"name": "u", "user": {}}],
+        "clusters": [{"name": "b", "cluster": {"server": format!("http://{}", web.address)}}],
+        "contexts": [{"name": "c", "context": {"cluster": "b", "user": "u"}}]});
+    let site = site(&[owned()]);
+    super::save(&site, "kubeconfig", kubeconfig.to_string());
+    super::save(&site, "pod.json", pod("web").to_string());
+    for command in ["audit", "plan", "check pod.json"] {
+        run(&site, &format!("{command} --kubeconfig kubeconfig")).gives(2, &["it is not a kube-apiserver"]);
+    }
 }
