@@ -149,6 +149,23 @@ fn explain_tells_why_each_policy_matched_or_not() {
 }
 
 #[test]
+fn a_policy_is_explained_as_skipped_only_if_none_of_its_rules_judged() {
+    let rule = |name: &str, pod: &str| {
+        json!({"name": name, "match": {"any": [{"resources": {"kinds": ["Pod"]}}]},
+            "preconditions": {"all": [{"key": "{{request.name}}", "operator": "Equals", "value": pod}]},
+            "validate": {"failureAction": "Enforce", "pattern": {"metadata": {"name": "?*"}}}})
+    };
+    let spec = json!({"background": false, "rules": [rule("of-web", "web"), rule("of-db", "db")]});
+    let site = site(&[
+        json!({"apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": "named"}, "spec": spec}),
+    ]);
+    for (name, result) in [("web", "allow"), ("db", "allow"), ("cache", "skipped")] {
+        let report = check(&site, "--explain -o json", &[pod(name)]).json();
+        assert_eq!(report["results"][0]["explanation"][0]["result"], result, "{report}");
+    }
+}
+
+#[test]
 fn a_definition_among_the_manifests_gives_its_objects_their_resource_and_defaults() {
     let mut kind = definition(
         "Mouse",

@@ -96,7 +96,8 @@ impl Summary {
             writeln!(out, "  {place}: {count} from {} to {}{doubt}", printable(before), paint.like(after, after))?;
             for Example { request, user, message, .. } in examples {
                 let colon = if message.is_empty() { "" } else { ": " };
-                writeln!(out, "    {}", printable(&format!("{request} by {user}{colon}{message}")))?;
+                let by = if user.is_empty() { "" } else { " by " };
+                writeln!(out, "    {}", printable(&format!("{request}{by}{user}{colon}{message}")))?;
             }
         }
         let Totals { reviews, changed, newly_denied, newly_allowed, undecided } = self.totals;

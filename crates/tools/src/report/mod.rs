@@ -169,7 +169,11 @@ impl Explanation {
             Self { phase: phase.as_str(), policy, result: "skipped", reasons: Vec::new(), micros: None }
         };
         for (position, reason) in passes {
-            all.entry(position).or_insert_with(|| new(position)).reasons.push(reason.to_string());
+            let own = all.entry(position).or_insert_with(|| new(position));
+            if matches!(reason, tollgate_engine::Note::Part(_, tollgate_engine::Verdict::Allow)) {
+                own.result = tollgate_engine::Verdict::Allow.as_str();
+            }
+            own.reasons.push(reason.to_string());
         }
         for report in &outcome.reports {
             let own = all.entry(report.policy).or_insert_with(|| new(report.policy));
