@@ -5,6 +5,8 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 use tollgate_policy::{built_in, tenants};
 
+use super::{items, text};
+
 /// A kind is the type of an object, with what is known of how the cluster serves it.
 #[derive(Clone)]
 pub struct Kind {
@@ -27,6 +29,21 @@ impl Kind {
             built_in::is_namespaced(group, kind).unwrap_or(group != "tollgate.dev" || tenants::is_kind(kind));
         let [group, version, kind] = [group, version, kind].map(str::to_owned);
         Self { resource: built_in::plural(&kind), group, version, kind, is_namespaced, schema: None, has_status: true }
+    }
+
+    /// Gives a kind for each version of a CustomResourceDefinition.
+    pub fn defined_by(definition: &Json) -> impl Iterator<Item = Self> {
+        let spec = &definition["spec"];
+        items(&spec["versions"]).iter().map(move |version| {
+            let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
+            Self {
+                resource: text(&spec["names"]["plural"]).into(),
+                is_namespaced: spec["scope"] == "Namespaced",
+                schema: Some(version["schema"]["openAPIV3Schema"].clone().into()),
+                has_status: version["subresources"]["status"].is_object(),
+                ..Self::usual(&api_version, text(&spec["names"]["kind"]))
+            }
+        })
     }
 
     pub fn api_version(&self) -> String {

@@ -3,7 +3,7 @@
 //!
 //! `decode` and `defaults` read an object of some [`Kind`] as kube-apiserver does, or `custom` if it has a definition.
 //! [`Write`] is the request, `creation` and `services` add what the registries do, and [`child`] makes the pod that a
-//! controller would create.
+//! controller would create. [`with_defaults`] does the reading for the objects among the policy files.
 
 mod creation;
 mod custom;
@@ -11,6 +11,7 @@ mod decode;
 mod defaults;
 mod kind;
 mod services;
+mod state;
 mod workloads;
 mod write;
 
@@ -18,6 +19,7 @@ use serde_json::Value as Json;
 
 pub use self::decode::UnknownField;
 pub use self::kind::Kind;
+pub use self::state::with_defaults;
 pub use self::workloads::child;
 pub use self::write::{Intent, PatchError, User, Write};
 

@@ -23,6 +23,7 @@ use tokio::sync::watch;
 use tollgate_cluster::{Api, Wanted};
 use tollgate_engine::{Checker, Engine, Engines, Reader};
 use tollgate_lookups::{ImageBackend, Service, with_backends};
+use tollgate_manifest::with_defaults;
 use tollgate_policy::load::adoption::{Adopted, Adoption, Context, Flaw, Translator};
 use tollgate_policy::load::{Additions, Set};
 use tollgate_policy::quota::devices;
@@ -190,7 +191,7 @@ impl Sources {
         let (adopted, definitions) = mirror.as_mut().map(Mirror::adopted).unwrap_or_default();
         let adopted = self.adoption.translator(DIALECTS.loader()).translate(adopted, definitions);
         let additions = cluster.additions(&self.plugins, &adopted);
-        let set = DIALECTS.loader().merge(loaded.documents, &additions)?;
+        let set = with_defaults(DIALECTS.loader().merge(loaded.documents, &additions)?);
         self.check_targets(&set)?;
         let (objects, mut warnings) = (set.objects.clone(), loaded.warnings);
         warnings.extend(set.unknown_targets.iter().map(|it| it.error.to_string()));
@@ -368,7 +369,7 @@ fn build(
     additions: &Additions<'_>,
     previous: Option<&Engine>,
 ) -> Result<(Engine, BTreeSet<String>), Error> {
-    let set = DIALECTS.loader().merge(loaded.documents, additions)?;
+    let set = with_defaults(DIALECTS.loader().merge(loaded.documents, additions)?);
     let cautions =
         set.policies.iter().filter_map(|policy| tollgate_plugins::entry_of(policy)?.caution()).map(str::to_owned);
     let unknown = set.unknown_targets.iter().map(|it| it.error.to_string());

@@ -7,7 +7,7 @@ use tollgate_engine::{Engine, Fact, Place, Want};
 use tollgate_policy::{Document, Error, built_in};
 
 use crate::{nearest, notice};
-use tollgate_manifest::{Kind, items, text};
+use tollgate_manifest::Kind;
 
 const MAX_KINDS: usize = 10_000;
 
@@ -18,19 +18,7 @@ pub(crate) struct Kinds(HashMap<[String; 2], Kind>);
 impl Kinds {
     /// Takes in a CustomResourceDefinition.
     pub fn define(&mut self, definition: &Json) {
-        let spec = &definition["spec"];
-        for version in items(&spec["versions"]) {
-            let key =
-                [format!("{}/{}", text(&spec["group"]), text(&version["name"])), text(&spec["names"]["kind"]).into()];
-            let kind = Kind {
-                resource: text(&spec["names"]["plural"]).into(),
-                is_namespaced: spec["scope"] == "Namespaced",
-                schema: Some(version["schema"]["openAPIV3Schema"].clone().into()),
-                has_status: version["subresources"]["status"].is_object(),
-                ..Kind::usual(&key[0], &key[1])
-            };
-            self.0.insert(key, kind);
-        }
+        self.0.extend(Kind::defined_by(definition).map(|kind| ([kind.api_version(), kind.kind.clone()], kind)));
     }
 
     pub async fn resolve(&mut self, document: &Document, engine: &Engine) -> Result<Kind, Error> {

@@ -7,7 +7,7 @@ use tollgate_rig::fixtures::*;
 use tollgate_rig::{Cluster, Process, eventually};
 
 use super::{ROOT, check, on, run};
-use crate::{join, site};
+use crate::{assert_contains, join, site};
 
 /// Without what is random or hashed from a template. Of what is allocated, only its presence is kept.
 fn settled(object: &Value) -> Value {
@@ -116,4 +116,36 @@ fn a_misplaced_field_is_dropped_and_one_that_a_later_kubernetes_may_have_stays()
     let pod = with(pod("web"), json!({"spec": {"securityContext": {"privileged": false}, "somethingNew": true}}));
     check(&site(&[validating("fields", holds, json!({}))]), "", &[pod])
         .gives(0, &["privileged: Kubernetes 1.34 has no such field, so it is dropped", "spec.somethingNew"]);
+}
+
+#[tokio::test]
+async fn objects_among_the_policy_files_get_their_defaults_in_tools_and_servers() {
+    let takes = |name, api_version, kind, expression| {
+        let spec = json!({"paramKind": {"apiVersion": api_version, "kind": kind}, "paramRef": {"name": "given"}});
+        validating(name, expression, spec)
+    };
+    let site = site(&[
+        takes("typed", "v1", "Service", "params.spec.?type.orValue('') != 'ClusterIP' || object.metadata.name != 'a'"),
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "given", "namespace": "default"}, "spec": {"ports": [{"port": 80}]}}),
+        takes("sized", "example.com/v1", "Mouse", "params.spec.?size.orValue(0) != 3 || object.metadata.name != 'b'"),
+        definition(
+            "Mouse",
+            &["v1"],
+            json!({"type": "object", "properties": {"size": {"type": "integer", "default": 3}}}),
+        ),
+        custom("Mouse", "given", json!({})),
+        takes("unquoted", "v1", "ConfigMap", "params.data.most != 5 || object.metadata.name != 'c'"),
+        config_map("given", json!({"most": 5})),
+    ]);
+    let server = site.start("serve", &[]).await;
+    for (name, policy) in [("a", "typed"), ("b", "sized"), ("c", "unquoted")] {
+        let message = format!("{policy} says no");
+        check(&site, "", &[pod(name)]).gives(1, &[&message, "data.most: must be a string", "used as written"]);
+        assert_contains(denial(&server.validate(&create(&pod(name))).await), &message);
+        let suite = json!({"apiVersion": "tollgate.dev/v1", "kind": "PolicyTest", "metadata": {"name": "s"}, "policies": ["policies"],
+            "cases": [{"name": name, "object": pod(name), "expect": {"verdict": "deny", "message": message}}]});
+        super::save(&site, "suite.json", suite.to_string());
+        run(&site, "test suite.json").gives(0, &["1 passed"]);
+    }
+    check(&site, "", &[pod("d")]).gives(0, &[]);
 }

@@ -23,7 +23,7 @@ use self::format::Case;
 use crate::judge::{Judge, Judgement, Settings};
 use crate::report::{Note, Report, Row};
 use crate::{Error, Format, Grade, input, notice};
-use tollgate_manifest::UnknownField;
+use tollgate_manifest::{UnknownField, with_defaults};
 
 pub(crate) use self::format::Suite;
 
@@ -77,7 +77,7 @@ impl Test {
         let mut documents = files::read_noting(suite.policies.as_deref().unwrap_or(usual), &mut warnings)?;
         // They decide what a quota counts, so they are needed when it loads.
         documents.extend(suite.given.iter().filter(|it| devices::is_class(it)).cloned());
-        let set = DIALECTS.loader().load(documents)?;
+        let set = with_defaults(DIALECTS.loader().load(documents)?);
         set.check_targets()?;
         warnings.extend(set.unknown_targets.iter().map(|it| it.error.to_string()));
         set.warnings.iter().map(ToString::to_string).chain(warnings).for_each(|warning| notice(&warning));
