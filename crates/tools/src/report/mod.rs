@@ -178,10 +178,11 @@ impl Explanation {
         for report in &outcome.reports {
             let own = all.entry(report.policy).or_insert_with(|| new(report.policy));
             *own.micros.get_or_insert(0) += report.elapsed.as_micros() as u64;
-            // One whose only binding ended at a match condition has a report too.
-            let has_one_binding = engine.policies()[report.policy].policy.bindings_in(phase).count() == 1;
+            // A policy has a report too if its only binding ended at a match condition, or none of its parts judged.
+            let compiled = &engine.policies()[report.policy];
+            let reasons_tell_all = compiled.policy.bindings_in(phase).count() == 1 || !compiled.parts.is_empty();
             let is_silent = report.verdict == tollgate_engine::Verdict::Allow;
-            if !(is_silent && (own.result != "skipped" || (has_one_binding && !own.reasons.is_empty()))) {
+            if !(is_silent && (own.result != "skipped" || (reasons_tell_all && !own.reasons.is_empty()))) {
                 own.result = report.verdict.as_str();
             }
             own.reasons.extend(report.exception().map(|name| format!("the PolicyException {name} lets it past")));
