@@ -1,5 +1,7 @@
 //! Clients that connect and do nothing useful.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -26,6 +28,15 @@ async fn a_flood_of_silent_connections_displaces_neither_a_client_in_use_nor_a_n
     assert_contains(denial(&in_use.review("/validate", &review).await), "owner says no");
     assert!(server.metric("tollgate_dropped_connections_total", &["\"https\"", "evicted"]).await > Some(0.0));
     assert_eq!(flood[4399].read(&mut [0]).await.unwrap(), 0, "a handshake that never starts is cut");
+}
+
+#[tokio::test]
+async fn a_client_may_take_as_long_over_a_handshake_as_kube_apiserver_does() {
+    let site = site(&[owner_policy()]);
+    let server = site.start("serve", &[]).await;
+    let mut stream = TcpStream::connect(server.address).await.unwrap();
+    let closed = tokio::time::timeout(Duration::from_secs(10), stream.read(&mut [0])).await;
+    assert!(closed.is_err(), "the gateway gave up first: {closed:?}");
 }
 
 #[tokio::test]

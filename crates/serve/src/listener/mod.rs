@@ -24,7 +24,8 @@ use crate::logging::Throttle;
 use crate::stream::Batched;
 use crate::{Drain, tls};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Longer than kube-apiserver's 10 s, so that a handshake which it is still busy with is not cut, and its write lost.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 /// Longer than kube-apiserver's 90 s, so that it is the one to close: it does not repeat a POST that meets a close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
