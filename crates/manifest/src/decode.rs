@@ -12,6 +12,7 @@ use super::custom::Pruner;
 use super::{Kind, defaults};
 
 const MAX_UNKNOWN: usize = 10;
+const QUANTITY: &str = "api.resource.Quantity";
 /// The fields that are left out when they are false or 0. Most others of their types tell that from being absent.
 const PLAIN: [&str; 19] = [
     "failureThreshold",
@@ -53,8 +54,7 @@ pub(super) fn decode(object: &mut Json, kind: &Kind) -> Result<Vec<UnknownField>
         decoder.value(object, place)?;
         return Ok(decoder.unknown);
     }
-    let metadata = Place::built_in("v1", "Pod").and_then(|pod| pod.field("metadata"));
-    if let (Some(value), Some(place)) = (object.get_mut("metadata").filter(|it| !it.is_null()), metadata) {
+    if let (Some(value), Some(place)) = (object.get_mut("metadata").filter(|it| !it.is_null()), metadata()) {
         decoder.path.push_str(".metadata");
         decoder.value(value, place)?;
     }
@@ -104,34 +104,25 @@ impl Decoder {
     }
 
     fn value(&mut self, value: &mut Json, place: Place<'_>) -> Result<(), FieldError> {
-        let expected = match (place.holds(), &mut *value) {
-            (Holds::Anything, _) if place.name() == "api.resource.Quantity" => return self.quantity(value),
-            (Holds::Anything, _)
-            | (Holds::String, Json::String(_))
-            | (Holds::Number, Json::Number(_))
-            | (Holds::Boolean, Json::Bool(_)) => return Ok(()),
-            (Holds::String, Json::Null) => {
-                *value = "".into();
-                return Ok(());
+        match (place.holds(), &mut *value) {
+            (Holds::Anything, _) if place.name() == QUANTITY => {
+                *value =
+                    canonical(value).ok_or_else(|| self.problem("must be a quantity, such as 500m or 2Gi"))?.into();
             }
+            (Holds::String, Json::Null) => *value = "".into(),
             (Holds::List(item), Json::Array(items)) => {
-                let mut items = items.iter_mut().enumerate();
-                return items
-                    .try_for_each(|(i, value)| self.under([&format!("[{i}"), "]"], |this| this.value(value, item)));
+                for (i, value) in items.iter_mut().enumerate() {
+                    self.under([&format!("[{i}"), "]"], |this| this.value(value, item))?;
+                }
             }
-            (Holds::Fields | Holds::Entries, Json::Object(_)) => return self.map(value, place),
+            (Holds::Fields | Holds::Entries, Json::Object(_)) => self.map(value, place)?,
             (Holds::Fields, Json::Null) => {
                 *value = Json::Object(Default::default());
-                return self.map(value, place);
+                self.map(value, place)?;
             }
-            (Holds::String, Json::Bool(_) | Json::Number(_)) => "a string; put it in quotes",
-            (Holds::String, _) => "a string",
-            (Holds::Number, _) => "a number",
-            (Holds::Boolean, _) => "true or false",
-            (Holds::List(_), _) => "a list",
-            (Holds::Fields | Holds::Entries, _) => "a map",
-        };
-        Err(self.problem(format!("must be {expected}")))
+            _ => return wanted_type(value, place).map_or(Ok(()), |it| Err(self.problem(format!("must be {it}")))),
+        }
+        Ok(())
     }
 
     /// Notes a field that `place` lacks, and tells whether it stays. One that is misspelt or in the wrong place does not.
@@ -145,17 +136,6 @@ impl Decoder {
             self.unknown.push(UnknownField { error, is_misspelt: !hint.is_empty() });
         }
         stays
-    }
-
-    fn quantity(&self, value: &mut Json) -> Result<(), FieldError> {
-        let canonical = match &*value {
-            Json::String(text) => quantity::canonical(text.trim()).ok(),
-            Json::Number(number) => quantity::canonical(&number.to_string()).ok(),
-            Json::Null => Some("0".into()),
-            _ => None,
-        };
-        *value = canonical.ok_or_else(|| self.problem("must be a quantity, such as 500m or 2Gi"))?.into();
-        Ok(())
     }
 
     fn map(&mut self, value: &mut Json, place: Place<'_>) -> Result<(), FieldError> {
@@ -173,15 +153,54 @@ impl Decoder {
         result?;
         if place.name() == "core.v1.Secret" {
             let data = fields.get("data").and_then(Json::as_object).into_iter().flatten();
-            let is_encoded = |value: &Json| {
-                base64::engine::general_purpose::STANDARD.decode(super::text(value).replace(['\n', '\r'], "")).is_ok()
-            };
-            if let Some((key, _)) = data.into_iter().find(|(_, value)| !is_encoded(value)) {
+            if let Some((key, _)) = data.into_iter().find(|(_, value)| !is_base64(value)) {
                 return Err(FieldError::new(format!("data.{}", self.shown(key)), "must be base64"));
             }
         }
         defaults::of_built_in(place.name(), value);
         Ok(())
+    }
+}
+
+/// Gives the type of `metadata`, which custom resources share with the built-in kinds.
+pub(super) fn metadata() -> Option<Place<'static>> {
+    Place::built_in("v1", "Pod")?.field("metadata")
+}
+
+/// Tells whether a value can stand in a place. What is inside the value is not looked at.
+pub(super) fn fits(value: &Json, place: Place<'_>) -> bool {
+    if place.name() == QUANTITY { canonical(value).is_some() } else { wanted_type(value, place).is_none() }
+}
+
+pub(super) fn is_base64(value: &Json) -> bool {
+    base64::engine::general_purpose::STANDARD.decode(super::text(value).replace(['\n', '\r'], "")).is_ok()
+}
+
+/// Names the type that a place holds, if the value has another.
+fn wanted_type(value: &Json, place: Place<'_>) -> Option<&'static str> {
+    Some(match (place.holds(), value) {
+        (Holds::Anything, _)
+        | (Holds::String, Json::String(_) | Json::Null)
+        | (Holds::Number, Json::Number(_))
+        | (Holds::Boolean, Json::Bool(_))
+        | (Holds::List(_), Json::Array(_))
+        | (Holds::Fields, Json::Object(_) | Json::Null)
+        | (Holds::Entries, Json::Object(_)) => return None,
+        (Holds::String, Json::Bool(_) | Json::Number(_)) => "a string; put it in quotes",
+        (Holds::String, _) => "a string",
+        (Holds::Number, _) => "a number",
+        (Holds::Boolean, _) => "true or false",
+        (Holds::List(_), _) => "a list",
+        (Holds::Fields | Holds::Entries, _) => "a map",
+    })
+}
+
+fn canonical(quantity: &Json) -> Option<String> {
+    match quantity {
+        Json::String(text) => quantity::canonical(text.trim()).ok(),
+        Json::Number(number) => quantity::canonical(&number.to_string()).ok(),
+        Json::Null => Some("0".into()),
+        _ => None,
     }
 }
 

@@ -10,6 +10,7 @@ mod custom;
 mod decode;
 mod defaults;
 mod kind;
+mod misfits;
 mod services;
 mod state;
 mod workloads;

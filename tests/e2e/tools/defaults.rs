@@ -127,6 +127,13 @@ async fn objects_among_the_policy_files_get_their_defaults_in_tools_and_servers(
     let site = site(&[
         takes("typed", "v1", "Service", "params.spec.?type.orValue('') != 'ClusterIP' || object.metadata.name != 'a'"),
         json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "given", "namespace": "default"}, "spec": {"ports": [{"port": 80}]}}),
+        takes(
+            "partly",
+            "v1",
+            "Pod",
+            "params.spec.?restartPolicy.orValue('') != 'Always' || object.metadata.name != 'e'",
+        ),
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "given", "namespace": "default"}, "spec": {"nodeSelector": {"year": 2020}}}),
         takes("sized", "example.com/v1", "Mouse", "params.spec.?size.orValue(0) != 3 || object.metadata.name != 'b'"),
         definition(
             "Mouse",
@@ -138,7 +145,7 @@ async fn objects_among_the_policy_files_get_their_defaults_in_tools_and_servers(
         config_map("given", json!({"most": 5})),
     ]);
     let server = site.start("serve", &[]).await;
-    for (name, policy) in [("a", "typed"), ("b", "sized"), ("c", "unquoted")] {
+    for (name, policy) in [("a", "typed"), ("b", "sized"), ("c", "unquoted"), ("e", "partly")] {
         let message = format!("{policy} says no");
         check(&site, "", &[pod(name)]).gives(1, &[&message, "data.most: must be a string", "used as written"]);
         assert_contains(denial(&server.validate(&create(&pod(name))).await), &message);
@@ -148,4 +155,16 @@ async fn objects_among_the_policy_files_get_their_defaults_in_tools_and_servers(
         run(&site, "test suite.json").gives(0, &["1 passed"]);
     }
     check(&site, "", &[pod("d")]).gives(0, &[]);
+}
+
+#[test]
+fn lint_tries_a_mutation_on_a_param_with_its_defaults() {
+    let appends = r#"params.spec.?type.orValue('') == 'ClusterIP'
+        ? [JSONPatch{op: 'add', path: '/spec/containers/-', value: {'name': 'more', 'image': 'more'}}] : []"#;
+    let spec = json!({"paramKind": {"apiVersion": "v1", "kind": "Service"}, "paramRef": {"name": "given", "namespace": "default"}});
+    let site = site(&[
+        mutating("appends", appends, spec),
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "given", "namespace": "default"}, "spec": {"ports": [{"port": 80}]}}),
+    ]);
+    run(&site, "lint policies").gives(1, &["the mutations are not idempotent"]);
 }

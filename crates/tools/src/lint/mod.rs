@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use tollgate_engine::Engine;
 use tollgate_lint::resources::{self, Catalogue};
 use tollgate_lint::{Flaw, Traced, fields, trace};
+use tollgate_manifest::with_defaults;
 use tollgate_policy::load::{Additions, Set, Translation, Warning, targets};
 use tollgate_policy::{CustomStep, Document};
 use tollgate_sources::DIALECTS;
@@ -62,7 +63,7 @@ impl Lint {
         });
         match loader
             .merge(documents.clone(), &Additions { built: &policies, ..Additions::default() })
-            .map(|set| Set { warnings: [warnings, set.warnings].concat(), ..set })
+            .map(|set| Set { warnings: [warnings, set.warnings.clone()].concat(), ..with_defaults(set) })
         {
             Ok(set)
                 if set.policies.is_empty() && set.tasks.is_empty() && set.warnings.is_empty() && rows.is_empty() =>
