@@ -76,7 +76,7 @@ impl<'a> Inventory<'a> {
                 (self.excluded_namespaces, table.in_version(version, namespace, keys.get(2).copied()));
             let objects =
                 objects.filter(move |(name, _)| !are_namespaces || !patterns.iter().any(|it| fits_wildcard(it, name)));
-            let mut objects = objects.map(|(name, object)| (name, Found::Value(object.value()))).peekable();
+            let mut objects = objects.map(|(name, object)| (name, Found::Value(object))).peekable();
             (objects.peek().is_some() && (are_namespaces || !self.is_excluded(namespace)))
                 .then_some(([version, kind], objects))
         })

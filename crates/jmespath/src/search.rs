@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering::{Equal, Greater, Less};
 
-use tollgate_value::Value;
+use tollgate_value::{Value, prefetch};
 
 use crate::error::{Error, Outcome, UNSUPPORTED};
 use crate::heap::Heap;
@@ -151,10 +151,10 @@ impl<'a> Heap<'a> {
                 };
                 self.work(items.len())?;
                 let count = items.iter().map(|item| inner(item).len()).sum();
-                self.collect(projection, count, items.iter().flat_map(inner).copied())
+                self.collect(projection, count, prefetch::each(items).flat_map(inner).copied())
             }
             (Members::Items | Members::Filtered(_), Value::List(items)) => {
-                self.collect(projection, items.len(), items.iter().copied())
+                self.collect(projection, items.len(), prefetch::each(items).copied())
             }
             _ => Ok(Value::Null),
         }

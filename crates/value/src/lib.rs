@@ -16,6 +16,7 @@ pub mod json;
 mod listing;
 mod name;
 pub mod patch;
+pub mod prefetch;
 pub mod quantity;
 pub mod scan;
 pub mod secrets;

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, Expr, operators as op};
-use tollgate_value::{Map, Name, Opaque, Value};
+use tollgate_value::{Map, Name, Opaque, Value, prefetch};
 
 use super::operators::{Undecided, is_among, short_texts};
 use super::{Compiled, Compiler, Problem};
@@ -48,6 +48,7 @@ impl Loop {
             other => return Err(frame.error(format_args!("got '{}', expected iterable type", go::type_name(&other)))),
         };
         for i in 0..length {
+            prefetch::ahead_of(range.items(), i);
             let (first, second) = match range {
                 Value::List(items) if self.two_variables => (Value::Int(i as i64), items[i]),
                 Value::List(items) => (items[i], Value::Null),

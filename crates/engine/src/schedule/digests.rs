@@ -60,9 +60,9 @@ impl Engine {
     /// Gives a digest of the labels and annotations of each of the cluster's Namespaces.
     pub fn digests_of_namespaces(&self) -> HashMap<String, u64> {
         let table = self.state.live.as_ref().map(|live| live.namespaces.read().clone()).unwrap_or_default();
-        let of_one = |(name, namespace): (&str, &tollgate_value::Document)| {
+        let of_one = |(name, namespace): (&str, Value<'_>)| {
             let entries =
-                ["labels", "annotations"].into_iter().flat_map(|it| namespace.value().get("metadata").get(it).fields());
+                ["labels", "annotations"].into_iter().flat_map(|it| namespace.get("metadata").get(it).fields());
             (name.to_owned(), digest(entries.flat_map(|(key, value)| [Value::String(key), value])))
         };
         table.in_version("v1", "", None).map(of_one).collect()

@@ -5,7 +5,7 @@ use std::ops::Bound::{self, Included, Unbounded};
 use std::sync::{Arc, OnceLock};
 
 use tollgate_policy::ParamRef;
-use tollgate_value::{Document, Listing};
+use tollgate_value::{Document, Listing, Value, prefetch};
 
 use super::label;
 
@@ -32,6 +32,19 @@ impl<T: Clone> Level<T> {
     }
 }
 
+impl Level<Arc<Document>> {
+    fn list(&self) -> &Arc<Listing> {
+        self.listing.get_or_init(|| Arc::new(self.by_name.values().cloned().collect()))
+    }
+
+    /// Gives the object at a position in the order of names, to a loop that will go on to the next ones.
+    fn visit(&self, position: usize) -> Value<'_> {
+        let all = self.list().values();
+        prefetch::ahead_of(all, position);
+        all[position]
+    }
+}
+
 /// A table holds the objects of one kind, by namespace and name. Cluster-scoped objects are under the empty namespace.
 ///
 /// A clone is a snapshot that copies nothing. A change during its life copies only the names in one namespace, and those of
@@ -44,8 +57,8 @@ pub struct Table {
     pub namespaced: Option<bool>,
 }
 
-fn api_version(object: &Document) -> &str {
-    object.value().get("apiVersion").as_str().unwrap_or_default()
+fn api_version(object: Value<'_>) -> &str {
+    object.get("apiVersion").as_str().unwrap_or_default()
 }
 
 fn place(object: &Document) -> [&str; 2] {
@@ -59,8 +72,8 @@ fn bounds(key: Option<&str>) -> (Bound<&str>, Bound<&str>) {
 
 impl Table {
     pub fn insert(&mut self, object: Document) {
-        if !self.api_versions.contains(api_version(&object)) {
-            Arc::make_mut(&mut self.api_versions).insert(api_version(&object).to_owned());
+        if !self.api_versions.contains(api_version(object.value())) {
+            Arc::make_mut(&mut self.api_versions).insert(api_version(object.value()).to_owned());
         }
         let [namespace, name] = place(&object).map(Arc::from);
         self.namespaces.edit().entry(namespace).or_default().edit().insert(name, Arc::new(object));
@@ -97,11 +110,17 @@ impl Table {
         version: &str,
         namespace: &str,
         name: Option<&str>,
-    ) -> impl Iterator<Item = (&'a str, &'a Document)> + use<'a> {
+    ) -> impl Iterator<Item = (&'a str, Value<'a>)> + use<'a> {
         let (version, is_mixed) = (self.api_versions.get(version), self.api_versions.len() > 1);
-        let objects = version.and_then(|_| self.in_namespace(namespace)).map(|it| it.range::<str, _>(bounds(name)));
-        let all = objects.into_iter().flatten().map(|(name, object)| (&**name, &**object));
-        all.filter(move |(_, object)| !is_mixed || version.is_some_and(|it| it == api_version(object)))
+        let own = version.and_then(|_| self.namespaces.by_name.get(namespace));
+        let objects = own.map(|own| {
+            // A caller that wants one object, or to know whether there is any, does not have the list made.
+            own.by_name.range::<str, _>(bounds(name)).enumerate().map(|(position, (name, object))| {
+                (&**name, if position == 0 { object.value() } else { own.visit(position) })
+            })
+        });
+        let all = objects.into_iter().flatten();
+        all.filter(move |(_, object)| !is_mixed || version.is_some_and(|it| it == api_version(*object)))
     }
 
     fn in_namespace(&self, namespace: &str) -> Option<&BTreeMap<Arc<str>, Arc<Document>>> {
@@ -129,12 +148,11 @@ impl Table {
     /// Lists what `find` finds. Reviews share the list of a namespace or of the whole table until an object in it changes.
     pub(super) fn list(&self, namespace: Option<&str>, name: Option<&str>) -> Arc<Listing> {
         let make = || Arc::new(self.find(namespace, name).cloned().collect());
-        let shared = match (namespace, name) {
-            (None, None) => Some(&self.namespaces.listing),
-            (Some(namespace), None) => self.namespaces.by_name.get(namespace).map(|own| &own.listing),
-            (_, Some(_)) => None,
-        };
-        shared.map_or_else(make, |shared| shared.get_or_init(make).clone())
+        match (namespace, name) {
+            (None, None) => self.namespaces.listing.get_or_init(make).clone(),
+            (Some(own), None) => self.namespaces.by_name.get(own).map_or_else(make, |own| own.list().clone()),
+            (_, Some(_)) => make(),
+        }
     }
 
     pub(super) fn has(&self, object: &Document) -> bool {
@@ -185,7 +203,9 @@ mod tests {
     const NAMES: [&str; 3] = ["a", "b", "c"];
 
     fn widget([namespace, name]: [&str; 2], size: u64) -> Document {
-        Document::from_json(&json!({"metadata": {"namespace": namespace, "name": name}, "size": size}))
+        Document::from_json(
+            &json!({"apiVersion": "v1", "metadata": {"namespace": namespace, "name": name}, "size": size}),
+        )
     }
 
     fn assert_lists(table: &Table, sizes: &Sizes) {
@@ -196,6 +216,14 @@ mod tests {
             let listing = table.list(wanted[0], wanted[1]);
             let listed = listing.values().iter().map(|object| object.get("size").as_whole());
             assert_eq!(Vec::from_iter(listed), Vec::from_iter(expected), "{wanted:?}");
+            if let Some(namespace) = wanted[0] {
+                let visited = table.in_version("v1", namespace, wanted[1]);
+                let expected = sizes.iter().filter(|(place, _)| fits(place));
+                assert_eq!(
+                    Vec::from_iter(visited.map(|(name, object)| (name, object.get("size").as_whole()))),
+                    Vec::from_iter(expected.map(|([_, name], size)| (*name, Some(i128::from(*size))))),
+                );
+            }
         }
     }
 
