@@ -62,6 +62,30 @@ fn each_kind_of_mistake_is_found() {
 }
 
 #[test]
+fn a_kyverno_mutation_is_tried_twice_however_its_rule_narrows_the_match() {
+    let selector = json!({"matchLabels": {"team": "shop"}});
+    let narrowings = [
+        json!({}),
+        json!({"names": ["web"]}),
+        json!({"selector": selector}),
+        json!({"namespaceSelector": selector}),
+        json!({"annotations": {"team": "shop"}}),
+        json!({"namespaces": ["sh*"]}),
+    ];
+    let appends = json!({"patchesJson6902": "[{op: add, path: /spec/containers/-, value: {name: proxy, image: a}}]"});
+    let sets = json!({"patchStrategicMerge": {"spec": {"automountServiceAccountToken": false}}});
+    for narrowing in narrowings {
+        for (mutate, expected) in [(&appends, &["not-idempotent"][..]), (&sets, &[])] {
+            let resources = with(json!({"kinds": ["Pod"]}), narrowing.clone());
+            let policy = json!({"apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy",
+                "metadata": {"name": "a", "annotations": {"pod-policies.kyverno.io/autogen-controllers": "none"}},
+                "spec": {"rules": [{"name": "b", "match": {"any": [{"resources": resources}]}, "mutate": mutate}]}});
+            assert_eq!(lint(&[policy]).0, expected, "{narrowing}");
+        }
+    }
+}
+
+#[test]
 fn one_mistake_hides_no_other() {
     let ended = json!({"policies": ["b"], "expiresAt": "2020-01-01T00:00:00Z", "matchConstraints": on("", &["*"], &["pods"])["matchConstraints"]});
     let documents = [

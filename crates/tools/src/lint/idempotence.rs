@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use json_patch::Patch;
 use serde_json::json;
-use tollgate_cel::{Selection, Step};
+use tollgate_cel::{Selection, Step, Tracer};
 use tollgate_engine::{Engine, Inspection, Outcome, bare_namespace};
 use tollgate_policy::load::Set;
 use tollgate_policy::matching::{MatchResources, Operation};
@@ -15,7 +15,7 @@ use tollgate_policy::selector::{Operator, Selector};
 use tollgate_policy::{Document, Origin, Phase, Policy, ReinvocationPolicy, files};
 use tollgate_sources::DIALECTS;
 
-use super::{Flaw, Traced};
+use super::Flaw;
 use crate::report::shown_path;
 use tollgate_lint::resources::Catalogue;
 use tollgate_manifest::{Intent, Kind, Write};
@@ -59,7 +59,6 @@ impl<'a> State<'a> {
 /// `samples` are the objects of the test suites, which are the likeliest to meet the policy's conditions.
 pub(super) async fn repeats(
     policy: &Policy,
-    traced: &[Traced],
     state: &State<'_>,
     catalogue: &Catalogue,
     samples: &[Document],
@@ -75,12 +74,14 @@ pub(super) async fn repeats(
     let all: Vec<_> = (0..policy.spec.conditions.len()).collect();
     let (whole, unconditional, alone) =
         (engine(&all), engine(&[]), all.iter().map(|i| engine(&[*i])).collect::<Vec<_>>());
+    let selected =
+        Vec::from_iter(policy.spec.conditions.iter().map(|it| Tracer::default().trace(&it.expression, None)));
     for write in writes(policy, catalogue, samples) {
         let Some(patch) = patch(&run(&unconditional, &write).await?) else { continue };
         // A condition that the sample does not meet is dropped, unless it may be what stops the second run.
         let mut met = Vec::new();
         for (i, engine) in alone.iter().enumerate() {
-            if run(engine, &write).await?.patch.is_some() || traced[i].1.iter().any(|it| is_touched(it, &patch)) {
+            if run(engine, &write).await?.patch.is_some() || selected[i].iter().any(|it| is_touched(it, &patch)) {
                 met.push(i);
             }
         }

@@ -143,7 +143,7 @@ async fn examine(
             let traced = trace(policy);
             flaws.extend(fields::misspelt(policy, &traced, &catalogue, &engine));
             flaws.extend(subresources::bypasses(policy, &traced, &scale_guarded));
-            flaws.extend(idempotence::repeats(policy, &traced, &state, &catalogue, samples).await);
+            flaws.extend(idempotence::repeats(policy, &state, &catalogue, samples).await);
         }
         for Flaw { check, field, message } in flaws {
             if !compiled.policy.excused.iter().any(|it| it == check) {
