@@ -33,9 +33,12 @@ impl Convert {
         let Translation { mut documents, policies: built, warnings, refusals } = loader.translate(documents);
         let mut refusals: Vec<_> = unreadable.iter().chain(&refusals).map(ToString::to_string).collect();
         refusals.extend(built.iter().map(|it| match &it.spec.task {
-            Some(task) => {
-                format!("{}: {task} acts on stored objects, so run it as it is, with --manage-resources", it.origin)
-            }
+            Some(task) => match &task.refusal {
+                Some(cause) => format!("{}: {task}: {cause}", it.origin.locate(&cause.field)),
+                None => {
+                    format!("{}: {task} acts on stored objects, so run it as it is, with --manage-resources", it.origin)
+                }
+            },
             None => format!("{}: an AdmissionPolicy cannot express a {}", it.origin, it.kind),
         }));
         documents.retain(|it| loader.load(vec![it.clone()]).map_err(|error| refusals.push(error.to_string())).is_ok());

@@ -32,6 +32,9 @@ fn check_shows_what_would_be_generated_but_no_secret() {
         site.write_documents("policies.yaml", &[generating("bad", changes)]);
         check(&site, "", &[space("shop", "bad")]).gives(2, &[text]);
     }
+    run(&site, "convert policies")
+        .gives(2, &["does not support the variable serviceAccountName"])
+        .lacks("run it as it is");
     let step = generating("own", json!({}))["spec"]["rules"][0]["generate"].take();
     site.write_documents(
         "policies.yaml",
