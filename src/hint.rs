@@ -4,10 +4,16 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::path::Path;
 
+/// It has every field that kube-apiserver sends with a creation, since policies count on them.
 const REVIEW: &str = r#"{
   "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview",
   "request": {"uid": "1", "operation": "CREATE", "namespace": "shop", "name": "web",
+    "kind": {"group": "", "version": "v1", "kind": "Pod"},
+    "requestKind": {"group": "", "version": "v1", "kind": "Pod"},
     "resource": {"group": "", "version": "v1", "resource": "pods"},
+    "requestResource": {"group": "", "version": "v1", "resource": "pods"},
+    "userInfo": {"username": "developer", "groups": ["system:authenticated"]},
+    "options": {"apiVersion": "meta.k8s.io/v1", "kind": "CreateOptions"}, "dryRun": false, "oldObject": null,
     "object": {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web", "namespace": "shop"},
       "spec": {"containers": [{"name": "web", "image": "nginx:latest"}]}}}}"#;
 

@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use tollgate_rig::Process;
+use serde_json::json;
+use tollgate_rig::fixtures::validating;
+use tollgate_rig::{Process, Site};
 
 use crate::{assert_contains, site};
 
@@ -50,22 +52,41 @@ fn half_a_certificate_set_is_an_error_and_is_left_alone() {
     assert_eq!(std::fs::read_to_string(site.tls().join("tls.key")).unwrap(), "mine");
 }
 
-#[tokio::test]
-#[ignore = "needs curl"]
-async fn the_request_that_serve_prints_works_on_the_example_policies() {
-    let site = site(&[]);
-    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/policies");
+/// Starts a server, and gives its answer to the request that it prints.
+async fn answer_to_printed_request(site: &Site, policies: &str) -> String {
     let server = Process::start(
-        site.command("serve", &["--policies", examples, "--log-level=error"])
+        site.command("serve", &["--policies", policies, "--log-level=error"])
             .env("TOLLGATE_TLS_DIR", site.path("it's here")),
     );
     server.wait_for_log("}}'\n").await;
     let log = server.log();
     let output =
         Command::new("sh").arg("-c").arg(&log[log.find("curl").unwrap()..]).env("no_proxy", "*").output().unwrap();
-    let answer = String::from_utf8(output.stdout).unwrap();
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs curl"]
+async fn the_request_that_serve_prints_works_on_the_example_policies() {
+    let answer = answer_to_printed_request(&site(&[]), concat!(env!("CARGO_MANIFEST_DIR"), "/examples/policies")).await;
     assert_contains(&answer, "every pod needs an owner label");
     assert_contains(&answer, "pin a version for nginx:latest");
+}
+
+#[tokio::test]
+#[ignore = "needs curl"]
+async fn the_request_that_serve_prints_has_what_kube_apiserver_sends() {
+    let is_whole = "request.kind.kind == 'Pod' && request.requestKind == request.kind && request.requestResource == request.resource \
+        && request.userInfo.username != '' && !request.dryRun && request.options.kind == 'CreateOptions' && oldObject == null";
+    let rule = json!({"name": "tag", "match": {"any": [{"resources": {"kinds": ["Pod"]}}]}, "validate": {"failureAction": "Enforce",
+        "message": "pin the image", "pattern": {"spec": {"containers": [{"image": "!*:latest"}]}}}});
+    let of_kyverno = json!({"apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": "a"}, "spec": {"rules": [rule]}});
+    for (policy, expected) in
+        [(validating("whole", is_whole, json!({})), r#""allowed":true"#), (of_kyverno, "pin the image")]
+    {
+        let site = site(&[policy]);
+        assert_contains(&answer_to_printed_request(&site, site.policies().to_str().unwrap()).await, expected);
+    }
 }
 
 #[tokio::test]
